@@ -1,0 +1,42 @@
+"""What the runtime asks of a backend."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+from tfbridge.ir import Array, Graph
+
+Resident: TypeAlias = Any
+"""An array in the backend's own memory, with `dtype` and `shape`. It is freed with its last reference."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    tf32: bool = False
+    """Whether float32 products may round their operands to TF32."""
+    memory_limit: int | None = None
+    """The most bytes of device memory that the process may hold."""
+
+
+class Program(Protocol):
+    def run(
+        self, inputs: Sequence[Array | Resident], weights: Sequence[Resident], to_host: bool
+    ) -> list[Any]:
+        """Return new arrays, NumPy's if `to_host` and resident otherwise. Safe to call from any thread.
+
+        A caller passes the same `weights` object for as long as its elements stay the same.
+        """
+
+
+class Backend(Protocol):
+    name: str
+
+    def compile(self, graph: Graph, settings: Settings) -> Program:
+        """Compile an optimised graph that has no Check left in it."""
+
+    def upload(self, array: Array, settings: Settings) -> Resident: ...
+
+    def download(self, array: Resident) -> Array: ...
+
+    def adopt(self, array: Any) -> Resident:
+        """View another library's device array, without a copy where its layout allows."""

@@ -1,0 +1,36 @@
+"""Runs the IR with NumPy: the reference that the other backends are held to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tfbridge.backends.base import Settings
+from tfbridge.errors import InputError
+from tfbridge.ir import Array, Graph, evaluate
+
+
+@dataclass(frozen=True)
+class CpuProgram:
+    graph: Graph
+
+    def run(self, inputs: Sequence[Array], weights: Sequence[Array], to_host: bool) -> list[Array]:
+        return [np.array(result, order="C") for result in evaluate(self.graph, inputs, weights)]
+
+
+class CpuBackend:
+    name = "CPU"
+
+    def compile(self, graph: Graph, settings: Settings) -> CpuProgram:
+        return CpuProgram(graph)
+
+    def upload(self, array: Array, settings: Settings) -> Array:
+        # A real copy, so that a stale weight shows here as it would on a GPU.
+        return array.copy()
+
+    def download(self, array: Array) -> Array:
+        return array
+
+    def adopt(self, array: Any) -> Array:
+        raise InputError("The CPU backend cannot read a GPU array. Pass a NumPy array, or use backend='GPU'.")

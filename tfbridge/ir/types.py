@@ -1,0 +1,77 @@
+"""Element types and tensor types."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+DType: TypeAlias = np.dtype[Any]
+Array: TypeAlias = np.ndarray[Any, Any]
+Shape: TypeAlias = tuple[int, ...]
+Axes: TypeAlias = tuple[int, ...]
+
+BOOL: DType = np.dtype(bool)
+I8, I16, I32, I64 = (np.dtype(f"int{bits}") for bits in (8, 16, 32, 64))
+U8, U16, U32, U64 = (np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64))
+F16, F32, F64 = (np.dtype(f"float{bits}") for bits in (16, 32, 64))
+BF16: DType = np.dtype(ml_dtypes.bfloat16)
+C64, C128 = (np.dtype(f"complex{bits}") for bits in (64, 128))
+
+BOOLS = frozenset({BOOL})
+SIGNED = frozenset({I8, I16, I32, I64})
+UNSIGNED = frozenset({U8, U16, U32, U64})
+INTEGERS = SIGNED | UNSIGNED
+HALVES = frozenset({F16, BF16})
+FLOATS = HALVES | {F32, F64}
+COMPLEX = frozenset({C64, C128})
+REALS = INTEGERS | FLOATS
+NUMBERS = REALS | COMPLEX
+DTYPES = NUMBERS | BOOLS
+
+DTYPE_BY_NAME = {dtype.name: dtype for dtype in DTYPES}
+
+
+def accumulator(dtype: DType) -> DType:
+    """The type in which sums, products and functions of `dtype` are computed."""
+    return F32 if dtype in HALVES else dtype
+
+
+def component(dtype: DType) -> DType:
+    """The type of a complex number's two parts; any other type is its own."""
+    return {C64: F32, C128: F64}.get(dtype, dtype)
+
+
+def format_shape(shape: Sequence[int | None]) -> str:
+    return "[" + ",".join("?" if size is None else str(size) for size in shape) + "]"
+
+
+def row_major_strides(shape: Sequence[int]) -> Shape:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+@dataclass(frozen=True, slots=True)
+class TensorType:
+    dtype: DType
+    shape: Shape
+
+    @classmethod
+    def of(cls, array: Any) -> "TensorType":
+        return cls(array.dtype, tuple(array.shape))
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def __str__(self) -> str:
+        return self.dtype.name + format_shape(self.shape)

@@ -1,0 +1,19 @@
+"""Checks the rules that every graph keeps, before and after each pass."""
+
+from tfbridge.ir.graph import Graph, Node, require
+from tfbridge.ir.sources import Parameter
+
+
+def verify(graph: Graph) -> None:
+    defined: set[Node] = set()
+    for node in graph.nodes:
+        require(node not in defined, "a node appears once", node)
+        require(defined.issuperset(node.inputs), "inputs come before their users", node)
+        inferred = node.op.infer(*(value.type for value in node.inputs))
+        require(inferred == node.type, "a node has the type that its op infers", node, inferred)
+        defined.add(node)
+    parameters = {node for node in graph.nodes if isinstance(node.op, Parameter)}
+    declared = [*graph.inputs, *graph.weights]
+    complete = parameters == set(declared) and len(parameters) == len(declared)
+    require(complete, "each parameter is one input or one weight", parameters, declared)
+    require(defined.issuperset(graph.outputs), "outputs are in the graph", graph.outputs)

@@ -1,0 +1,25 @@
+"""Translates TensorFlow's ops into the IR. Each module of `ops` registers one family."""
+
+import importlib
+import pkgutil
+
+from tfbridge.translate import ops
+from tfbridge.translate.driver import host_ports, translate
+from tfbridge.translate.nodes import ForeignType, Port, Ref, Subgraph, TFNode
+from tfbridge.translate.registry import REGISTRY, refusal, supported_ops
+
+for _family in pkgutil.iter_modules(ops.__path__):
+    importlib.import_module(f"{ops.__name__}.{_family.name}")
+
+__all__ = [
+    "REGISTRY",
+    "ForeignType",
+    "Port",
+    "Ref",
+    "Subgraph",
+    "TFNode",
+    "host_ports",
+    "refusal",
+    "supported_ops",
+    "translate",
+]

@@ -1,0 +1,1 @@
+"""The translators: one function per TF op, a file per family."""
