@@ -149,7 +149,7 @@ class Builder:
         out_labels: Sequence[Hashable],
         conjugate: tuple[bool, bool] = (False, False),
     ) -> Value:
-        """A two-operand einsum with one label for each axis, each label in at least two of the three lists."""
+        """An einsum of two operands, with each label in at least two of the three lists."""
         sizes = dict(zip(x_labels, x.shape, strict=True)) | dict(zip(y_labels, y.shape, strict=True))
         number = {label: i for i, label in enumerate(sizes)}
         layouts = [

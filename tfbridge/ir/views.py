@@ -82,8 +82,8 @@ class Slice(View):
         return TensorType(x.dtype, self.shape)
 
     def evaluate(self, x: Array) -> Array:
-        stepped = x[(*(slice(start, None, step) for start, step in zip(self.starts, self.steps)), ...)]
-        return stepped[(*map(slice, self.shape), ...)]
+        stepped = x[tuple(slice(start, None, step) for start, step in zip(self.starts, self.steps))]
+        return stepped[tuple(map(slice, self.shape))]
 
     def source_index(self, out: Sequence[Index], source: Shape) -> Sequence[Index]:
         return [index * step + start for index, start, step in zip(out, self.starts, self.steps)]

@@ -1,0 +1,1 @@
+"""Runs clusters: programs by signature, resident weights and bundles. Needs no TensorFlow."""
