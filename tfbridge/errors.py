@@ -25,3 +25,7 @@ class BackendError(BridgeError):
 
 class OutOfMemoryError(BackendError):
     """The GPU is full, or `memory_limit` is reached."""
+
+
+class NotProfitable(BridgeError):
+    """With offload="profitable": TensorFlow would finish this call before its copies did."""
