@@ -1,1 +1,94 @@
 """Run TensorFlow graphs on NVIDIA GPUs."""
+
+import importlib as _importlib
+import sys as _sys
+import typing as _typing
+
+if _typing.TYPE_CHECKING:
+    from tfbridge.bridge.explain import explain
+    from tfbridge.bridge.export import export
+    from tfbridge.bridge.function import function
+    from tfbridge.bridge.sessions import Session, rewrite, update_config
+    from tfbridge.bridge.switch import (
+        disable,
+        enable,
+        get_disabled_ops,
+        is_enabled,
+        is_grappler_enabled,
+        is_logging_placement,
+        set_disabled_ops,
+        start_logging_placement,
+        stop_logging_placement,
+    )
+    from tfbridge.counters import stats
+    from tfbridge.errors import ShapeError
+    from tfbridge.runtime.bundle import load
+    from tfbridge.runtime.selection import get_backend, list_backends, set_backend
+    from tfbridge.translate import supported_ops
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Session",
+    "ShapeError",
+    "__version__",
+    "disable",
+    "enable",
+    "explain",
+    "export",
+    "function",
+    "get_backend",
+    "get_disabled_ops",
+    "is_enabled",
+    "is_grappler_enabled",
+    "is_logging_placement",
+    "list_backends",
+    "load",
+    "rewrite",
+    "set_backend",
+    "set_disabled_ops",
+    "start_logging_placement",
+    "stats",
+    "stop_logging_placement",
+    "supported_ops",
+    "update_config",
+]
+
+# A name is imported at its first use, so that a server without TensorFlow can still load a bundle.
+_MODULES = {
+    "Session": "bridge.sessions",
+    "ShapeError": "errors",
+    "disable": "bridge.switch",
+    "enable": "bridge.switch",
+    "explain": "bridge.explain",
+    "export": "bridge.export",
+    "function": "bridge.function",
+    "get_backend": "runtime.selection",
+    "get_disabled_ops": "bridge.switch",
+    "is_enabled": "bridge.switch",
+    "is_grappler_enabled": "bridge.switch",
+    "is_logging_placement": "bridge.switch",
+    "list_backends": "runtime.selection",
+    "load": "runtime.bundle",
+    "rewrite": "bridge.sessions",
+    "set_backend": "runtime.selection",
+    "set_disabled_ops": "bridge.switch",
+    "start_logging_placement": "bridge.switch",
+    "stats": "counters",
+    "stop_logging_placement": "bridge.switch",
+    "supported_ops": "translate",
+    "update_config": "bridge.sessions",
+}
+
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = getattr(_importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+        setattr(_sys.modules[__name__], name, value)
+        return value
+
+
+def __dir__() -> list[str]:
+    return list(__all__)
