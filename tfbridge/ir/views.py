@@ -45,7 +45,17 @@ class Reshape(View):
         return x.reshape(self.shape)
 
     def source_index(self, out: Sequence[Index], source: Shape) -> Sequence[Index]:
-        return unflatten(flatten(out, self.shape), source)
+        # Axes that regroup only among themselves are mapped apart, which keeps their indices simple.
+        index: list[Index] = []
+        start = 0
+        for stop in range(len(out) + 1):
+            covered = math.prod(self.shape[:stop])
+            ends = [end for end in range(len(index), len(source) + 1) if math.prod(source[:end]) == covered]
+            if ends:
+                position = flatten(out[start:stop], self.shape[start:stop])
+                index += unflatten(position, source[len(index) : ends[-1]])
+                start = stop
+        return index
 
 
 @dataclass(frozen=True)
