@@ -1,0 +1,62 @@
+"""The suite's options, and the marker for tests that need a GPU. Needs no TensorFlow."""
+
+import functools
+import os
+from pathlib import Path
+
+import pytest
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+pytest.register_assert_rewrite("test.support.numbers", "test.support.oracle", "test.support.recordings")
+
+DEFAULT_BACKENDS = "CPU"
+
+
+def pytest_addoption(parser):
+    group = parser.getgroup("tfbridge")
+    group.addoption(
+        "--backends",
+        metavar="NAMES",
+        help=f"Backends to hold to TensorFlow, with commas. Default: {DEFAULT_BACKENDS}; GPU for --recorded.",
+    )
+    group.addoption("--record", type=Path, metavar="DIR", help="Save each check with TensorFlow's answer.")
+    group.addoption("--recorded", type=Path, metavar="DIR", help="Replay the checks that --record saved.")
+    group.addoption(
+        "--require-gpu", action="store_true", help="Fail tests that would skip for lack of a GPU."
+    )
+
+
+def pytest_configure(config):
+    from test.support.recordings import RUN
+    from tfbridge.runtime.options import backend_name
+
+    config.addinivalue_line("markers", "gpu: needs a working GPU backend")
+    names = config.getoption("backends") or DEFAULT_BACKENDS
+    try:
+        RUN.backends = [backend_name(name.strip()) for name in names.split(",")]
+    except ValueError as error:
+        raise pytest.UsageError(f"--backends: {error}") from None
+    RUN.record = config.getoption("record")
+    if RUN.record:
+        RUN.record = RUN.record.resolve()
+        RUN.record.mkdir(parents=True, exist_ok=True)
+
+
+@functools.cache
+def _why_no_gpu():
+    from tfbridge.errors import BackendError
+    from tfbridge.runtime.options import Options
+    from tfbridge.runtime.selection import open_backend
+
+    try:
+        open_backend(Options(backend="GPU"))
+    except BackendError as error:
+        return str(error)
+    return None
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and (reason := _why_no_gpu()):
+        if item.config.getoption("require_gpu"):
+            pytest.fail(reason, pytrace=False)
+        pytest.skip(reason)

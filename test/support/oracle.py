@@ -1,0 +1,91 @@
+"""Holds the bridge to stock TensorFlow, on each backend of the option --backends."""
+
+import collections
+import contextlib
+import hashlib
+import os
+import re
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import tfbridge
+from test.support.numbers import draw
+from test.support.recordings import RUN, Recording, flatten
+
+tf = pytest.importorskip("tensorflow")
+
+_recordings_by_test = collections.Counter()
+
+
+def check(fn, *inputs, kernels=None, tolerance=None, dynamic=False, tf32=False, seed=0):
+    """Assert that the bridge runs all of `fn` and gives TensorFlow's answer. Returns the bridge's answer.
+
+    Args:
+      fn: Takes a tensor for each input, and returns a tensor or a nest of them.
+      inputs: Random specs or arrays.
+      kernels: The most launches that the GPU's plan may have.
+      tolerance: The relative error allowed, in place of each dtype's own.
+      dynamic: Whether to trace with unknown sizes.
+      tf32: TensorFlow's TF32 switch during the export.
+      seed: What the Random specs are drawn from.
+    """
+    arrays = draw(inputs, seed)
+    tensors = [tf.constant(x) for x in arrays]
+    expected = flatten(fn(*tensors))
+    assert expected, "the function returns nothing to compare"
+    specs = [tf.TensorSpec([None] * x.ndim if dynamic else x.shape, x.dtype) for x in arrays]
+    with _exported(fn, specs, tf32) as bundle:
+        result = _replay(Recording(bundle, list(inputs), expected, tolerance, seed=seed))
+    if kernels is not None:
+        report = tfbridge.explain(_traceable(fn), *tensors)
+        assert len(report.kernels) <= kernels, f"{len(report.kernels)} launches, not {kernels}:\n{report}"
+    return result
+
+
+def check_error(fn, *inputs, match=()):
+    """Assert that TensorFlow refuses the inputs, and that the bridge does, with each text of `match`.
+
+    The trace knows no ranks, so that the fault is left for the run. Pass a faulty axis or shape as an input:
+    TensorFlow may refuse a constant one while tracing. Returns the bridge's message.
+    """
+    arrays = draw(inputs)
+    with pytest.raises((tf.errors.InvalidArgumentError, tf.errors.UnimplementedError, ValueError)):
+        fn(*map(tf.constant, arrays))
+    texts = [match] if isinstance(match, str) else list(match)
+    with _exported(fn, [tf.TensorSpec(None, x.dtype) for x in arrays], tf32=False) as bundle:
+        return _replay(Recording(bundle, list(inputs), error=texts))
+
+
+def _traceable(fn):
+    # AutoGraph would take longer than all the rest of a check.
+    return tf.function(lambda *tensors: fn(*tensors), autograph=False)
+
+
+@contextlib.contextmanager
+def _exported(fn, specs, tf32):
+    switch = tf.config.experimental
+    was_on = switch.tensor_float_32_execution_enabled()
+    with tempfile.TemporaryDirectory() as directory:
+        bundle = Path(directory, "case.safetensors")
+        switch.enable_tensor_float_32_execution(tf32)
+        try:
+            tfbridge.export(_traceable(fn), bundle, input_signature=specs)
+        finally:
+            switch.enable_tensor_float_32_execution(was_on)
+        yield bundle
+
+
+def _replay(recording):
+    if RUN.record:
+        recording.save(RUN.record / _next_file_name())
+    results = [recording.replay(backend) for backend in RUN.backends]
+    return results[0]
+
+
+def _next_file_name():
+    test = os.environ["PYTEST_CURRENT_TEST"].rpartition(" ")[0]
+    _recordings_by_test[test] += 1
+    readable = re.sub(r"[^A-Za-z0-9]+", "_", test.rpartition("/")[2].replace(".py::test", ""))[:120]
+    return f"{readable}-{hashlib.sha256(test.encode()).hexdigest()[:6]}-{_recordings_by_test[test]}.npz"
