@@ -19,6 +19,7 @@ def pytest_addoption(parser):
         metavar="NAMES",
         help=f"Backends to hold to TensorFlow, with commas. Default: {DEFAULT_BACKENDS}; GPU for --recorded.",
     )
+    group.addoption("--seeds", type=int, default=150, help="How many random graphs a property test tries.")
     group.addoption("--record", type=Path, metavar="DIR", help="Save each check with TensorFlow's answer.")
     group.addoption("--recorded", type=Path, metavar="DIR", help="Replay the checks that --record saved.")
     group.addoption(
@@ -60,3 +61,8 @@ def pytest_runtest_setup(item):
         if item.config.getoption("require_gpu"):
             pytest.fail(reason, pytrace=False)
         pytest.skip(reason)
+
+
+@pytest.fixture(autouse=True)
+def verify_after_each_pass(monkeypatch):
+    monkeypatch.setattr("tfbridge.passes.checking.VERIFY", True)

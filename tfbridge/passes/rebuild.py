@@ -1,0 +1,31 @@
+"""Copies a graph node by node, for passes that plan on the whole graph or change types."""
+
+from collections.abc import Callable, Mapping
+
+from tfbridge.ir import Builder, Graph, Node, Value
+from tfbridge.passes.dead_code import remove_dead_code
+
+Copies = Mapping[Value, Value]
+
+
+def rebuild(graph: Graph, build: Callable[[Builder, Node, Copies], Value | None]) -> Graph:
+    """`build` gets each old node and the copies of the earlier ones. It returns None for a plain copy."""
+    b = Builder()
+    copies: dict[Value, Value] = {}
+    for node in graph.nodes:
+        b.origins = node.origins
+        copy = build(b, node, copies)
+        if copy is None:
+            copy = Node(node.op, tuple(copies[value] for value in node.inputs), node.type, node.origins)
+            b.nodes.append(copy)
+        copies[node] = copy
+    ports = ([copies[value] for value in group] for group in (graph.inputs, graph.outputs, graph.weights))
+    return remove_dead_code(b.finish(*ports))
+
+
+def sole_users(graph: Graph) -> dict[Value, Node]:
+    """The user of each value that is read once and is not an output."""
+    outputs = set(graph.outputs)
+    return {
+        value: users[0] for value, users in graph.users().items() if len(users) == 1 and value not in outputs
+    }
