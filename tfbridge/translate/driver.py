@@ -5,6 +5,7 @@ from typing import Any
 
 from tfbridge.errors import ShapeError, UnsupportedError
 from tfbridge.ir import Array, Builder, Graph, TensorType, Value, constant_value
+from tfbridge.translate.host_values import needed_ports
 from tfbridge.translate.mismatch import Mismatch
 from tfbridge.translate.nodes import Ref, Subgraph, TFNode
 from tfbridge.translate.registry import REGISTRY, refusal
@@ -65,15 +66,7 @@ class Translation(Builder):
 
 def host_ports(subgraph: Subgraph) -> frozenset[int]:
     """The positions, among inputs and then weights, of the tensors whose values translation needs."""
-    needed: set[str] = set()
-    for node in reversed(subgraph.nodes):
-        registration = REGISTRY[node.op]
-        for name, ref in zip(registration.input_names(len(node.inputs)), node.inputs):
-            if name in registration.host_inputs or (
-                node.name in needed and name not in registration.shape_inputs
-            ):
-                needed.add(ref.node)
-    return frozenset(i for i, port in enumerate(subgraph.inputs + subgraph.weights) if port.name in needed)
+    return frozenset(needed_ports(subgraph))
 
 
 def translate(subgraph: Subgraph, types: Sequence[TensorType], host_values: Mapping[int, Array]) -> Graph:

@@ -1,0 +1,132 @@
+"""Places every node of a graph: in a cluster, or with TensorFlow for a reason."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from tfbridge.bridge import kinds, profit
+from tfbridge.bridge.contexts import Contexts
+from tfbridge.bridge.graph import Graph, Node
+from tfbridge.bridge.hosting import cuts
+from tfbridge.bridge.library import Library
+from tfbridge.bridge.marking import Marks, list_webs, mark
+from tfbridge.bridge.normalize import Normalizer
+from tfbridge.bridge.partition import partition
+from tfbridge.runtime.options import Options
+
+
+@dataclass(frozen=True)
+class Fallback:
+    """A compute op that stays with TensorFlow."""
+
+    node: str
+    op: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Placement:
+    graph: Graph
+    """The normalised graph."""
+    clusters: list[list[Node]]
+    """In topological order, as are the nodes of each."""
+    fallbacks: list[Fallback]
+
+
+def place(
+    source: Graph,
+    library: Library,
+    options: Options,
+    disabled_ops: Collection[str] = (),
+    inline_all: bool = False,
+) -> Placement:
+    """Normalise, mark and cluster. What was taken apart in vain is left whole in a further attempt."""
+    keep: dict[str, str] = {}
+    while True:
+        graph = Normalizer(library, keep, inline_all)(source)
+        marks = mark(graph, disabled_ops)
+        clusters = _cluster(graph, marks, options)
+        in_vain = {name: why for name, why in _taken_apart_in_vain(graph, marks).items() if name not in keep}
+        if not in_vain:
+            break
+        keep |= in_vain
+    left = (graph.nodes[name] for name in graph.nodes if name in marks.reasons)
+    reasons = marks.reasons | keep
+    return Placement(
+        graph, clusters, [Fallback(n.name, n.op, reasons[n.name]) for n in left if kinds.is_compute(n.op)]
+    )
+
+
+def _taken_apart_in_vain(graph: Graph, marks: Marks) -> dict[str, str]:
+    in_vain, partly_used = {}, set()
+    for node in graph.nodes.values():
+        if node.stands_for and kinds.is_compute(node.op):
+            whole = node.stands_for[-1]
+            if node.name in marks and whole.divisible:
+                partly_used.add(whole.name)
+            elif node.name in marks.reasons:
+                reason = marks.reasons[node.name]
+                if not node.bodies and reason != profit.REASON:
+                    reason = f"it holds {node.op} '{node.name}', and {reason}"
+                in_vain.setdefault(whole.name, reason)
+            elif node.bodies and node.name not in marks:
+                in_vain[whole.name] = "it feeds only a tensor that is fed"
+    return {name: reason for name, reason in in_vain.items() if name not in partly_used}
+
+
+def _cluster(graph: Graph, marks: Marks, options: Options) -> list[list[Node]]:
+    """Group the marked nodes, and take the mark from those that end up with TensorFlow after all."""
+    webs = list_webs(graph)
+    while True:
+        clusters = _group(graph, marks)
+        home = {node.name: number for number, cluster in enumerate(clusters) for node in cluster}
+        torn = [web for web in webs if len({home.get(name) for name in web}) > 1]
+        if not torn:
+            break
+        for web in torn:
+            marks.refuse(web, "its TensorList would have to cross a cluster's edge")
+    if options.offload == "all":
+        return clusters
+    for cluster in clusters:
+        if not profit.could_pay(cluster):
+            marks.refuse((node.name for node in cluster), profit.REASON)
+    return [cluster for cluster in clusters if cluster[0].name in marks]
+
+
+def _group(graph: Graph, marks: Marks) -> list[list[Node]]:
+    nodes = graph.ordered()
+    numbers = {node.name: number for number, node in enumerate(nodes)}
+    sources = [[numbers[name] for name in graph.forward_sources(node)] for node in nodes]
+    contexts = Contexts(graph)
+    # A constant that waits for nothing is copied to its users, so it must not tie them together.
+    homes = {
+        node.name: (contexts.of(node.name), node.device)
+        for node in nodes
+        if node.name in marks and (node.op != "Const" or node.controls)
+    }
+    # The deepest contexts go first, so that the outer graph's clusters see them as single nodes.
+    by_depth = sorted(
+        dict.fromkeys(homes.values()), key=lambda home: len(home[0].frames) + len(home[0].guard)
+    )
+    palette = {home: colour for colour, home in enumerate(by_depth)}
+    colours = [palette[homes[node.name]] if node.name in homes else None for node in nodes]
+    useful = [kinds.is_compute(node.op) for node in nodes]
+
+    def separate(earlier: list[str], later: list[str]) -> None:
+        for name in later:
+            sources[numbers[name]].append(len(sources))
+        sources.append([numbers[name] for name in earlier])
+        colours.append(None)
+        useful.append(False)
+
+    for producer, consumer in cuts(graph, marks.translated):
+        separate([producer], [consumer])
+    # Through the back edges, any result of a loop may depend on any of its inputs.
+    enters, exits = defaultdict(list), defaultdict(list)
+    for node in graph.having(kinds.ENTERS):
+        enters[contexts.of(node.name).frames].append(node.name)
+    for node in graph.having(kinds.EXITS):
+        exits[contexts.of(node.inputs[0].node).frames].append(node.name)
+    for frame, names in exits.items():
+        separate(enters[frame], names)
+    return [[nodes[number] for number in group] for group in partition(sources, colours, useful)]

@@ -1,0 +1,127 @@
+"""Writes a model as a bundle."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.core.framework.attr_value_pb2 import AttrValue
+from tensorflow.core.framework.graph_pb2 import GraphDef
+
+from tfbridge.bridge import kinds, models
+from tfbridge.bridge.clustering import Fallback
+from tfbridge.bridge.graph import Graph, Node, alias, placeholder
+from tfbridge.bridge.marking import mark
+from tfbridge.bridge.nodes import to_array, to_dtype
+from tfbridge.bridge.normalize import Normalizer
+from tfbridge.bridge.rewriting import refuse
+from tfbridge.bridge.subgraphs import to_subgraph
+from tfbridge.ir import Array
+from tfbridge.runtime import bundle
+from tfbridge.runtime.options import Options
+from tfbridge.translate import ForeignType, Ref
+
+
+def export(
+    fn_or_model: Any,
+    path: str | os.PathLike[str],
+    input_signature: Sequence[Any] | None = None,
+    signature: str | None = None,
+    inputs: Sequence[str] | None = None,
+    outputs: Sequence[str] | str | None = None,
+    *,
+    precision: str | None = None,
+) -> None:
+    """Write a model, with its weights, as one file that `tfbridge.load` runs without TensorFlow.
+
+    Args:
+      fn_or_model: A function, tf.function, concrete function, Keras model, loaded SavedModel or GraphDef.
+      path: The file to write.
+      input_signature: A tf.TensorSpec for each argument, unless the model has its own. None stays dynamic.
+      signature: Which signature of a SavedModel to take.
+      inputs: Names of tensors at which the bundle starts, in place of the model's inputs.
+      outputs: Names of tensors at which it ends. A GraphDef needs them.
+      precision: The default of that option for `load`.
+
+    Raises:
+      ValueError: The arguments or the model's shapes are wrong.
+      RuntimeError: The model has an op that a bundle cannot run. The message names it.
+    """
+    Options(precision=precision)
+    if isinstance(fn_or_model, GraphDef) and not outputs:
+        raise ValueError("Pass outputs, the names of the tensors to compute, to export a GraphDef.")
+    if input_signature is not None and not isinstance(input_signature, list | tuple):
+        input_signature = [input_signature]
+    traced = models.trace(fn_or_model, input_signature, signature)
+    if inputs is not None or outputs is not None:
+        traced = models.cut(traced, inputs, outputs)
+    graph = Normalizer(traced.library, inline_all=True)(traced.graph)
+    weights = _bind_weights(graph, traced)
+    _refuse_unsupported(graph)
+    allow_tf32 = tf.config.experimental.tensor_float_32_execution_enabled()
+    subgraph = to_subgraph(graph, list(weights))
+    names = tuple(traced.input_names)
+    bundle.write(path, bundle.Contents(subgraph, names, traced.structure, weights, allow_tf32, precision))
+
+
+def _bind_weights(graph: Graph, traced: models.Traced) -> dict[str, Array]:
+    """Make an argument of each variable, captured tensor and large constant, and return their values."""
+    weights: dict[str, Array] = {}
+    by_handle: dict[str, Ref] = {}
+
+    def bind(name: str, enum: int, array: Array) -> Ref:
+        node = placeholder(name, enum)
+        shape = AttrValue(shape=tf.TensorShape(array.shape).as_proto())
+        graph.arguments.append(name)
+        weights[name] = array
+        return graph.add(replace(node, attr={**node.attr, "shape": shape}))
+
+    for node in list(graph.nodes.values()):
+        if node.op not in ("Const", "Placeholder", "ReadVariableOp"):
+            continue
+        enum = node.attr["dtype"].type
+        if isinstance(to_dtype(enum), ForeignType):
+            continue
+        if node.op == "Const" and kinds.is_weight(node):
+            bind(node.name, enum, to_array(node.attr["value"].tensor))
+        elif node.op == "Placeholder" and node.name in traced.captures:
+            bind(node.name, enum, np.asarray(traced.captures[node.name]))
+        elif node.op == "ReadVariableOp" and (handle := graph.origin(node.inputs[0]).node) in traced.captures:
+            if handle not in by_handle:
+                by_handle[handle] = bind(
+                    graph.fresh(f"{node.name}/value"), enum, _read(traced.captures[handle], enum)
+                )
+            graph.add(alias(node, node.name, [by_handle[handle]], [enum], node.controls))
+    # What is left of a handle's path through inlined calls only orders other nodes.
+    for node in graph.ordered():
+        if node.name in by_handle or (node.op == "Identity" and node.inputs[0].node in by_handle):
+            by_handle[node.name] = Ref(node.name)
+            graph.add(Node(node.name, "NoOp", (), tuple(node.sources)))
+    graph.prune()
+    return weights
+
+
+def _read(variable: Any, enum: int) -> Array:
+    handle = getattr(variable, "handle", variable)
+    return np.asarray(tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.as_dtype(enum)))
+
+
+def _refuse_unsupported(graph: Graph) -> None:
+    reasons = mark(graph, any_device=True).reasons
+    for name in graph.arguments:
+        reasons.pop(name, None)
+    for ref in [*map(Ref, graph.arguments), *graph.results]:
+        if isinstance(dtype := to_dtype(graph.nodes[ref.node].output_types()[ref.output]), ForeignType):
+            reasons.setdefault(ref.node, f"a bundle cannot take or return {dtype.name}")
+    faults = []
+    for name, reason in reasons.items():
+        op = graph.nodes[name].op
+        if op in kinds.VARIABLE_READS:
+            reason = "its value is not in the graph; freeze the graph first"
+        faults.append(Fallback(name, op, reason))
+    if faults:
+        faults.sort(key=lambda fault: not kinds.is_compute(fault.op))
+        advice = "Pass inputs= and outputs= to export only the part that tfbridge can run."
+        raise refuse("A bundle runs without TensorFlow, so it cannot hold:", faults, advice)

@@ -1,0 +1,195 @@
+"""Traces whatever a user calls a model into one graph, for `export` and `explain`."""
+
+import difflib
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.core.framework.graph_pb2 import GraphDef
+from tensorflow.python.util import nest
+
+from tfbridge.bridge.graph import Graph, Node, placeholder
+from tfbridge.bridge.library import Library
+from tfbridge.bridge.nodes import parse_input
+from tfbridge.bridge.normalize.calls import callee, inline_calls
+from tfbridge.bridge.tracing import detailed_shape_errors
+from tfbridge.translate import Ref
+
+ConcreteFunction = tf.types.experimental.ConcreteFunction
+
+
+@dataclass(frozen=True)
+class Traced:
+    graph: Graph
+    """Its arguments are the model's inputs, and its results the outputs."""
+    library: Library
+    input_names: list[str]
+    structure: Any
+    """The positions of the results, nested as the model returns them."""
+    captures: Mapping[str, Any]
+    """By placeholder, the variables and eager tensors that the model closes over."""
+
+
+def is_keras_model(model: Any) -> bool:
+    return any(kind.__name__ == "Layer" and "keras" in kind.__module__ for kind in type(model).__mro__)
+
+
+def trace(model: Any, arguments: Sequence[Any] | None, signature: str | None = None) -> Traced:
+    """`arguments` may be tensors or TensorSpecs, or None for a model that has a signature of its own."""
+    if isinstance(model, GraphDef):
+        return from_graph_def(model)
+    with detailed_shape_errors():
+        concrete = _concrete(model, arguments, signature)
+    function = concrete.graph
+    graph_def = function.as_graph_def(add_shapes=True)
+    graph = Graph.of(map(Node.read, graph_def.node), (op.name for op in function.control_outputs))
+    inputs = function.inputs[: len(function.inputs) - len(concrete.captured_inputs)]
+    graph.arguments = [tensor.op.name for tensor in inputs]
+
+    variables = {id(variable.handle): variable for variable in concrete.variables}
+    captured = zip(function.inputs[len(inputs) :], concrete.captured_inputs)
+    captures = {inner.op.name: variables.get(id(outer), outer) for inner, outer in captured}
+
+    def position(output: Any) -> int | None:
+        if output is None:
+            return None
+        if not isinstance(output, tf.Tensor | tf.TensorSpec):
+            raise TypeError(f"The model must return dense tensors, not {type(output).__name__}.")
+        graph.results.append(parse_input(function.outputs[len(graph.results)].name))
+        return len(graph.results) - 1
+
+    structure = tf.nest.map_structure(position, concrete.structured_outputs)
+    return Traced(graph, Library(graph_def.library), _input_names(concrete, graph), structure, captures)
+
+
+def _concrete(model: Any, arguments: Sequence[Any] | None, signature: str | None) -> Any:
+    signatures = getattr(model, "signatures", None)
+    if signature is not None or (signatures and (arguments is None or not callable(model))):
+        return _signature(signatures or {}, signature)
+    if isinstance(model, ConcreteFunction):
+        return model
+    if not callable(model):
+        raise TypeError(
+            f"Expected a function, a Keras model, a loaded SavedModel or a GraphDef, not {model!r:.80}."
+        )
+    if is_keras_model(model):
+        return _trace_keras(model, arguments)
+    function = model if hasattr(model, "get_concrete_function") else tf.function(model)
+    if arguments is None and getattr(function, "input_signature", None) is None and _needs_arguments(model):
+        raise ValueError("Pass input_signature, a list of tf.TensorSpec, to say what the function takes.")
+    return function.get_concrete_function(*(arguments or ()))
+
+
+def _needs_arguments(function: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(function).bind()
+    except TypeError:
+        return True
+    return False
+
+
+def _signature(signatures: Mapping[str, Any], name: str | None) -> Any:
+    if name is None:
+        name = next(iter(signatures)) if len(signatures) == 1 else "serving_default"
+    if name not in signatures:
+        raise ValueError(
+            f"The model has no signature {name!r}. It has {', '.join(map(repr, signatures)) or 'none'}."
+        )
+    return signatures[name]
+
+
+def _trace_keras(model: Any, arguments: Sequence[Any] | None) -> Any:
+    try:
+        declared = getattr(model, "_inputs_struct", None) or model.inputs or None
+    except (AttributeError, ValueError):
+        declared = None
+    if isinstance(declared, list) and len(declared) == 1:
+        declared = declared[0]
+    if arguments is None:
+        if declared is None:
+            raise ValueError("This Keras model has no declared inputs. Pass input_signature.")
+        specs = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype, x.name), declared)
+        arguments = [specs]
+    elif len(arguments) > 1 and declared is not None:
+        arguments = [list(arguments)]
+
+    def call(*inputs: Any) -> Any:
+        return model(*inputs, training=False)
+
+    return tf.function(call).get_concrete_function(*arguments)
+
+
+def _input_names(concrete: Any, graph: Graph) -> list[str]:
+    """An input's key in a dict, or else the name of its spec or its parameter."""
+    leaves = nest.flatten_with_tuple_paths(concrete.structured_input_signature)
+    specs = [(path, spec) for path, spec in leaves if isinstance(spec, tf.TensorSpec)]
+    if len(specs) != len(graph.arguments):
+        return list(graph.arguments)
+    names = [
+        path[-1] if isinstance(path[-1], str) else (spec.name or fallback)
+        for (path, spec), fallback in zip(specs, graph.arguments)
+    ]
+    return names if len(set(names)) == len(names) else list(graph.arguments)
+
+
+def from_graph_def(graph_def: GraphDef) -> Traced:
+    """A GraphDef has no outputs until `cut` names them."""
+    graph = Graph.of(map(Node.read, graph_def.node))
+    graph.arguments = [node.name for node in graph.having(("Placeholder",))]
+    return Traced(graph, Library(graph_def.library), list(graph.arguments), None, {})
+
+
+def cut(traced: Traced, inputs: Sequence[str] | None, outputs: Sequence[str] | str | None) -> Traced:
+    """The part of a model between named tensors."""
+    graph, structure = traced.graph.copy(), traced.structure
+    # Tensors inside calls get the names that `explain` and the refusals of `export` show.
+    calls = [node.name for node in graph.nodes.values() if callee(node, traced.library)]
+    graph.targets = [*graph.targets, *calls]
+    inline_calls(graph, traced.library, keep=(), inline_all=True)
+    if outputs is not None:
+        graph.results = [_find(graph, name) for name in ([outputs] if isinstance(outputs, str) else outputs)]
+        structure = 0 if len(graph.results) == 1 else list(range(len(graph.results)))
+    names = dict(zip(graph.arguments, traced.input_names))
+    chosen, moves = [], {}
+    for name in [inputs] if isinstance(inputs, str) else inputs or ():
+        ref = _find(graph, name)
+        node = graph.nodes[ref.node]
+        if node.op != "Placeholder":
+            fed = placeholder(graph.fresh(f"{ref.node}/input"), node.output_types()[ref.output])
+            moves[ref] = graph.add(fed)
+        chosen.append(moves.get(ref, ref).node)
+        names[chosen[-1]] = name.removesuffix(":0")
+    graph.redirect(moves)
+    # Effects, and the control edges that wait for them, belong to the part that is cut off.
+    graph.targets = []
+    _drop_outside_controls(graph, set(chosen))
+    used = graph.ancestors(ref.node for ref in graph.results)
+    graph.arguments = list(dict.fromkeys([*chosen, *(name for name in graph.arguments if name in used)]))
+    return replace(
+        traced, graph=graph, input_names=[names[name] for name in graph.arguments], structure=structure
+    )
+
+
+def _find(graph: Graph, name: str) -> Ref:
+    ref = parse_input(name)
+    node = graph.nodes.get(ref.node)
+    if node is None or not 0 <= ref.output < len(node.output_types()):
+        close = difflib.get_close_matches(ref.node, graph.nodes, 3)
+        raise ValueError(
+            f"The graph has no tensor {name!r}." + (f" It has {', '.join(close)}." if close else "")
+        )
+    return ref
+
+
+def _drop_outside_controls(graph: Graph, inputs: set[str]) -> None:
+    """Keep a control edge only if its source needs no input that the outputs' data do without."""
+    data = Graph.of(replace(node, controls=()) for node in graph.nodes.values())
+    used = data.ancestors([*inputs, *(ref.node for ref in graph.results)])
+    outside = {name for name in graph.arguments if name not in used}
+    for node in graph.ordered():
+        if any(ref.node in outside for ref in node.inputs):
+            outside.add(node.name)
+        elif not outside.isdisjoint(node.controls):
+            graph.add(replace(node, controls=tuple(name for name in node.controls if name not in outside)))

@@ -1,0 +1,56 @@
+"""Brings a graph to the form that translators take, whichever way it came in."""
+
+from collections.abc import Container
+from dataclasses import dataclass, replace
+
+from tfbridge.bridge import kinds
+from tfbridge.bridge.graph import Graph
+from tfbridge.bridge.library import Library, body_names
+from tfbridge.bridge.normalize.asserts import flatten_assert_guards, forward_messages
+from tfbridge.bridge.normalize.calls import MAX_DEPTH, inline_calls
+from tfbridge.bridge.normalize.captures import simplify_captures
+from tfbridge.bridge.normalize.conditions import raise_conditions
+from tfbridge.bridge.normalize.frames import raise_frames
+from tfbridge.bridge.normalize.fused import expand_fused_ops
+from tfbridge.bridge.normalize.variables import free_weights, split_gathers
+
+
+@dataclass(frozen=True)
+class Normalizer:
+    library: Library
+    keep: Container[str] = ()
+    """Nodes to leave as they are, since an earlier attempt found that their parts stay with TensorFlow."""
+    inline_all: bool = False
+    """Whether to inline calls that ask not to be."""
+
+    def __call__(self, source: Graph) -> Graph:
+        graph = source.copy()
+        self._simplify(graph, self.keep, depth=0)
+        free_weights(graph)
+        graph.prune()
+        return graph
+
+    def _simplify(self, graph: Graph, keep: Container[str], depth: int) -> None:
+        inline_calls(graph, self.library, keep, self.inline_all)
+        graph.prune()
+        expand_fused_ops(graph, keep)
+        split_gathers(graph, keep)
+        if depth < MAX_DEPTH:
+            self._attach_bodies(graph, keep, depth)
+        # Each round raises the innermost loops and conditions that are left.
+        while True:
+            simplify_captures(graph)
+            flatten_assert_guards(graph)
+            forward_messages(graph)
+            graph.prune()
+            if not (raise_conditions(graph, keep) or raise_frames(graph, keep)):
+                break
+
+    def _attach_bodies(self, graph: Graph, keep: Container[str], depth: int) -> None:
+        for node in graph.having(kinds.STRUCTURED):
+            names = [] if node.name in keep else body_names(node)
+            bodies = [body for name in names if (body := self.library.body(name))]
+            if bodies and len(bodies) == len(names):
+                for body in bodies:
+                    self._simplify(body, (), depth + 1)
+                graph.add(replace(node.provisional(), bodies=tuple(bodies)))

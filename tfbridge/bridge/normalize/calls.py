@@ -1,0 +1,106 @@
+"""Inlines function calls."""
+
+import functools
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import replace
+
+import tensorflow as tf
+from tensorflow.core.framework.attr_value_pb2 import AttrValue
+
+from tfbridge.bridge import kinds
+from tfbridge.bridge.graph import Graph, Node, alias
+from tfbridge.bridge.library import Library
+from tfbridge.translate import Ref
+
+MAX_DEPTH = 64
+"""How deep calls, loops and conditions may nest. It is also what stops a recursive function."""
+
+
+def callee(node: Node, library: Library) -> str | None:
+    if node.op in kinds.CALLS:
+        return str(node.attr["f"].func.name)
+    return node.op if node.op in library.declared else None
+
+
+def inline_calls(graph: Graph, library: Library, keep: Container[str], inline_all: bool) -> None:
+    pending: list[tuple[Node, tuple[str, ...]]] = [(node, ()) for node in graph.nodes.values()]
+    awaited = {*graph.targets, *(name for node in graph.nodes.values() for name in node.controls)}
+    may_be_dead = bool(graph.having(kinds.DATAFLOW))
+    moves: dict[Ref, Ref] = {}
+    while pending:
+        call, stack = pending.pop()
+        function = callee(call, library)
+        if function is None or function in stack or len(stack) >= MAX_DEPTH or call.name in keep:
+            continue
+        if library.has_flag(function, "_noinline") and not inline_all:
+            continue
+        body = library.body(function)
+        if body is None:
+            continue
+        if call.get("_XlaMustCompile").b or library.has_flag(function, "_XlaMustCompile"):
+            # Its ops may have no kernel outside XLA, so TensorFlow gets all of the call or none.
+            call = call.provisional()
+        may_be_dead |= bool(body.having(kinds.DATAFLOW))
+        added, results, effects = splice(graph, call, body, call.inputs, may_be_dead)
+        types = [output.type for output in library.header(function).signature.output_arg]
+        # Where nothing waits for the call as a whole, its results must, or its effects would be pruned.
+        waits = [] if call.name in awaited else effects
+        outputs = [
+            graph.add(alias(call, graph.fresh(f"{call.name}/output"), [ref], [enum], waits))
+            for ref, enum in zip(results, types)
+        ]
+        finished = [*effects, *(ref.node for ref in outputs)] or call.controls
+        done = graph.add(alias(call, graph.fresh(f"{call.name}/done"), [], [], finished))
+        moves |= graph.supplant(call, outputs, types, done.node)
+        awaited.update(effects, (name for node in added for name in node.controls))
+        pending += [(node, (*stack, function)) for node in added]
+    graph.redirect(moves)
+
+
+def splice(
+    graph: Graph, call: Node, body: Graph, values: Sequence[Ref], may_be_dead: bool
+) -> tuple[list[Node], list[Ref], list[str]]:
+    """Copy a body into the graph under the call's name. Returns the new nodes, results and effects."""
+    names = {name: graph.fresh(f"{call.name}/{name}") for name in body.nodes}
+
+    def renamed(refs: Iterable[Ref]) -> tuple[Ref, ...]:
+        return tuple(Ref(names[ref.node], ref.output) for ref in refs)
+
+    for name, value in zip(body.arguments, values, strict=True):
+        graph.add(alias(call, names[name], [value], body.nodes[name].output_types()))
+    arguments = set(body.arguments)
+    # Inside a loop or a branch, even a constant must wait for the arguments to know whether it runs.
+    waits = [*call.controls, *(names[name] for name in body.arguments if may_be_dead)]
+    start = [graph.add(alias(call, graph.fresh(f"{call.name}/start"), [], [], waits)).node] if waits else []
+    added = []
+    for node in body.nodes.values():
+        if node.name not in arguments:
+            controls = [names[name] for name in node.controls]
+            copy = replace(
+                node,
+                name=names[node.name],
+                inputs=renamed(node.inputs),
+                controls=(*controls, *(start if arguments.issuperset(node.sources) else ())),
+                attr=_moved_attrs(node, call),
+                device=_merge_devices(call.device, node.device),
+                stands_for=call.stands_for,
+            )
+            graph.add(copy)
+            added.append(copy)
+    return added, list(renamed(body.results)), [*(names[name] for name in body.targets), *start]
+
+
+def _moved_attrs(node: Node, call: Node) -> dict[str, AttrValue]:
+    attr = {key: value for key, value in node.attr.items() if key != "_class"}
+    if node.op in kinds.ENTERS:
+        attr["frame_name"] = AttrValue(s=f"{call.name}/".encode() + attr["frame_name"].s)
+    return attr
+
+
+@functools.lru_cache(maxsize=64)
+def _merge_devices(outer: str, inner: str) -> str:
+    if not (outer and inner):
+        return outer or inner
+    return str(
+        tf.DeviceSpec.from_string(outer).make_merged_spec(tf.DeviceSpec.from_string(inner)).to_string()
+    )

@@ -1,0 +1,112 @@
+"""Raises the Switch and Merge nodes of a lowered condition back to an If or a Case."""
+
+from collections import defaultdict
+from collections.abc import Container
+from dataclasses import replace
+
+from tfbridge.bridge import kinds
+from tfbridge.bridge.contexts import Contexts, Outcome
+from tfbridge.bridge.graph import BOOL, Graph, Node, alias, placeholder, type_attr, types_attr
+from tfbridge.translate import Ref
+
+
+def raise_conditions(graph: Graph, keep: Container[str]) -> bool:
+    """Raise the innermost conditions, and say whether there were any. Pruning removes what they replace."""
+    if not graph.having(kinds.MERGES):
+        return False
+    contexts = Contexts(graph)
+    indexed = {ref.node for node in graph.nodes.values() for ref in node.inputs if ref.output}
+    # Merges with as many Merges before them cannot depend on each other, so one node may stand for them.
+    stages: dict[str, int] = {}
+    groups = defaultdict(list)
+    for node in graph.ordered():
+        stages[node.name] = max((stages[name] for name in graph.forward_sources(node)), default=0)
+        if outcomes := contexts.joins.get(node.name):
+            stages[node.name] += 1
+            if node.op == "Merge" and len(outcomes) == outcomes[0].ways and node.name not in indexed:
+                groups[outcomes[0].predicate, contexts.of(node.name), stages[node.name]].append(node)
+    blocked = {key[:2] for key, merges in groups.items() if any(merge.name in keep for merge in merges)}
+    raised = [_raise(graph, contexts, merges) for key, merges in groups.items() if key[:2] not in blocked]
+    for node in (node for nodes in raised for node in nodes):
+        graph.add(node)
+    return any(raised)
+
+
+class _Branches:
+    """Copies branches out of the graph, and gathers what they take from outside."""
+
+    def __init__(self, graph: Graph, contexts: Contexts) -> None:
+        self.graph, self.contexts = graph, contexts
+        self.arguments: dict[Ref, Node] = {}
+        self.controls: list[str] = []
+        self.switches: list[Node] = []
+
+    def copy(self, outcome: Outcome, results: list[Ref], types: list[int]) -> Graph | None:
+        def is_outside(name: str) -> bool:
+            return outcome not in self.contexts.of(name).guard
+
+        def bind(ref: Ref, enum: int) -> Ref:
+            if not is_outside(ref.node):
+                return ref
+            source = self.graph.nodes[ref.node]
+            if source.op in kinds.SWITCHES and self.contexts.outcome(ref) == outcome:
+                ref = source.inputs[0]
+                self.controls += source.controls
+                self.switches.append(source)
+            if ref not in self.arguments:
+                self.arguments[ref] = placeholder(self.graph.fresh(f"{ref.node}/argument"), enum)
+            return Ref(self.arguments[ref].name)
+
+        found = self.graph.ancestors((ref.node for ref in results), lambda node: is_outside(node.name))
+        inside = [node for node in found.values() if not is_outside(node.name)]
+        # An op with effects must not be copied, and one that is not known has no types to bind.
+        if any(node.op in kinds.DATAFLOW or not _is_copyable(node) for node in inside):
+            return None
+        body = Graph({}, [node.name for node in inside if node.op == "Assert" or node.bodies])
+        for node in reversed(inside):
+            self.controls += filter(is_outside, node.controls)
+            controls = tuple(name for name in node.controls if not is_outside(name))
+            body.add(
+                replace(node, inputs=tuple(map(bind, node.inputs, node.input_types())), controls=controls)
+            )
+        body.results = list(map(bind, results, types))
+        return body
+
+
+def _is_copyable(node: Node) -> bool:
+    return bool(node.bodies) or not node.is_stateful or node.op in ("Assert", "ReadVariableOp")
+
+
+def _raise(graph: Graph, contexts: Contexts, merges: list[Node]) -> list[Node]:
+    """The nodes that replace a group of Merges; none if a branch cannot be lifted out."""
+    outcomes = sorted(contexts.joins[merges[0].name])
+    types = [merge.attr["T"].type for merge in merges]
+    if any(contexts.of(name) != contexts.of(merge.name) for merge in merges for name in merge.controls):
+        return []
+    branches, bodies = _Branches(graph, contexts), []
+    for outcome in outcomes:
+        results = [merge.inputs[contexts.joins[merge.name].index(outcome)] for merge in merges]
+        if (body := branches.copy(outcome, results, types)) is None:
+            return []
+        bodies.append(body)
+    for body in bodies:
+        body.arguments = [body.add(argument).node for argument in branches.arguments.values()]
+    attr = {
+        "Tin": types_attr(each.attr["dtype"].type for each in branches.arguments.values()),
+        "Tout": types_attr(types),
+    }
+    # A Switch's own predicate input, unlike its origin, waits for all that the condition waited for.
+    switch = branches.switches[0]
+    op = "Case" if switch.op == "_SwitchN" else "If"
+    if op == "If":
+        attr["Tcond"] = type_attr(BOOL)
+        bodies.reverse()
+    name = graph.fresh(f"{merges[0].name}/{op}")
+    controls = [*branches.controls, *(each.inputs[1].node for each in branches.switches)]
+    node = (
+        merges[0]
+        .provisional()
+        .derive(name, op, switch.inputs[1], *branches.arguments, controls=controls, **attr)
+    )
+    outputs = [alias(m, m.name, [Ref(name, i)], [types[i]], m.controls) for i, m in enumerate(merges)]
+    return [replace(node, bodies=tuple(bodies)), *outputs]

@@ -1,0 +1,158 @@
+"""A loaded bundle: checks a call's inputs, runs it, and gives the results their structure."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfbridge.errors import BridgeError, InputError, ShapeError
+from tfbridge.ir import Array, InvalidIR
+from tfbridge.ir.types import INTEGERS, format_shape
+from tfbridge.runtime.bundle.contents import BundleError, Contents
+from tfbridge.runtime.bundle.file import read
+from tfbridge.runtime.executable import Executable
+from tfbridge.runtime.options import Options
+from tfbridge.runtime.weights import Weight
+from tfbridge.translate import Port
+
+_DLPACK_HOSTS = (1, 3)
+"""DLPack's device types for ordinary and for pinned host memory."""
+
+# What a translator raises for a node whose attributes no TensorFlow graph could have had.
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, AssertionError, InvalidIR)
+
+
+class Bundle:
+    """An exported model. Call it with its inputs, by position or by name."""
+
+    def __init__(self, contents: Contents, **options: Any) -> None:
+        parsed = Options.parse(options, precision=contents.precision)
+        self.input_names = contents.input_names
+        self._ports = contents.subgraph.inputs
+        self._structure = contents.structure
+        self._weights = tuple(Weight(_weight(contents, port)) for port in contents.subgraph.weights)
+        self._accepted: list[tuple[int, ...] | None] = [None] * len(self._ports)
+        try:
+            self._executable = Executable(contents.subgraph, parsed, contents.allow_tf32)
+        except (LookupError, AttributeError, TypeError) as error:
+            raise BundleError(f"The bundle's graph is malformed ({error!r:.200}).") from error
+
+    def __repr__(self) -> str:
+        inputs = (f"{name}: {_describe(port)}" for name, port in zip(self.input_names, self._ports))
+        return f"<tfbridge bundle ({', '.join(inputs)})>"
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if kwargs or len(args) != len(self._ports) or (args and isinstance(args[0], dict)):
+            args = self._bind(args, kwargs)
+        inputs = [self._check(position, value) for position, value in enumerate(args)]
+        try:
+            outputs = self._executable.run(inputs, self._weights)
+        except (InputError, BridgeError):
+            raise
+        except _MALFORMED as error:
+            message = f"The bundle's graph is malformed, or tfbridge has a bug ({error!r:.200})."
+            raise BundleError(message) from error
+        return _arrange(self._structure, outputs)
+
+    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+        """Put the inputs in order. A dict gives them by name, and one list of arrays gives them all."""
+        names = self.input_names
+        if len(args) == 1 and isinstance(args[0], list | tuple) and len(args[0]) == len(names) and not kwargs:
+            args = args[0]
+        positional = [arg for arg in args if not isinstance(arg, Mapping)]
+        named = [pair for each in (*args, kwargs) if isinstance(each, Mapping) for pair in each.items()]
+        expected = f"The bundle's inputs are {', '.join(names) or 'none'}."
+        if len(positional) > len(names):
+            raise TypeError(f"Too many inputs: {len(positional)}. {expected}")
+        given = dict(zip(names, positional))
+        for name, value in named:
+            if name in given or name not in names:
+                raise TypeError(
+                    f"The input {name!r} is {'given twice' if name in given else 'unknown'}. {expected}"
+                )
+            given[name] = value
+        if missing := [name for name in names if name not in given]:
+            raise TypeError(f"The input {missing[0]!r} is missing. {expected}")
+        return tuple(given[name] for name in names)
+
+    def _check(self, position: int, value: Any) -> Any:
+        port = self._ports[position]
+        seen = value
+        if type(value) is not np.ndarray:
+            if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] not in _DLPACK_HOSTS:
+                seen = self._executable.backend.adopt(value)
+            else:
+                seen = value = _to_numpy(value, port, self.input_names[position])
+        if seen.dtype != port.dtype:
+            name = self.input_names[position]
+            raise InputError(f"The input {name!r} must be {port.dtype.name}, not {seen.dtype.name}.")
+        if seen.shape != self._accepted[position]:
+            _check_shape(self.input_names[position], port, tuple(seen.shape))
+            self._accepted[position] = seen.shape
+        return value
+
+
+def _describe(port: Port) -> str:
+    return port.dtype.name + (" of any shape" if port.shape is None else format_shape(port.shape))
+
+
+def _weight(contents: Contents, port: Port) -> Array:
+    array = contents.weights.get(port.name)
+    if array is None or array.dtype != port.dtype or port.shape not in (None, array.shape):
+        raise BundleError(f"The bundle lacks its weight {port.name!r}, {_describe(port)}.")
+    return array
+
+
+def _to_numpy(value: Any, port: Port, name: str) -> Array:
+    """Python's numbers and lists take the input's dtype if they fit it. Arrays keep their own."""
+    try:
+        array = np.asarray(value)
+        if hasattr(value, "dtype") or array.dtype.kind not in "biufc":
+            return array
+        wanted = np.dtype(port.dtype)  # type: ignore[arg-type]
+        fits = np.can_cast(array.dtype, wanted, "same_kind") or {array.dtype, wanted} <= INTEGERS
+        return np.asarray(value, wanted) if fits or not array.size else array
+    except (ValueError, OverflowError) as error:
+        raise InputError(f"The input {name!r} is not a valid {port.dtype.name} array: {error}") from None
+
+
+def _check_shape(name: str, port: Port, shape: tuple[int, ...]) -> None:
+    if port.shape is None:
+        return
+    wrong = [axis for axis, (size, seen) in enumerate(zip(port.shape, shape)) if size not in (None, seen)]
+    if len(shape) != len(port.shape):
+        fault = "the ranks differ"
+    elif wrong:
+        fault = f"dimension {wrong[0]} must be {port.shape[wrong[0]]}, not {shape[wrong[0]]}"
+    else:
+        return
+    raise ShapeError(
+        f"The input {name!r} does not fit the bundle: {fault}.\n"
+        f"  expected: {_describe(port)} (rank {len(port.shape)})\n"
+        f"  given:    {port.dtype.name}{format_shape(shape)} (rank {len(shape)})"
+    )
+
+
+def _arrange(structure: Any, outputs: Sequence[Any]) -> Any:
+    if isinstance(structure, int):
+        return outputs[structure]
+    if structure is None:
+        return None
+    if isinstance(structure, dict):
+        return {key: _arrange(item, outputs) for key, item in structure.items()}
+    items = [_arrange(item, outputs) for item in structure]
+    return getattr(structure, "_make", type(structure))(items)
+
+
+def load(path: str | os.PathLike[str], **options: Any) -> Bundle:
+    """Load a model that `tfbridge.export` wrote. Neither loading nor calling it needs TensorFlow.
+
+    Returns:
+      A callable that takes the inputs by position or name and returns the model's own structure: NumPy
+      arrays for NumPy arrays, and GPU arrays for GPU arrays (DLPack).
+
+    Raises:
+      ValueError: The file is damaged, is not a bundle, is from a newer tfbridge, or is beyond a limit.
+    """
+    return Bundle(read(path), **options)

@@ -1,0 +1,148 @@
+"""TensorLists. They exist only during translation: the IR sees their elements."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tfbridge.errors import UnsupportedError
+from tfbridge.ir import Array, Builder, DType, Shape, Value
+from tfbridge.ir.types import I32, format_shape
+from tfbridge.translate.mismatch import Mismatch
+from tfbridge.translate.registry import translates
+
+MAX_LENGTH = 10_000
+
+PartialShape = tuple[int | None, ...] | None
+
+
+@dataclass(frozen=True)
+class TensorList:
+    items: tuple[Value | None, ...]
+    """None for an element that was never set, which reads as zeros."""
+    element_shape: PartialShape
+    capacity: int = -1
+
+    def position(self, index: Array) -> int:
+        if index.size != 1 or not 0 <= index.item() < len(self.items):
+            raise Mismatch(f"there is no element {index.tolist()} in a list of {len(self.items)}")
+        return int(index.item())
+
+    def shape_of_unset(self, hint: Array) -> Shape:
+        shape = _merge(self.element_shape, _partial(hint))
+        for item in filter(None, self.items):
+            shape = shape if _is_whole(shape) else _merge(shape, item.shape)
+        if shape is None or not _is_whole(shape):
+            raise Mismatch("the shape of an element that was never set is not known")
+        return tuple(size or 0 for size in shape)
+
+
+def _is_whole(shape: PartialShape) -> bool:
+    return shape is not None and None not in shape
+
+
+def _partial(shape: Array) -> PartialShape:
+    return tuple(None if size < 0 else size for size in shape.tolist()) if shape.ndim else None
+
+
+def _merge(first: PartialShape, second: PartialShape) -> PartialShape:
+    if first is None or second is None:
+        return second if first is None else first
+    if len(first) != len(second) or any(
+        None not in pair and pair[0] != pair[1] for pair in zip(first, second)
+    ):
+        raise Mismatch(f"the shapes of the elements differ: {format_shape(first)} vs {format_shape(second)}")
+    return tuple(other if size is None else size for size, other in zip(first, second))
+
+
+def _unset(count: int) -> tuple[None, ...]:
+    if count > MAX_LENGTH:
+        raise UnsupportedError(f"A TensorList of {count:,} elements is beyond the limit of {MAX_LENGTH:,}.")
+    return (None,) * count
+
+
+def _stack(b: Builder, handle: TensorList, items: list[Value | None], hint: Array, dtype: DType) -> Value:
+    present = next(filter(None, items), None)
+    shape = present.shape if present else handle.shape_of_unset(hint)
+    for item in filter(None, items):
+        _merge(shape, item.shape)
+    rows = [b.reshape(item, (1, *shape)) if item else b.full((1, *shape), 0, dtype) for item in items]
+    return b.concat(rows, 0) if rows else b.full((0, *shape), 0, dtype)
+
+
+@translates("TensorListReserve", dtype_attr="element_dtype", host_inputs=("element_shape", "num_elements"))
+def reserve(b: Builder, element_shape: Array, num_elements: Array) -> TensorList:
+    if num_elements.ndim or num_elements < 0:
+        raise Mismatch(f"the number of elements must be a scalar, at least 0, not {num_elements.tolist()}")
+    return TensorList(_unset(int(num_elements)), _partial(element_shape))
+
+
+@translates("EmptyTensorList", dtype_attr="element_dtype", host_inputs=("element_shape", "max_num_elements"))
+def empty(b: Builder, element_shape: Array, max_num_elements: Array) -> TensorList:
+    return TensorList((), _partial(element_shape), int(max_num_elements.item()))
+
+
+@translates("TensorListFromTensor", dtype_attr="element_dtype", host_inputs=("element_shape",))
+def from_tensor(b: Builder, tensor: Value, element_shape: Array) -> TensorList:
+    if not tensor.rank:
+        raise Mismatch("the tensor must have rank 1 or more")
+    _merge(_partial(element_shape), tensor.shape[1:])
+    rows = (b.slice_axis(tensor, 0, range(i, i + 1)) for i, _ in enumerate(_unset(tensor.shape[0])))
+    return TensorList(tuple(b.reshape(row, tensor.shape[1:]) for row in rows), _partial(element_shape))
+
+
+@translates("TensorListGetItem", dtype_attr="element_dtype", host_inputs=("index", "element_shape"))
+def get_item(
+    b: Builder, handle: TensorList, index: Array, element_shape: Array, *, element_dtype: DType
+) -> Value:
+    return handle.items[handle.position(index)] or b.full(
+        handle.shape_of_unset(element_shape), 0, element_dtype
+    )
+
+
+@translates("TensorListSetItem", dtype_attr="element_dtype", host_inputs=("index",))
+def set_item(
+    b: Builder, handle: TensorList, index: Array, item: Value, *, resize_if_index_out_of_bounds: bool = False
+) -> TensorList:
+    _merge(handle.element_shape, item.shape)
+    if resize_if_index_out_of_bounds and index.size == 1:
+        handle = replace(handle, items=handle.items + _unset(int(index.item()) + 1)[len(handle.items) :])
+    position = handle.position(index)
+    return replace(handle, items=(*handle.items[:position], item, *handle.items[position + 1 :]))
+
+
+@translates("TensorListPushBack", dtype_attr="element_dtype")
+def push_back(b: Builder, handle: TensorList, tensor: Value) -> TensorList:
+    _merge(handle.element_shape, tensor.shape)
+    if len(handle.items) == handle.capacity:
+        raise Mismatch(f"the list is full at {handle.capacity} elements")
+    return replace(handle, items=(*handle.items, tensor))
+
+
+@translates("TensorListPopBack", dtype_attr="element_dtype", host_inputs=("element_shape",))
+def pop_back(
+    b: Builder, handle: TensorList, element_shape: Array, *, element_dtype: DType
+) -> tuple[TensorList, Value]:
+    last = get_item(b, handle, np.asarray(len(handle.items) - 1), element_shape, element_dtype=element_dtype)
+    return replace(handle, items=handle.items[:-1]), last
+
+
+@translates("TensorListStack", dtype_attr="element_dtype", host_inputs=("element_shape",))
+def stack(
+    b: Builder, handle: TensorList, element_shape: Array, *, element_dtype: DType, num_elements: int
+) -> Value:
+    if num_elements not in (-1, len(handle.items)):
+        raise Mismatch(f"the list must have {num_elements} elements, not {len(handle.items)}")
+    return _stack(b, handle, list(handle.items), element_shape, element_dtype)
+
+
+@translates("TensorListGather", dtype_attr="element_dtype", host_inputs=("indices", "element_shape"))
+def gather(
+    b: Builder, handle: TensorList, indices: Array, element_shape: Array, *, element_dtype: DType
+) -> Value:
+    items = [handle.items[handle.position(np.asarray(index))] for index in indices.flat]
+    return _stack(b, handle, items, element_shape, element_dtype)
+
+
+@translates("TensorListLength", shape_inputs=("handle",))
+def length(b: Builder, handle: TensorList) -> Value:
+    return b.constant(len(handle.items), I32)
