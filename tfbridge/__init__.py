@@ -1,5 +1,6 @@
 """Run TensorFlow graphs on NVIDIA GPUs."""
 
+import contextlib as _contextlib
 import importlib as _importlib
 import sys as _sys
 import typing as _typing
@@ -92,3 +93,15 @@ if not _typing.TYPE_CHECKING:
 
 def __dir__() -> list[str]:
     return list(__all__)
+
+
+def _register_op(tensorflow: object) -> None:
+    # A broken build is reported by the first call that needs it, not by `import tensorflow`.
+    with _contextlib.suppress(ImportError, OSError):
+        _importlib.import_module(f"{__name__}.bridge.op")
+
+
+# A rewritten graph must load after a bare `import tfbridge`, whether TensorFlow is imported before or after.
+# TensorFlow requires wrapt, so where that is missing there is nothing to wait for.
+with _contextlib.suppress(ImportError):
+    _importlib.import_module("wrapt").register_post_import_hook(_register_op, "tensorflow")

@@ -1,0 +1,79 @@
+"""Package metadata, and the build of the C shim."""
+
+import re
+from pathlib import Path
+
+from setuptools import Extension, find_packages, setup
+
+ROOT = Path(__file__).parent
+README = ROOT / "README.md"
+VERSION = re.findall(r'^__version__ = "(.+)"$', (ROOT / "tfbridge/__init__.py").read_text(), re.MULTILINE)[0]
+
+# A plain shared library, which needs the headers of neither Python nor TensorFlow.
+SHIM = Extension(
+    "tfbridge.bridge.shim.libtfbridge",
+    sources=[f"tfbridge/bridge/shim/{name}.c" for name in ("interpreter", "kernel", "optimizer")],
+    depends=["tfbridge/bridge/shim/shim.h"],
+    libraries=["dl", "pthread"],
+    extra_compile_args=["-std=gnu11", "-fvisibility=hidden"],
+    py_limited_api=True,
+)
+
+setup(
+    name="tfbridge",
+    version=VERSION,
+    description="Run TensorFlow graphs on NVIDIA GPUs with fused, tuned kernels",
+    long_description=README.read_text(encoding="utf-8") if README.exists() else "",
+    long_description_content_type="text/markdown",
+    license_expression="Apache-2.0",
+    license_files=["LICENSE"],
+    classifiers=[
+        "Environment :: GPU :: NVIDIA CUDA :: 13",
+        "Operating System :: POSIX :: Linux",
+        "Programming Language :: Python :: 3",
+        "Topic :: Scientific/Engineering :: Artificial Intelligence",
+    ],
+    python_requires=">=3.11",
+    packages=find_packages(include=["tfbridge", "tfbridge.*"]),
+    package_data={"tfbridge": ["py.typed"]},
+    ext_modules=[SHIM],
+    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+    install_requires=[
+        "absl-py",
+        "filelock",
+        "graphviz",
+        "ml_dtypes",
+        "numpy",
+        "opt_einsum",
+        "rich",
+        "safetensors",
+        "scipy",
+        "tensorflow>=2.19",
+        "wrapt",
+    ],
+    extras_require={
+        "cuda": [
+            "cuda-bindings>=13,<14",
+            "cuda-pathfinder",
+            "nvidia-cublas>=13,<14",
+            "nvidia-cuda-nvrtc>=13,<14",
+            "nvidia-cuda-runtime>=13,<14",
+            "nvidia-cudnn-cu13",
+            "nvidia-cudnn-frontend==1.18.0",
+            "nvmath-python",
+            "triton>=3.6",
+        ],
+        "test": [
+            "hypothesis",
+            "import-linter",
+            "mypy",
+            "pytest",
+            "pytest-cov",
+            "pytest-timeout",
+            "pytest-xdist",
+            "ruff",
+            "triton>=3.6",
+        ],
+    },
+    entry_points={"console_scripts": ["tfbridge = tfbridge.cli:main"]},
+)

@@ -1,0 +1,43 @@
+"""What the process has asked of the bridge, through calls and through the environment."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from tfbridge.runtime.options import Options
+
+
+def _flag(name: str) -> bool:
+    return os.environ.get(name, "").strip().lower() not in ("", "0", "false", "no", "off")
+
+
+def disabled_by_environment() -> bool:
+    return _flag("TFBRIDGE_DISABLE")
+
+
+def parse_op_list(ops: str | Iterable[str]) -> frozenset[str]:
+    names = ops.split(",") if isinstance(ops, str) else list(ops)
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(f'Op types are named by strings, as in "Conv2D,MatMul", not by {ops!r}.')
+    return frozenset(name.strip() for name in names) - {""}
+
+
+@dataclass
+class State:
+    """A switch that is None has not been set by a call, and follows the environment."""
+
+    options: Options | None = None
+    disabled_ops: frozenset[str] | None = None
+    log_placement: bool | None = None
+    saw_graph: bool = False
+
+    def ops_left_alone(self) -> frozenset[str]:
+        if self.disabled_ops is None:
+            return parse_op_list(os.environ.get("TFBRIDGE_DISABLED_OPS", ""))
+        return self.disabled_ops
+
+    def logs_placement(self) -> bool:
+        return _flag("TFBRIDGE_LOG_PLACEMENT") if self.log_placement is None else self.log_placement
+
+
+state = State()
