@@ -4,6 +4,7 @@ import importlib
 import pkgutil
 
 from tfbridge.translate import ops
+from tfbridge.translate.diagnosis import diagnose
 from tfbridge.translate.driver import host_ports, translate
 from tfbridge.translate.nodes import ForeignType, Port, Ref, Subgraph, TFNode
 from tfbridge.translate.registry import REGISTRY, refusal, supported_ops
@@ -18,6 +19,7 @@ __all__ = [
     "Ref",
     "Subgraph",
     "TFNode",
+    "diagnose",
     "host_ports",
     "refusal",
     "supported_ops",

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfbridge.errors import ShapeError, UnsupportedError
-from tfbridge.ir import Array, Builder, Graph, TensorType, Value, constant_value
+from tfbridge.ir import Array, Builder, Check, Graph, TensorType, Value, constant_value
 from tfbridge.translate.host_values import needed_ports
-from tfbridge.translate.mismatch import Mismatch
+from tfbridge.translate.mismatch import ListedOperand, Mismatch, name_node
 from tfbridge.translate.nodes import Ref, Subgraph, TFNode
 from tfbridge.translate.registry import REGISTRY, refusal
 
@@ -17,6 +17,8 @@ class Translation(Builder):
     def __init__(self) -> None:
         super().__init__()
         self._known: dict[Value, Array | None] = {}
+        self._node = TFNode("", "NoOp")
+        self._operands: Sequence[Any] = ()
 
     def known(self, value: Value) -> Array | None:
         """The value's elements, if they follow from shapes and constants alone."""
@@ -29,31 +31,61 @@ class Translation(Builder):
         outer = self.origins
         for node in subgraph.nodes:
             self.origins = (node.name,)
-            results = self._translate(node, [values[ref] for ref in node.inputs])
+            results = self.translate_node(node, [values[ref] for ref in node.inputs])
             values.update((Ref(node.name, number), result) for number, result in enumerate(results))
         self.origins = outer
         return [values[ref] for ref in subgraph.outputs]
 
-    def _translate(self, node: TFNode, operands: Sequence[Any]) -> Sequence[Any]:
+    def require(self, holds: Value, before: str, detail: Value, after: str) -> None:
+        """Fail the call unless `holds`, with the value of `detail` between two texts as the rule it broke.
+
+        The run checks it only if the answer is not known by now.
+        """
+        verdict = self.known(holds)
+        if verdict is None:
+            heading = name_node(self._node)
+            rest = Mismatch(after).describe(self._node, self._listed()).removeprefix(heading)
+            self.emit(Check((heading + before, rest)), holds, detail)
+        elif not verdict:
+            raise Mismatch(f"{before}{self.known(detail)}{after}")
+
+    def translate_node(self, node: TFNode, operands: Sequence[Any]) -> Sequence[Any]:
         if reason := refusal(node):
-            raise UnsupportedError(f"{node.op} '{node.name}': {reason}.")
+            raise UnsupportedError(f"{name_node(node)}{reason}.")
         registration = REGISTRY[node.op]
-        named = list(zip(registration.input_names(len(operands)), operands, strict=True))
-        arguments: dict[str, Any] = {registration.variadic: []} if registration.variadic else {}
-        for name, operand in named:
+        arguments: dict[str, Any] = {name: [] for name in registration.variadic}
+        for name, operand in zip(registration.input_names(len(operands)), operands, strict=True):
             argument = self._on_host(node, name, operand) if name in registration.host_inputs else operand
-            if name == registration.variadic:
+            if name in registration.variadic:
                 arguments[name].append(argument)
             else:
                 arguments[name] = argument
         attrs = {**node.attrs, "node": node}
         arguments.update((name, attrs[name]) for name in registration.attrs if name in attrs)
+        outer = self._node, self._operands
+        self._node, self._operands = node, operands
         try:
             results = registration.translator(self, **arguments)
         except Mismatch as mismatch:
-            listed = [(name, x.dtype, x.shape) for name, x in named if isinstance(x, Value)]
-            raise ShapeError(mismatch.describe(node, listed)) from None
+            raise ShapeError(mismatch.describe(node, self._listed())) from None
+        finally:
+            self._node, self._operands = outer
         return results if isinstance(results, list | tuple) else [results]
+
+    def _listed(self) -> list[ListedOperand]:
+        """The operands of the node being translated, as its error shows them."""
+        registration = REGISTRY[self._node.op]
+        names = registration.input_names(len(self._operands))
+        first = {name: names.index(name) for name in registration.variadic if name in names}
+        return [
+            ListedOperand(
+                f"{name}[{position - first[name]}]" if name in first else name,
+                x.type,
+                self.known(x) if name in registration.host_inputs else None,
+            )
+            for position, (name, x) in enumerate(zip(names, self._operands))
+            if isinstance(x, Value)
+        ]
 
     def _on_host(self, node: TFNode, name: str, operand: Value) -> Array:
         array = self.known(operand)

@@ -1,10 +1,25 @@
 """How a translator says that its operands break the op's rules, and the message that users get."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from tfbridge.ir import DType
-from tfbridge.ir.types import format_shape
+from tfbridge.ir import Array, TensorType
 from tfbridge.translate.nodes import TFNode
+
+MOST_ELEMENTS_SHOWN = 16
+
+
+class ListedOperand(NamedTuple):
+    """`elements` is given for an input that is read on the host, such as an axis or a shape."""
+
+    name: str
+    type: TensorType
+    elements: Array | None
+
+
+def name_node(node: TFNode) -> str:
+    """How each message about a node begins."""
+    return f"{node.op} '{node.name}': "
 
 
 class Mismatch(Exception):
@@ -12,7 +27,7 @@ class Mismatch(Exception):
 
     Args:
       rule: What is required and the values seen, as in "the contracted dimensions differ: 64 vs 32".
-      notes: More about an operand, by the name of its parameter.
+      notes: More about an operand, by the name of its parameter: "x", or "values[1]" for one of a list.
       hint: A sentence on what would mend it.
     """
 
@@ -20,11 +35,15 @@ class Mismatch(Exception):
         super().__init__(rule)
         self.rule, self.notes, self.hint = rule, notes or {}, hint
 
-    def describe(self, node: TFNode, operands: Sequence[tuple[str, DType, Sequence[int | None]]]) -> str:
-        heads = [f"{name}: {dtype.name}{format_shape(shape)}" for name, dtype, shape in operands]
+    def describe(self, node: TFNode, operands: Sequence[ListedOperand]) -> str:
+        heads = [f"{operand.name}: {operand.type}" for operand in operands]
         width = max(map(len, heads), default=0)
-        lines = [f"{node.op} '{node.name}': {self.rule}."]
-        for head, (name, _, shape) in zip(heads, operands):
-            note = f", {self.notes[name]}" if name in self.notes else ""
-            lines.append(f"  {head:{width}} (rank {len(shape)}){note}")
+        lines = [f"{name_node(node)}{self.rule}."]
+        for head, (name, type, elements) in zip(heads, operands):
+            remarks = [f"(rank {type.rank})"]
+            if elements is not None and elements.size <= MOST_ELEMENTS_SHOWN:
+                remarks.append("holding " + str(elements.tolist()).replace(" ", ""))
+            if name in self.notes:
+                remarks.append(self.notes[name])
+            lines.append(f"  {head:{width}} {', '.join(remarks)}")
         return "\n".join([*lines, f"  {self.hint}"] if self.hint else lines)

@@ -19,15 +19,15 @@ class Registration:
     dtype_attr: str
     host_inputs: tuple[str, ...]
     shape_inputs: tuple[str, ...]
-    variadic: str | None
+    variadic: tuple[str, ...]
     refuses: Callable[[Mapping[str, Any]], str | None] | None
     inputs: tuple[str, ...]
     attrs: tuple[str, ...]
 
     def input_names(self, count: int) -> Sequence[str]:
         """The translator's parameter for each of a node's inputs."""
-        repeats = count - len(self.inputs) + 1
-        return [name for name in self.inputs for _ in range(repeats if name == self.variadic else 1)]
+        repeats = (count - len(self.inputs)) // max(len(self.variadic), 1) + 1
+        return [name for name in self.inputs for _ in range(repeats if name in self.variadic else 1)]
 
 
 REGISTRY: dict[str, Registration] = {}
@@ -39,7 +39,7 @@ def translates(
     dtype_attr: str = "T",
     host_inputs: tuple[str, ...] = (),
     shape_inputs: tuple[str, ...] = (),
-    variadic: str | None = None,
+    variadic: str | tuple[str, ...] = (),
     refuses: Callable[[Mapping[str, Any]], str | None] | None = None,
 ) -> Callable[[Translator], Translator]:
     """Register `translator(b, *inputs, **attributes)`, which returns a Value or a sequence of them.
@@ -50,7 +50,7 @@ def translates(
       dtype_attr: The attribute that holds the op's main dtype.
       host_inputs: Parameters that are passed as NumPy arrays, since the IR's shapes depend on them.
       shape_inputs: Parameters of which only the shape is read.
-      variadic: The parameter, if any, that takes a list of inputs.
+      variadic: The parameter that takes a list of inputs, or several that take lists of one length.
       refuses: Gives the reason why a node with these attributes must stay with TensorFlow, or None.
 
     Keyword-only parameters get the attributes of their name; one named `node` gets the TFNode itself.
@@ -60,10 +60,11 @@ def translates(
         parameters = list(inspect.signature(translator).parameters.values())[1:]
         inputs = tuple(p.name for p in parameters if p.kind is not p.KEYWORD_ONLY)
         attrs = tuple(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
+        lists = (variadic,) if isinstance(variadic, str) else variadic
         for op in ops:
             assert op not in REGISTRY, f"{op} has two translators"
             REGISTRY[op] = Registration(
-                translator, dtypes, dtype_attr, host_inputs, shape_inputs, variadic, refuses, inputs, attrs
+                translator, dtypes, dtype_attr, host_inputs, shape_inputs, lists, refuses, inputs, attrs
             )
         return translator
 

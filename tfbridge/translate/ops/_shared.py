@@ -1,8 +1,10 @@
-"""Checks of operands that many translators make."""
+"""Checks and small steps that many translators share."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any
 
-from tfbridge.ir import Array, Axes, Shape, Value
+from tfbridge.ir import Array, Axes, Builder, DType, Shape, Value
+from tfbridge.ir.types import I32, I64, format_shape
 from tfbridge.translate.mismatch import Mismatch
 
 
@@ -72,3 +74,54 @@ def require_same_shape(name: str, shape: Shape, other_name: str, other: Shape) -
 def replaced(shape: Shape, axis: int, *sizes: int) -> Shape:
     """The shape with `sizes`, which may be none or several, in place of one axis."""
     return shape[:axis] + sizes + shape[axis + 1 :]
+
+
+def require_prefix(name: str, shape: Shape, prefix_name: str, prefix: Shape) -> None:
+    rule = f"the shape of {name} must start with that of {prefix_name}"
+    if len(shape) < len(prefix):
+        raise Mismatch(f"{rule}, but they have rank {len(shape)} and rank {len(prefix)}")
+    for axis, (size, wanted) in enumerate(zip(shape, prefix)):
+        if size != wanted:
+            raise Mismatch(f"{rule}, but dimension {axis} differs: {size} vs {wanted}")
+
+
+def require_single(name: str, x: Value | Array) -> None:
+    """For the older ops that take a vector of one element where they ask for a scalar."""
+    if x.shape not in ((), (1,)):
+        raise Mismatch(f"{name} must be a scalar, but has the shape {format_shape(x.shape)}")
+
+
+def host_single(name: str, array: Array) -> int:
+    require_single(name, array)
+    return int(array.item())
+
+
+def host_margins(name: str, array: Array, count: int) -> tuple[Shape, Shape]:
+    """The amounts before and after each of `count` axes, from a host input with a row for each."""
+    if array.shape != (count, 2):
+        raise Mismatch(f"{name} must have the shape [{count},2], but has {format_shape(array.shape)}")
+    for row, pair in enumerate(array.tolist()):
+        if min(pair) < 0:
+            raise Mismatch(f"{name} cannot be negative, but row {row} is {format_shape(pair)}")
+    return tuple(array[:, 0].tolist()), tuple(array[:, 1].tolist())
+
+
+def index_dtype(size: int) -> DType:
+    """The narrowest type of index that can count to `size`."""
+    return I32 if size < 2**31 else I64
+
+
+def reverse(b: Builder, x: Value, axes: Collection[int]) -> Value:
+    return b.slice(x, [range(size)[:: -1 if axis in axes else 1] for axis, size in enumerate(x.shape)])
+
+
+def without_kernel(**dtype_names: str) -> Callable[[Mapping[str, Any]], str | None]:
+    """A `refuses` for the dtypes, named with spaces between, that an attribute allows but no kernel takes."""
+
+    def refuses(attrs: Mapping[str, Any]) -> str | None:
+        for name, refused in dtype_names.items():
+            if attrs[name].name in refused.split():
+                return f"TensorFlow's CPU has no kernel for {name}={attrs[name].name}"
+        return None
+
+    return refuses

@@ -1,11 +1,16 @@
 """MatMul and the three versions of BatchMatMul."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from tfbridge.ir import Builder, DType, Shape, Value, broadcast_shapes
-from tfbridge.ir.types import COMPLEX, NUMBERS
+from tfbridge.ir.types import BF16, COMPLEX, F16, FLOATS, I8, I16, I32, I64, U8
 from tfbridge.translate.mismatch import Mismatch
 from tfbridge.translate.registry import translates
+from tfbridge.translate.unknown import count_unknown
+
+PRODUCT_DTYPES = FLOATS | COMPLEX | {I16, I32, I64}
 
 
 @dataclass(frozen=True)
@@ -83,6 +88,10 @@ def _check_batches(x: _Side, y: _Side, broadcasts: bool) -> None:
         raise _mismatch(f"{rule}: {sizes[0]} vs {sizes[1]}", x, y, *remarks, hint=hint)
 
 
+def _surely_fit(x: _Side, y: _Side) -> bool:
+    return x.contracted_size == y.contracted_size and not count_unknown(x.contracted_size, y.contracted_size)
+
+
 def _contraction_hint(x: _Side, y: _Side) -> str | None:
     changes = {
         y.flipped().setting: (x, y.flipped()),
@@ -90,9 +99,7 @@ def _contraction_hint(x: _Side, y: _Side) -> str | None:
         f"{x.name} and {y.name} swapped": (replace(x, value=y.value), replace(y, value=x.value)),
         f"{x.flipped().setting} and {y.flipped().setting}": (x.flipped(), y.flipped()),
     }
-    fitting = [
-        text for text, (left, right) in changes.items() if left.contracted_size == right.contracted_size
-    ]
+    fitting = [text for text, (left, right) in changes.items() if _surely_fit(left, right)]
     if len(fitting) > 1:
         return f"With {', or with '.join(fitting)}, the shapes would fit."
     return f"With {fitting[0]} the shapes would fit." if fitting else None
@@ -129,7 +136,7 @@ def _multiply_batches(b: Builder, x: Value, y: Value, adj_x: bool, adj_y: bool, 
     return _multiply(b, left, right, conjugates=x.dtype in COMPLEX)
 
 
-@translates("MatMul", dtypes=NUMBERS)
+@translates("MatMul", dtypes=PRODUCT_DTYPES)
 def mat_mul(builder: Builder, a: Value, b: Value, *, transpose_a: bool, transpose_b: bool) -> Value:
     left, right = (
         _Side("a", a, "transpose_a", transpose_a, True),
@@ -139,16 +146,24 @@ def mat_mul(builder: Builder, a: Value, b: Value, *, transpose_a: bool, transpos
     return _multiply(builder, left, right, conjugates=False)
 
 
-@translates("BatchMatMul", dtypes=NUMBERS)
+@translates("BatchMatMul", dtypes=PRODUCT_DTYPES)
 def batch_mat_mul(b: Builder, x: Value, y: Value, *, adj_x: bool, adj_y: bool) -> Value:
     return _multiply_batches(b, x, y, adj_x, adj_y, broadcasts=False)
 
 
-@translates("BatchMatMulV2", dtypes=NUMBERS)
+@translates("BatchMatMulV2", dtypes=PRODUCT_DTYPES)
 def batch_mat_mul_v2(b: Builder, x: Value, y: Value, *, adj_x: bool, adj_y: bool) -> Value:
     return _multiply_batches(b, x, y, adj_x, adj_y, broadcasts=True)
 
 
-@translates("BatchMatMulV3", dtypes=NUMBERS, dtype_attr="Tout")
+def _unsupported_mix(attrs: Mapping[str, Any]) -> str | None:
+    operands, result = {attrs["Ta"], attrs["Tb"]}, attrs["Tout"]
+    wide = operands - {I8, U8}
+    if operands == {result} or (wide, result) in ((set(), I32), ({BF16}, BF16)):
+        return None
+    return f"TensorFlow's CPU has no kernel for {attrs['Ta']} times {attrs['Tb']} into {result}"
+
+
+@translates("BatchMatMulV3", dtypes=PRODUCT_DTYPES - {F16}, dtype_attr="Tout", refuses=_unsupported_mix)
 def batch_mat_mul_v3(b: Builder, x: Value, y: Value, *, adj_x: bool, adj_y: bool, Tout: DType) -> Value:
     return _multiply_batches(b, b.cast(x, Tout), b.cast(y, Tout), adj_x, adj_y, broadcasts=True)

@@ -1,0 +1,130 @@
+"""Ops that write into a tensor at positions which another tensor gives."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from tfbridge.ir import Array, Builder, Combine, Fn, Scatter, Shape, Value
+from tfbridge.ir.types import BOOL, I32, NUMBERS, format_shape
+from tfbridge.translate.driver import Translation
+from tfbridge.translate.mismatch import Mismatch
+from tfbridge.translate.ops._indices import (
+    as_indices,
+    flat_indices,
+    index_depth,
+    require_in_range,
+    spread,
+    take,
+    unknown_policy,
+)
+from tfbridge.translate.ops._shared import (
+    host_int,
+    host_sizes,
+    require_min_rank,
+    require_prefix,
+    require_rank,
+    require_same_shape,
+    without_kernel,
+)
+from tfbridge.translate.registry import translates
+
+
+def _refuses(attrs: Mapping[str, Any]) -> str | None:
+    return without_kernel(Tindices="int16 uint16")(attrs) or unknown_policy(attrs)
+
+
+def _add_rows(b: Builder, x: Value, indices: Value, updates: Value) -> Value:
+    places = spread(b, indices, x.shape, 0)
+    return b.emit(Scatter(Combine.SUM, 0), x, places, b.reshape(updates, places.shape))
+
+
+def _last_writers(b: Builder, indices: Value, size: int) -> Value:
+    """For each of `size` places, the last position in `indices` that names it, or -1."""
+    flat = b.reshape(indices, [indices.size])
+    return b.emit(Scatter(Combine.MAX, 0), b.full([size], -1, I32), flat, b.iota(flat.shape, 0))
+
+
+def _locate(
+    b: Translation, name: str, shape: Shape, indices: Value, updates: Value, policy: str
+) -> tuple[Shape, Value] | None:
+    """The target's shape with its indexed axes joined, and each update's row in it. None for no updates."""
+    require_min_rank("updates", updates, 1)
+    if not shape:
+        raise Mismatch(f"{name} must have at least rank 1, but has rank 0")
+    depth = index_depth(indices, name, shape)
+    wanted = indices.shape[:-1] + shape[depth:]
+    require_same_shape("updates", updates.shape, f"what the indices pick, {format_shape(wanted)},", wanted)
+    if indices.size == 0 and updates.size == 0:
+        return None
+    require_min_rank("indices", indices, 2)
+    if depth == 0:
+        raise Mismatch(f"dimension {indices.rank - 1} of indices must be at least 1, but is 0")
+    if 0 in shape:
+        raise Mismatch(f"there is nowhere to write, as dimension {shape.index(0)} of {name} is 0")
+    return (math.prod(shape[:depth]), *shape[depth:]), flat_indices(b, indices, name, shape[:depth], policy)
+
+
+def _scatter_add(b: Translation, name: str, x: Value, indices: Value, updates: Value, policy: str) -> Value:
+    if not (located := _locate(b, name, x.shape, indices, updates, policy)):
+        return x
+    table_shape, rows = located
+    return b.reshape(_add_rows(b, b.reshape(x, table_shape), rows, updates), x.shape)
+
+
+@translates("ScatterNd", host_inputs=("shape",), refuses=_refuses)
+def scatter_nd(
+    b: Translation, indices: Value, updates: Value, shape: Array, *, bad_indices_policy: str = ""
+) -> Value:
+    numbers = b.cast(updates, I32) if updates.dtype == BOOL else updates
+    zeros = b.full(host_sizes("shape", shape), 0, numbers.dtype)
+    return b.cast(_scatter_add(b, "the result", zeros, indices, numbers, bad_indices_policy), updates.dtype)
+
+
+@translates("TensorScatterAdd", dtypes=NUMBERS, refuses=_refuses)
+def tensor_scatter_add(
+    b: Translation, tensor: Value, indices: Value, updates: Value, *, bad_indices_policy: str = ""
+) -> Value:
+    return _scatter_add(b, "tensor", tensor, indices, updates, bad_indices_policy)
+
+
+@translates("TensorScatterUpdate", refuses=_refuses)
+def tensor_scatter_update(
+    b: Translation, tensor: Value, indices: Value, updates: Value, *, bad_indices_policy: str = ""
+) -> Value:
+    if not (located := _locate(b, "tensor", tensor.shape, indices, updates, bad_indices_policy)):
+        return tensor
+    (count, *row), rows = located
+    writers = _last_writers(b, rows, count)
+    written = b.reshape(b.apply(Fn.GE, writers, 0), (count, *[1] * len(row)))
+    new = take(b, b.reshape(updates, (rows.size, *row)), writers, 0)
+    return b.reshape(b.select(written, new, b.reshape(tensor, new.shape)), tensor.shape)
+
+
+@translates("UnsortedSegmentSum", dtypes=NUMBERS, host_inputs=("num_segments",))
+def unsorted_segment_sum(b: Translation, data: Value, segment_ids: Value, num_segments: Array) -> Value:
+    if (count := host_int("num_segments", num_segments)) < 0:
+        raise Mismatch(f"num_segments cannot be negative, but is {count}")
+    require_prefix("data", data.shape, "segment_ids", segment_ids.shape)
+    zeros = b.full((count, *data.shape[segment_ids.rank :]), 0, data.dtype)
+    if data.size == 0:
+        return zeros
+    ids = as_indices(b, segment_ids, count)
+    # A negative id is no error: its row is dropped.
+    highest = b.reduce(Combine.MAX, ids, range(ids.rank), keep_dims=False)
+    b.require(b.apply(Fn.LT, highest, count), "segment id ", highest, f" is not in [0, {count})")
+    return _add_rows(b, zeros, ids, data) if count else zeros
+
+
+@translates("InvertPermutation")
+def invert_permutation(b: Translation, x: Value) -> Value:
+    require_rank("x", x, 1)
+    if x.size == 0:
+        return x
+    require_in_range(b, x, x.size, "a permutation of this length")
+    inverse = _last_writers(b, x, x.size)
+    repeats = b.apply(Fn.NE, take(b, inverse, x, 0), b.iota(x.shape, 0))
+    repeated = b.reduce(Combine.MAX, b.select(repeats, x, -1), [0], keep_dims=False)
+    b.require(
+        b.apply(Fn.LT, repeated, 0), "a permutation names each index once, but x repeats ", repeated, ""
+    )
+    return b.cast(inverse, x.dtype)
