@@ -62,7 +62,7 @@ def test_complex_movement_casts_and_sums():
     check_split(everything, c64[3, 4], f32[3, 4], i32[3, 4], boolean[3, 4])
 
 
-@pytest.mark.parametrize("conjugate", itertools.product((False, True), repeat=2))
+@pytest.mark.parametrize("conjugate", list(itertools.product((False, True), repeat=2)))
 @pytest.mark.parametrize(("rows", "columns"), [(5, 2), (2, 5), (1, 1)])
 def test_a_complex_product_becomes_one_real_product(conjugate, rows, columns):
     def product(b, x, y):

@@ -1,8 +1,18 @@
 """Rewrites of the IR that keep its meaning."""
 
 from tfbridge.passes.complex_numbers import split_complex
+from tfbridge.passes.convolutions import pad_channels
 from tfbridge.passes.pipeline import optimize
 from tfbridge.passes.scatters import widen_scatter
 from tfbridge.passes.sorting import expand_sort
+from tfbridge.passes.weight_work import split_weight_work, structural_keys
 
-__all__ = ["expand_sort", "optimize", "split_complex", "widen_scatter"]
+__all__ = [
+    "expand_sort",
+    "optimize",
+    "pad_channels",
+    "split_complex",
+    "split_weight_work",
+    "structural_keys",
+    "widen_scatter",
+]

@@ -79,6 +79,15 @@ class Rearrangement:
         ]
         return [pieces[group.start : group.stop] for group in group_dimensions(common, shape)]
 
+    def without_repeats(self, shape: Shape) -> "Rearrangement | None":
+        """The result seen as `shape`, with the axes along which nothing changes cut to size 1."""
+        groups = self.split(shape)
+        if groups is None:
+            return None
+        groups = [group if any(dim.stride for dim in group) else [] for group in groups]
+        narrow = tuple(size if group else 1 for size, group in zip(shape, groups))
+        return Rearrangement(self.source, _merged(itertools.chain(*groups)), narrow)
+
     def shortest_chain(self) -> tuple[Op, ...]:
         """At most a reshape, a transpose, a broadcast and a reshape."""
         if len(self.dims) <= 1 and not self.broadcasts:

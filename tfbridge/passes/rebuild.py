@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Mapping
 
-from tfbridge.ir import Builder, Graph, Node, Value
+from tfbridge.ir import Builder, Graph, Node, Op, Value
 from tfbridge.passes.dead_code import remove_dead_code
 
 Copies = Mapping[Value, Value]
+Build = Callable[[Builder, Node, Copies], Value | None]
 
 
-def rebuild(graph: Graph, build: Callable[[Builder, Node, Copies], Value | None]) -> Graph:
+def rebuild(graph: Graph, build: Build) -> Graph:
     """`build` gets each old node and the copies of the earlier ones. It returns None for a plain copy."""
     b = Builder()
     copies: dict[Value, Value] = {}
@@ -21,6 +22,13 @@ def rebuild(graph: Graph, build: Callable[[Builder, Node, Copies], Value | None]
         copies[node] = copy
     ports = ([copies[value] for value in group] for group in (graph.inputs, graph.outputs, graph.weights))
     return remove_dead_code(b.finish(*ports))
+
+
+def rebuild_each(graph: Graph, op: type[Op], build: Build) -> Graph:
+    """`rebuild`, with `build` asked only about nodes of one op."""
+    if not any(isinstance(node.op, op) for node in graph.nodes):
+        return graph
+    return rebuild(graph, lambda b, node, copies: build(b, node, copies) if isinstance(node.op, op) else None)
 
 
 def sole_users(graph: Graph) -> dict[Value, Node]:

@@ -1,4 +1,4 @@
-"""Finds chains of reshapes, transposes and broadcasts, and replaces each by the shortest that does the same."""
+"""Replaces each chain of reshapes, transposes and broadcasts by the shortest that does the same."""
 
 import functools
 from collections.abc import Iterable, Iterator
@@ -10,7 +10,7 @@ from tfbridge.passes.rearrangement import Rearrangement, chain_cost
 CHAIN_OPS = (Reshape, Transpose, Broadcast)
 
 _LOOK_BACK = 8
-"""Two shortest chains. Only steps that do not compose leave a longer one, and looking further gains nothing."""
+"""The length of two shortest chains. Only steps that do not compose leave a longer one."""
 
 
 def view_chain(value: Value) -> list[Node]:
@@ -29,6 +29,16 @@ def sources(value: Value) -> Iterator[tuple[Value, Rearrangement]]:
     for start, node in enumerate(chain):
         if whole := _describe(node.inputs[0].shape, ops[start:]):
             yield node.inputs[0], whole
+
+
+def without_repeats(value: Value, shape: Shape) -> tuple[Value, Rearrangement]:
+    """How to get `value`, seen as `shape`, with size 1 on the axes along which it is a broadcast."""
+    for source, view in sources(value):
+        if narrow := view.without_repeats(shape):
+            return source, narrow
+    whole = _describe(value.shape, (Reshape(shape),))
+    assert whole, "a reshape alone always composes"
+    return value, whole
 
 
 def emit_chain(b: Builder, x: Value, ops: Iterable[Op]) -> Value:
