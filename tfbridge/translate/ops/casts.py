@@ -1,0 +1,74 @@
+"""Ops that change the dtype."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from tfbridge.ir import Bitcast, Builder, Combine, DType, Fn, Value
+from tfbridge.ir.types import BF16, COMPLEX, F16, F32, F64, REALS
+from tfbridge.translate.broadcasting import require_broadcast
+from tfbridge.translate.mismatch import Mismatch
+from tfbridge.translate.registry import translates
+
+# TensorFlow ignores Truncate between any other two real types.
+_TRUNCATING = {(F64, F32), (F64, F16), (F32, F16), (F32, BF16)}
+
+
+def _unsigned(dtype: DType) -> DType:
+    return np.dtype(f"uint{8 * dtype.itemsize}")
+
+
+def _reinterpret(b: Builder, x: Value, dtype: DType) -> Value:
+    return x if x.dtype == dtype else b.emit(Bitcast(dtype), x)
+
+
+def _truncates_complex(attrs: Mapping[str, Any]) -> str | None:
+    if attrs.get("Truncate") and {attrs["SrcT"], attrs["DstT"]} & COMPLEX:
+        return "Cast with Truncate is not supported for complex types"
+    return None
+
+
+@translates("Cast", dtype_attr="SrcT", refuses=_truncates_complex)
+def cast(b: Builder, x: Value, *, DstT: DType, Truncate: bool = False) -> Value:
+    if Truncate and (x.dtype, DstT) in _TRUNCATING:
+        dropped = ml_dtypes.finfo(x.dtype).nmant - ml_dtypes.finfo(DstT).nmant
+        mask = 2 ** (8 * x.dtype.itemsize) - 2**dropped
+        kept = b.apply(Fn.AND, _reinterpret(b, x, _unsigned(x.dtype)), mask)
+        x = b.select(b.apply(Fn.NE, x, x), x, _reinterpret(b, kept, x.dtype))
+    return b.cast(x, DstT)
+
+
+def _not_to_real(attrs: Mapping[str, Any]) -> str | None:
+    return None if attrs["type"] in REALS else f"Bitcast is not supported for {attrs['type'].name}"
+
+
+@translates("Bitcast", dtypes=REALS, refuses=_not_to_real)
+def bitcast(b: Builder, input: Value, *, type: DType) -> Value:
+    if input.dtype.itemsize == type.itemsize:
+        return _reinterpret(b, input, type)
+    # The narrow values are the digits of the wide one, least significant first.
+    narrow, wide = sorted(map(_unsigned, (input.dtype, type)), key=lambda dtype: dtype.itemsize)
+    places = b.constant([256**byte for byte in range(0, wide.itemsize, narrow.itemsize)], wide)
+    bits = _reinterpret(b, input, _unsigned(input.dtype))
+    if bits.dtype == wide:
+        digits = b.div(b.reshape(bits, (*bits.shape, 1)), places)
+        return _reinterpret(b, b.cast(digits, narrow), type)
+    if input.shape[-1:] != places.shape:
+        seen = f"dimension {input.rank - 1} is {input.shape[-1]}" if input.rank else "the input is a scalar"
+        raise Mismatch(f"to make {type.name}, the last dimension must be {places.size}, but {seen}")
+    joined = b.reduce(Combine.SUM, b.mul(b.cast(bits, wide), places), [-1], keep_dims=False)
+    return _reinterpret(b, joined, type)
+
+
+def _parts_of_another_width(attrs: Mapping[str, Any]) -> str | None:
+    if attrs["Tout"].itemsize != 2 * attrs["T"].itemsize:
+        return f"Complex cannot make {attrs['Tout'].name} from {attrs['T'].name}"
+    return None
+
+
+@translates("Complex", dtypes=frozenset({F32, F64}), refuses=_parts_of_another_width)
+def make_complex(b: Builder, real: Value, imag: Value) -> Value:
+    require_broadcast(real=real, imag=imag)
+    return b.apply(Fn.COMPLEX, real, imag)

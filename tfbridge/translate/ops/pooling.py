@@ -1,0 +1,147 @@
+"""Max and average pools and their gradients, as reductions over views of a padded image."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tfbridge.ir import Array, Builder, Combine, DType, Fn, Shape, Value, Window
+from tfbridge.ir.types import BF16, F32, FLOATS, I32, I64, REALS, U32, U64
+from tfbridge.translate.mismatch import Mismatch
+from tfbridge.translate.nodes import TFNode
+from tfbridge.translate.ops._numerics import repeat, widen, without_nan
+from tfbridge.translate.ops._shared import host_sizes
+from tfbridge.translate.ops._sliding import Slide, Sliding, require_result_shape, unsupported_window
+from tfbridge.translate.registry import translates
+
+_pools = functools.partial(translates, refuses=unsupported_window)
+_DTYPES_3D = frozenset({BF16, F32})
+
+
+def _plan(node: TFNode, image: Shape) -> tuple[Sliding, list[Slide], Shape]:
+    """The attributes, each spatial axis's slide, and the result's shape."""
+    sliding = Sliding(node.attrs)
+    if len(image) != sliding.rank:
+        raise Mismatch(f"the input must have rank {sliding.rank}, but has rank {len(image)}")
+    slides = sliding.slides(image, sliding.spatial(node.attrs["ksize"]))
+    positions = [slide.positions for slide in slides]
+    return sliding, slides, sliding.shape(image[0], positions, image[sliding.channel_axis])
+
+
+def _windows(b: Builder, x: Value, slides: Sequence[Slide], fill: float) -> Value:
+    """[batch, *positions, channels, *window]."""
+    x = b.pad(x, [0, *(s.before for s in slides), 0], [0, *(s.after for s in slides), 0], fill)
+    for axis, slide in enumerate(slides, 1):
+        x = b.emit(Window(axis, slide.window, slide.stride), x)
+    return x
+
+
+def _reduce_windows(b: Builder, combine: Combine, x: Value, keep_dims: bool = False) -> Value:
+    spatial_rank = (x.rank - 2) // 2
+    return b.reduce(combine, x, range(-spatial_rank, 0), keep_dims)
+
+
+def _overlap(slide: Slide) -> int:
+    """The most windows that one element lies in."""
+    return -(-slide.window // slide.stride)
+
+
+def _covering(b: Builder, pooled: Value, slides: Sequence[Slide], fill: float) -> Value:
+    """[batch, *image, channels, *overlap]: for each element, the last windows to start at or before it.
+
+    Gradients gather from these and do not scatter, which keeps their sums in a fixed order.
+    """
+    lead = [_overlap(s) - 1 for s in slides]
+    trail = [max(-(-(s.before + s.size) // s.stride) - s.positions, 0) for s in slides]
+    x = b.pad(pooled, [0, *lead, 0], [0, *trail, 0], fill)
+    for axis, slide in enumerate(slides, 1):
+        x = repeat(b, b.emit(Window(axis, _overlap(slide)), x), axis, slide.stride)
+        x = b.slice_axis(x, axis, range(slide.before, slide.before + slide.size))
+    return x
+
+
+def _counts(b: Builder, slides: Sequence[Slide], dtype: DType) -> Value:
+    """How many elements of each window are not padding."""
+    counts = np.ones((), np.int64)
+    for slide in slides:
+        starts = np.arange(slide.positions) * slide.stride - slide.before
+        inside = np.minimum(starts + slide.window, slide.size) - np.maximum(starts, 0)
+        counts = np.multiply.outer(counts, inside if np.ptp(inside) else inside[:1])
+    return b.constant(counts[..., None], dtype)
+
+
+@_pools("MaxPool", dtypes=REALS - {U32, U64})
+@_pools("MaxPool3D", dtypes=_DTYPES_3D)
+def max_pool(b: Builder, input: Value, *, node: TFNode) -> Value:
+    sliding, slides, result = _plan(node, input.shape)
+    if 0 in input.shape + result:
+        return b.full(result, 0, input.dtype)
+    windows = _windows(b, sliding.channels_last(b, input), slides, Combine.MAX.identity(input.dtype))
+    return sliding.restored(b, _reduce_windows(b, Combine.MAX, without_nan(b, windows, Combine.MAX)))
+
+
+@_pools("AvgPool", dtypes=FLOATS)
+@_pools("AvgPool3D", dtypes=_DTYPES_3D)
+def average_pool(b: Builder, value: Value, *, node: TFNode) -> Value:
+    sliding, slides, result = _plan(node, value.shape)
+    if 0 in result:
+        return b.full(result, 0, value.dtype)
+    total = _reduce_windows(b, Combine.SUM, widen(b, _windows(b, sliding.channels_last(b, value), slides, 0)))
+    return sliding.restored(b, b.cast(b.div(total, _counts(b, slides, total.dtype)), value.dtype))
+
+
+@_pools("AvgPoolGrad", dtypes=FLOATS, host_inputs=("orig_input_shape",))
+@_pools("AvgPool3DGrad", dtypes=_DTYPES_3D, host_inputs=("orig_input_shape",))
+def average_pool_gradient(b: Builder, orig_input_shape: Array, grad: Value, *, node: TFNode) -> Value:
+    image = host_sizes("orig_input_shape", orig_input_shape)
+    sliding, slides, result = _plan(node, image)
+    require_result_shape("grad", grad, result)
+    if 0 in result:
+        return b.full(image, 0, grad.dtype)
+    wide = widen(b, sliding.channels_last(b, grad))
+    shares = _covering(b, b.div(wide, _counts(b, slides, wide.dtype)), slides, 0)
+    for axis, slide in enumerate(slides, 1):
+        if slide.window % slide.stride:
+            # The earliest of an element's windows may end before it.
+            offsets = (np.arange(slide.size) + slide.before) % slide.stride
+            taps = offsets[:, None] + np.arange(_overlap(slide))[::-1] * slide.stride
+            shape = [1] * shares.rank
+            shape[axis], shape[wide.rank + axis - 1] = taps.shape
+            shares = b.select(b.constant((taps < slide.window).reshape(shape)), shares, 0)
+    return sliding.restored(b, b.cast(_reduce_windows(b, Combine.SUM, shares), grad.dtype))
+
+
+@_pools("MaxPoolGrad", dtypes=REALS, shape_inputs=("orig_output",))
+def max_pool_gradient(
+    b: Builder, orig_input: Value, orig_output: Value, grad: Value, *, node: TFNode
+) -> Value:
+    """A window's gradient goes to its first largest element, or to its first element if that is NaN."""
+    sliding, slides, result = _plan(node, orig_input.shape)
+    require_result_shape("orig_output", orig_output, result)
+    require_result_shape("grad", grad, result)
+    if 0 in orig_input.shape + result:
+        return b.full(orig_input.shape, 0, grad.dtype)
+    x, lowest = sliding.channels_last(b, orig_input), Combine.MAX.identity(grad.dtype)
+    nowhere = math.prod(x.shape[1:-1])
+    places = b.reshape(b.iota([nowhere], 0, I32 if nowhere < 2**31 else I64), (1, *x.shape[1:-1], 1))
+    values, window_places = _windows(b, x, slides, lowest), _windows(b, places, slides, nowhere)
+    if x.dtype in FLOATS:
+        is_first = b.apply(Fn.EQ, window_places, _first_places(b, slides, places.dtype))
+        for_nan = b.select(is_first, b.constant(math.inf, x.dtype), lowest)
+        values = b.select(b.apply(Fn.NE, values, values), for_nan, values)
+    is_largest = b.apply(Fn.EQ, values, _reduce_windows(b, Combine.MAX, values, keep_dims=True))
+    winners = _reduce_windows(b, Combine.MIN, b.select(is_largest, window_places, nowhere))
+    own_place = b.reshape(places, places.shape + (1,) * len(slides))
+    won = b.apply(Fn.EQ, _covering(b, winners, slides, nowhere), own_place)
+    shares = b.select(won, _covering(b, sliding.channels_last(b, grad), slides, 0), 0)
+    return sliding.restored(b, _reduce_windows(b, Combine.SUM, shares))
+
+
+def _first_places(b: Builder, slides: Sequence[Slide], dtype: DType) -> Value:
+    """The flat position in the image of each window's first element that is not padding."""
+    places = np.zeros((), np.int64)
+    for slide in slides:
+        starts = np.maximum(np.arange(slide.positions) * slide.stride - slide.before, 0)
+        places = np.add.outer(places * slide.size, starts)
+    return b.constant(places.reshape(places.shape + (1,) * (1 + len(slides))), dtype)

@@ -1,0 +1,127 @@
+"""Ops that round floats to the values that a few bits could hold."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tfbridge.ir import Array, Builder, Combine, Fn, Value
+from tfbridge.ir.types import F32, F64
+from tfbridge.translate.driver import Translation
+from tfbridge.translate.mismatch import Mismatch
+from tfbridge.translate.nodes import TFNode
+from tfbridge.translate.ops._numerics import (
+    along,
+    clip,
+    finite_range,
+    require_everywhere,
+    round_half_up,
+    without_nan,
+)
+from tfbridge.translate.ops._shared import host_int, normalize_axis, require_rank, require_same_shape
+from tfbridge.translate.registry import translates
+
+
+def _invalid_fake_quant(attrs: Mapping[str, Any]) -> str | None:
+    if not 2 <= attrs["num_bits"] <= 16:
+        return "num_bits must be from 2 to 16"
+    return "min must be less than max" if "min" in attrs and not attrs["min"] < attrs["max"] else None
+
+
+def _fake_quant(b: Builder, x: Value, low: Value, high: Value, num_bits: int, narrow_range: bool) -> Value:
+    first, last = int(narrow_range), 2**num_bits - 1
+    step, inverse_step = b.div(b.sub(high, low), last - first), b.div(last - first, b.sub(high, low))
+    # The range is moved a little, so that zero is one of its levels.
+    zero_level = round_half_up(b, clip(b, b.sub(first, b.div(low, step)), first, last))
+    low, high = (b.mul(b.sub(level, zero_level), step) for level in (first, last))
+    levels_below_zero = round_half_up(b, b.mul(b.apply(Fn.NEG, low), inverse_step))
+    level = b.sub(b.mul(b.sub(clip(b, x, low, high), low), inverse_step), levels_below_zero)
+    return b.mul(round_half_up(b, level), step)
+
+
+@translates("FakeQuantWithMinMaxArgs", dtypes=frozenset({F32}), refuses=_invalid_fake_quant)
+def fake_quant_args(
+    b: Builder, inputs: Value, *, min: float, max: float, num_bits: int, narrow_range: bool
+) -> Value:
+    return _fake_quant(b, inputs, b.constant(min, F32), b.constant(max, F32), num_bits, narrow_range)
+
+
+@translates("FakeQuantWithMinMaxVars", dtypes=frozenset({F32}), refuses=_invalid_fake_quant)
+def fake_quant_vars(
+    b: Builder, inputs: Value, min: Value, max: Value, *, num_bits: int, narrow_range: bool
+) -> Value:
+    require_rank("min", min, 0)
+    require_rank("max", max, 0)
+    is_unset = b.apply(Fn.AND, b.apply(Fn.EQ, min, 0), b.apply(Fn.EQ, max, 0))
+    return b.select(is_unset, 0, _fake_quant(b, inputs, min, max, num_bits, narrow_range))
+
+
+def _invalid_bits(num_bits: int, signed: bool) -> str | None:
+    most = 61 if signed else 62
+    return None if 1 <= num_bits <= most else f"num_bits must be from 1 to {most}, but is {num_bits}"
+
+
+def _invalid_quantize(attrs: Mapping[str, Any]) -> str | None:
+    if attrs["axis"] < -1:
+        return "axis must be a dimension's number, or -1 for none"
+    return _invalid_bits(attrs["num_bits"], attrs["signed_input"]) if "num_bits" in attrs else None
+
+
+def _range(b: Translation, x: Value, low: Value, high: Value, node: TFNode) -> tuple[Value, Value]:
+    """The given or measured range, for the whole tensor or for each slice along the axis."""
+    axis = None if node.attrs["axis"] == -1 else normalize_axis(node.attrs["axis"], x.rank)
+    if not node.attrs["range_given"]:
+        others = [each for each in range(x.rank) if each != axis]
+        low, high = (b.reduce(end, without_nan(b, x, end), others) for end in (Combine.MIN, Combine.MAX))
+        return low, high
+    for name, bound in ("input_min", low), ("input_max", high):
+        if axis is None:
+            require_rank(name, bound, 0)
+        else:
+            require_same_shape(name, bound.shape, f"dimension {axis} of input", (x.shape[axis],))
+    if axis is not None:
+        return along(b, low, axis, x.rank), along(b, high, axis, x.rank)
+    message = f"{node.op} '{node.name}': input_min cannot be greater than input_max."
+    require_everywhere(b, b.apply(Fn.LE, low, high), message)
+    return low, high
+
+
+def _scale_to_reach(b: Builder, level: float, bound: Value) -> Value:
+    """The scale that takes `bound` to `level`, or the largest there is if their signs differ."""
+    same_sign = b.apply(Fn.GT, b.mul(bound, level), 0)
+    return b.select(same_sign, b.div(level, bound), finite_range(bound.dtype)[1])
+
+
+@translates("QuantizeAndDequantizeV2", dtypes=frozenset({F32, F64}), refuses=_invalid_quantize)
+def quantize_and_dequantize(
+    b: Translation, input: Value, input_min: Value, input_max: Value, *, num_bits: int, node: TFNode
+) -> Value:
+    signed = node.attrs["signed_input"]
+    first = float(node.attrs["narrow_range"] - 2 ** (num_bits - 1) if signed else 0)
+    last = float(2 ** (num_bits - signed) - 1)
+    low, high = _range(b, input, input_min, input_max, node)
+    from_low, from_high = _scale_to_reach(b, first, low), _scale_to_reach(b, last, high)
+    low_decides = b.apply(Fn.LT, from_low, from_high)
+    step = b.select(low_decides, b.div(low, first), b.div(high, last))
+    if node.attrs["range_given"]:
+        low, high = (
+            b.select(low_decides, low, b.mul(step, first)),
+            b.select(low_decides, b.mul(step, last), high),
+        )
+        input = clip(b, input, low, high)
+    level = b.mul(input, b.select(low_decides, from_low, from_high))
+    half_up = node.attrs.get("round_mode") == "HALF_UP"
+    return b.mul(round_half_up(b, level) if half_up else b.apply(Fn.RINT, level), step)
+
+
+@translates(
+    "QuantizeAndDequantizeV3",
+    dtypes=frozenset({F32, F64}),
+    host_inputs=("num_bits",),
+    refuses=_invalid_quantize,
+)
+def quantize_and_dequantize_v3(
+    b: Translation, input: Value, input_min: Value, input_max: Value, num_bits: Array, *, node: TFNode
+) -> Value:
+    bits = host_int("num_bits", num_bits)
+    if rule := _invalid_bits(bits, node.attrs["signed_input"]):
+        raise Mismatch(rule)
+    return quantize_and_dequantize(b, input, input_min, input_max, num_bits=bits, node=node)
