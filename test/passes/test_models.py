@@ -76,7 +76,9 @@ def test_batch_norm_folds_through_a_transpose():
         return batch_norm(b, b.transpose(conv(b, image, filters), (0, 3, 1, 2)), *statistics)
 
     weights = [f32[3, 3, 3, 6], *[f32[6, 1, 1]] * 4]
-    check_per_call(function, f32[2, 8, 8, 3], weights=weights, ops="Reshape Broadcast Convolution add Transpose")
+    check_per_call(
+        function, f32[2, 8, 8, 3], weights=weights, ops="Reshape Broadcast Convolution add Transpose"
+    )
 
 
 def test_a_scale_folds_into_either_operand_of_a_product():

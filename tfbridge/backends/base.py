@@ -18,21 +18,25 @@ class Settings:
     """The most bytes of device memory that the process may hold."""
 
 
+class WeightSet(list[Resident]):
+    """A program's weights. A caller passes the same object for as long as its elements stay the same."""
+
+
 class Program(Protocol):
     def run(
-        self, inputs: Sequence[Array | Resident], weights: Sequence[Resident], to_host: bool
+        self, inputs: Sequence[Array | Resident], weights: WeightSet, to_host: bool
     ) -> list[Any]:
-        """Return new arrays, NumPy's if `to_host` and resident otherwise. Safe to call from any thread.
-
-        A caller passes the same `weights` object for as long as its elements stay the same.
-        """
+        """Return new arrays, NumPy's if `to_host` and resident otherwise. Safe to call from any thread."""
 
 
 class Backend(Protocol):
     name: str
 
-    def compile(self, graph: Graph, settings: Settings) -> Program:
-        """Compile an optimised graph that has no Check left in it."""
+    def compile(self, graph: Graph, settings: Settings, history: dict[Any, Any]) -> Program:
+        """Compile an optimised graph that has no Check left in it.
+
+        `history` is the backend's to fill. It gets the same one for each signature of a cluster.
+        """
 
     def upload(self, array: Array, settings: Settings) -> Resident: ...
 

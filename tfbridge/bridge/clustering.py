@@ -50,11 +50,16 @@ def place(
         if not in_vain:
             break
         keep |= in_vain
-    left = (graph.nodes[name] for name in graph.nodes if name in marks.reasons)
     reasons = marks.reasons | keep
-    return Placement(
-        graph, clusters, [Fallback(n.name, n.op, reasons[n.name]) for n in left if kinds.is_compute(n.op)]
-    )
+    left = (node for node in graph.nodes.values() if node.name in marks.reasons and kinds.is_compute(node.op))
+    fallbacks = [Fallback(n.name, n.op, reasons[n.name]) for n in left if not _is_bridged_call(n, library)]
+    return Placement(graph, clusters, fallbacks)
+
+
+def _is_bridged_call(node: Node, library: Library) -> bool:
+    """A nested `tfbridge.function` is rewritten as a graph of its own, with its own options."""
+    body = library.body(node.attr["f"].func.name) if node.op in kinds.CALLS else None
+    return body is not None and any(kinds.SCOPE_PREFIX in name for name in body.nodes)
 
 
 def _taken_apart_in_vain(graph: Graph, marks: Marks) -> dict[str, str]:

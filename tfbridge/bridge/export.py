@@ -118,7 +118,9 @@ def _refuse_unsupported(graph: Graph) -> None:
     faults = []
     for name, reason in reasons.items():
         op = graph.nodes[name].op
-        if op in kinds.VARIABLE_READS:
+        if op == "Placeholder" and name not in graph.arguments:
+            reason = "it is a table, a string or a variable that the model does more with than read"
+        elif op in kinds.VARIABLE_READS:
             reason = "its value is not in the graph; freeze the graph first"
         faults.append(Fallback(name, op, reason))
     if faults:

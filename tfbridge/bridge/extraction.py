@@ -39,7 +39,8 @@ def extract(placement: Placement) -> tuple[list[Extracted], set[str]]:
             trivial.add(node.name)
 
     wanted = [ref for n in graph.nodes.values() for ref in n.inputs if home.get(ref.node) != home.get(n.name)]
-    for name in graph.targets:
+    wanted += graph.results
+    for name in sorted(graph.fetched):
         wanted += [Ref(name, i) for i in range(len(graph.nodes[name].output_types()) if name in home else 0)]
     results: list[dict[Ref, None]] = [{} for _ in placement.clusters]
     shared: set[str] = set()
@@ -49,7 +50,20 @@ def extract(placement: Placement) -> tuple[list[Extracted], set[str]]:
             wanted += graph.nodes[ref.node].inputs
         elif ref.node in home and ref.node not in trivial:
             results[home[ref.node]][ref] = None
-    return [_lift(graph, *pair) for pair in zip(placement.clusters, results)], shared
+    clusters = [_without_idle(members, trivial) for members in placement.clusters]
+    return [_lift(graph, *pair) for pair in zip(clusters, results)], shared
+
+
+def _without_idle(members: list[Node], trivial: set[str]) -> list[Node]:
+    """Keep only the ordering of trivial members that no other member reads."""
+    read: set[str] = set()
+    kept = []
+    for node in reversed(members):
+        if node.name in trivial and node.name not in read:
+            node = node.derive(node.name, "NoOp", controls=node.sources)
+        read.update(ref.node for ref in node.inputs)
+        kept.append(node)
+    return kept[::-1]
 
 
 def _lift(graph: Graph, members: list[Node], results: Iterable[Ref]) -> Extracted:
@@ -104,7 +118,7 @@ def substitute(source: Graph, clusters: list[Extracted], shared: set[str], optio
             moves[Ref(node.name, CONTROL)] = Ref(cluster.name, CONTROL)
             del graph.nodes[node.name]
             if node.name in targets:
-                types = node.output_types()
+                types = node.output_types() if node.name in graph.fetched else []
                 outputs = [Ref(node.name, number) for number in range(len(types))]
                 graph.add(alias(node, node.name, outputs, types, [] if outputs else [cluster.name]))
     for ref in dict.fromkeys(source.origin(ref, _SAME_BUFFER) for each in clusters for ref in each.weights):

@@ -142,7 +142,9 @@ class Graph:
 
     nodes: dict[str, Node]
     targets: list[str] = field(default_factory=list)
-    """Nodes that must run, and keep their names and outputs."""
+    """Nodes that must run, and keep their names."""
+    fetched: frozenset[str] = frozenset()
+    """The targets that must also keep their outputs."""
     arguments: list[str] = field(default_factory=list)
     results: list[Ref] = field(default_factory=list)
     _issued: dict[str, int] = field(default_factory=dict)
@@ -152,9 +154,8 @@ class Graph:
         return cls({node.name: node for node in nodes}, list(targets))
 
     def copy(self) -> "Graph":
-        return Graph(
-            dict(self.nodes), list(self.targets), list(self.arguments), list(self.results), dict(self._issued)
-        )
+        lists = {name: list(getattr(self, name)) for name in ("targets", "arguments", "results")}
+        return replace(self, nodes=dict(self.nodes), _issued=dict(self._issued), **lists)
 
     def add(self, node: Node) -> Ref:
         """Add the node, in place of any that has its name."""
@@ -202,7 +203,7 @@ class Graph:
         del self.nodes[node.name]
         self.reserve([node.name])
         if node.name in self.targets:
-            self.add(alias(node, node.name, outputs, types, [done]))
+            self.add(alias(node, node.name, outputs if node.name in self.fetched else [], types, [done]))
         moves = {Ref(node.name, number): ref for number, ref in enumerate(outputs)}
         return moves | {Ref(node.name, CONTROL): Ref(done, CONTROL)}
 

@@ -62,6 +62,9 @@ class Library:
             )
 
         arguments = [placeholder(argument.name, argument.type) for argument in function.signature.input_arg]
+        for position, known in function.arg_attr.items():
+            shapes = {key: value for key, value in known.attr.items() if key == "_output_shapes"}
+            arguments[position] = replace(arguments[position], attr={**arguments[position].attr, **shapes})
         graph = Graph.of([*arguments, *(Node.read(node, parse) for node in by_name.values())])
         graph.targets = sorted(function.control_ret.values())
         graph.arguments = [argument.name for argument in arguments]

@@ -113,7 +113,6 @@ def list_webs(graph: Graph) -> list[list[str]]:
     """Groups of nodes that hand TensorLists to each other. A list cannot cross a cluster's edge."""
     neighbours = defaultdict(list)
     makers = {node.name: node.output_types() for node in graph.nodes.values() if _may_make_lists(node)}
-    targets = set(graph.targets)
     for node in graph.nodes.values():
         types = node.input_types() if "TensorList" in node.op or node.bodies or node.name in makers else []
         for position, ref in enumerate(node.inputs):
@@ -124,7 +123,7 @@ def list_webs(graph: Graph) -> list[list[str]]:
                 neighbours[node.name].append(ref.node)
                 neighbours[ref.node].append(node.name)
     for name, outputs in makers.items():
-        if VARIANT in outputs and name in targets:
+        if VARIANT in outputs and name in graph.fetched:
             neighbours[name].append(f"{name} (fetched)")
     webs, seen = [], set()
     for start in list(neighbours):

@@ -134,9 +134,18 @@ def _input_names(concrete: Any, graph: Graph) -> list[str]:
     return names if len(set(names)) == len(names) else list(graph.arguments)
 
 
+def input_specs(traced: Traced) -> list[Any]:
+    """The inputs as the model declares them."""
+    placeholders = (traced.graph.nodes[name] for name in traced.graph.arguments)
+    return [tf.TensorSpec(node.get("shape").shape, node.attr["dtype"].type) for node in placeholders]
+
+
 def from_graph_def(graph_def: GraphDef) -> Traced:
-    """A GraphDef has no outputs until `cut` names them."""
+    """Until `cut` names its outputs, a GraphDef runs every node that no other reads."""
     graph = Graph.of(map(Node.read, graph_def.node))
+    read = {name for node in graph.nodes.values() for name in node.sources}
+    graph.targets = [name for name in graph.nodes if name not in read]
+    graph.fetched = frozenset(graph.targets)
     graph.arguments = [node.name for node in graph.having(("Placeholder",))]
     return Traced(graph, Library(graph_def.library), list(graph.arguments), None, {})
 
@@ -146,7 +155,7 @@ def cut(traced: Traced, inputs: Sequence[str] | None, outputs: Sequence[str] | s
     graph, structure = traced.graph.copy(), traced.structure
     # Tensors inside calls get the names that `explain` and the refusals of `export` show.
     calls = [node.name for node in graph.nodes.values() if callee(node, traced.library)]
-    graph.targets = [*graph.targets, *calls]
+    graph.targets, graph.fetched = calls, frozenset(calls)
     inline_calls(graph, traced.library, keep=(), inline_all=True)
     if outputs is not None:
         graph.results = [_find(graph, name) for name in ([outputs] if isinstance(outputs, str) else outputs)]
@@ -163,7 +172,7 @@ def cut(traced: Traced, inputs: Sequence[str] | None, outputs: Sequence[str] | s
         names[chosen[-1]] = name.removesuffix(":0")
     graph.redirect(moves)
     # Effects, and the control edges that wait for them, belong to the part that is cut off.
-    graph.targets = []
+    graph.targets, graph.fetched = [], frozenset()
     _drop_outside_controls(graph, set(chosen))
     used = graph.ancestors(ref.node for ref in graph.results)
     graph.arguments = list(dict.fromkeys([*chosen, *(name for name in graph.arguments if name in used)]))

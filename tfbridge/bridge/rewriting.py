@@ -115,6 +115,10 @@ def rewrite_graph(
             source.add(replace(node, op=kinds.FED))
     source.reserve(original.nodes)
     source.prune()
+    unused = [name for name in original.nodes if name not in source.nodes]
+    # An unused node may read any node that keeps its name.
+    may_read = any(original.nodes[name].inputs for name in unused)
+    source.fetched = frozenset(source.targets if may_read else [*fetched, *fed])
 
     placement = place(source, Library(graph_def.library, find_function), options, disabled_ops)
     enforce_strict(options, placement.fallbacks)
@@ -124,7 +128,7 @@ def rewrite_graph(
     graph = substitute(placement.graph, clusters, shared, options)
     for node in graph.having((kinds.FED,)):
         graph.add(replace(node, op=original.nodes[node.name].op))
-    _restore(graph, original, [name for name in original.nodes if name not in source.nodes])
+    _restore(graph, original, unused)
     rewritten = Rewritten(
         _to_graph_def(graph, graph_def), list(map(Cluster.of, clusters)), placement.fallbacks
     )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tfbridge.backends.base import Program, Settings
+from tfbridge.backends.base import Program, Settings, WeightSet
 from tfbridge.counters import count
 from tfbridge.ir import TensorType
 from tfbridge.passes import optimize
@@ -40,9 +40,9 @@ class Executable:
         key = types, tuple(value.tobytes() for value in values.values())
         if key not in self._programs:
             graph = optimize(translate(self.subgraph, types, values))
-            self._programs[key] = self.backend.compile(graph, self.settings)
+            self._programs[key] = self.backend.compile(graph, self.settings, {})
             count(cluster_compiles=1)
-        resident = [weight.resident(self.backend, self.settings) for weight in weights]
+        resident = WeightSet(weight.resident(self.backend, self.settings) for weight in weights)
         outputs = self._programs[key].run(inputs, resident, to_host=True)
         sent, received = (sum(array.nbytes for array in group) for group in (inputs, outputs))
         count(cluster_runs=1, bytes_to_device=sent, bytes_to_host=received)

@@ -27,37 +27,43 @@ def label_dimensions(equation: str, shapes: Sequence[Shape]) -> Labelling:
     """Raises Mismatch if the equation is malformed or the shapes do not fit it."""
     inputs, output = _parse(equation, len(shapes))
     try:
-        return _match(equation, inputs, output, shapes)
+        labelling = _match(equation, inputs, output, shapes)
     except Mismatch as mismatch:
         notes = {_operand(i): f"subscripts '{subscripts}'" for i, subscripts in enumerate(inputs)}
         notes |= {name: f"{notes[name]} -> {note}" for name, note in mismatch.notes.items()}
         hint = _swap_hint(equation, inputs, output, shapes) or mismatch.hint
         raise Mismatch(mismatch.rule, notes, hint) from None
+    # These come last since tf.einsum allows both, and its callers should hear of their real fault.
+    if "->" not in equation:
+        raise _malformed(equation, "it must have '->' and the output's subscripts")
+    if len(shapes) > 2:
+        raise _malformed(equation, f"the op takes 1 or 2 operands, but it has subscripts for {len(shapes)}")
+    return labelling
 
 
 def _operand(number: int) -> str:
     return f"inputs[{number}]"
 
 
-def _parse(equation: str, operand_count: int) -> tuple[list[str], str]:
-    def malformed(reason: str) -> Mismatch:
-        return Mismatch(f"the equation '{equation}' is malformed: {reason}")
+def _malformed(equation: str, reason: str) -> Mismatch:
+    return Mismatch(f"the equation '{equation}' is malformed: {reason}")
 
-    if equation.count("->") != 1:
-        raise malformed(f"it must have one '->', but has {equation.count('->')}")
-    left, output = equation.split("->")
+
+def _parse(equation: str, operand_count: int) -> tuple[list[str], str]:
+    left, arrow, output = equation.partition("->")
+    if "->" in output:
+        raise _malformed(equation, f"it must have one '->', but has {equation.count('->')}")
     inputs = left.split(",")
-    if len(inputs) > 2:
-        raise malformed(f"the op takes 1 or 2 operands, but it has subscripts for {len(inputs)}")
     if len(inputs) != operand_count:
-        raise malformed(f"the number of operands is {operand_count}, but it has subscripts for {len(inputs)}")
+        counts = f"the number of operands is {operand_count}, but it has subscripts for {len(inputs)}"
+        raise _malformed(equation, counts)
     for subscripts in *inputs, output:
         if "." in subscripts.replace(ELLIPSIS, "", 1):
-            raise malformed(f"periods may only spell one ellipsis, but '{subscripts}' has others")
+            raise _malformed(equation, f"periods may only spell one ellipsis, but '{subscripts}' has others")
     for label in output.replace(ELLIPSIS, ""):
         if not any(label in subscripts for subscripts in inputs):
-            raise malformed(f"the output's label '{label}' is in no operand's subscripts")
-    return inputs, output
+            raise _malformed(equation, f"the output's label '{label}' is in no operand's subscripts")
+    return inputs, output if arrow else ELLIPSIS
 
 
 def _expand(subscripts: str, covered: int) -> list[Label]:
@@ -113,6 +119,8 @@ def _size(equation: str, label: Label, places: list[tuple[int, int]], shapes: Se
 
 
 def _swap_hint(equation: str, inputs: list[str], output: str, shapes: Sequence[Shape]) -> str | None:
+    if len(shapes) != 2:
+        return None
     try:
         _match(equation, inputs, output, shapes[::-1])
     except Mismatch:

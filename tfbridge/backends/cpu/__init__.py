@@ -22,7 +22,7 @@ class CpuProgram:
 class CpuBackend:
     name = "CPU"
 
-    def compile(self, graph: Graph, settings: Settings) -> CpuProgram:
+    def compile(self, graph: Graph, settings: Settings, history: dict[Any, Any]) -> CpuProgram:
         return CpuProgram(graph)
 
     def upload(self, array: Array, settings: Settings) -> Array:

@@ -1,12 +1,34 @@
 """Schedules the IR into kernels, and runs them on a GPU or in Triton's interpreter."""
 
+import importlib.util
+
 from tfbridge.backends.base import Backend
 from tfbridge.errors import BackendError
 
 
+def _require_modules(backend: str, *modules: str) -> None:
+    if missing := [name for name in modules if importlib.util.find_spec(name) is None]:
+        raise BackendError(
+            f"The {backend} backend needs {' and '.join(missing)}, which Python cannot import. "
+            "Install tfbridge with its `cuda` extra: pip install '.[cuda]' in its checkout."
+        )
+
+
 def open_cuda(index: int) -> Backend:
-    raise BackendError("The GPU backend is not built yet.")
+    _require_modules("GPU", "triton", "cuda")
+    from tfbridge.backends.gpu.backend import GpuBackend
+    from tfbridge.backends.gpu.choices.tuning import Tuner
+    from tfbridge.backends.gpu.cuda.device import CudaDevice
+    from tfbridge.backends.gpu.disk_cache import DiskCache, cache_folder
+
+    cache = DiskCache(cache_folder())
+    device = CudaDevice(index, cache)
+    return GpuBackend("GPU", device, Tuner(device, cache))
 
 
 def open_interpreter() -> Backend:
-    raise BackendError("The INTERPRETER backend is not built yet.")
+    _require_modules("INTERPRETER", "triton")
+    from tfbridge.backends.gpu.backend import GpuBackend
+    from tfbridge.backends.gpu.interpreter.device import InterpreterDevice
+
+    return GpuBackend("INTERPRETER", InterpreterDevice(), None)

@@ -103,7 +103,7 @@ def data_format_vec_permute(b: Builder, x: Value, *, src_format: str, dst_format
     letters = list(src_format) if x.shape[0] == len(src_format) else spatial
     if x.shape[0] != len(letters) or len(letters) < len(src_format) - 2:
         raise Mismatch(
-            f"dimension 0 must count all dimensions of '{src_format}' or its spatial ones, but is {x.shape[0]}"
+            f"dimension 0 must count all of '{src_format}' or its spatial part, but is {x.shape[0]}"
         )
     rows = [letters.index(letter) for letter in dst_format if letter in letters]
     return b.concat([b.slice_axis(x, 0, range(row, row + 1)) for row in rows], 0)

@@ -1,0 +1,115 @@
+"""Every candidate for a product gives the product."""
+
+import numpy as np
+import pytest
+
+from test.support.kernels import build, check, on_both_devices
+from test.support.numbers import Random, bf16, c64, c128, f16, f32, f64, i32, i64
+from tfbridge.backends.gpu.calls import Gemm, Launch
+from tfbridge.backends.gpu.choices.candidates import candidates
+from tfbridge.backends.gpu.codegen.source import Numbers
+from tfbridge.backends.gpu.lowering import lower
+from tfbridge.ir import Fn
+from tfbridge.ir.types import F32, I8
+from tfbridge.passes import optimize
+
+
+def einsum(b, equation, x, y):
+    operands, out = equation.split("->")
+    left, right = operands.split(",")
+    return b.product(x, left, y, right, out)
+
+
+def product(equation):
+    return lambda b, x, y: einsum(b, equation, x, y)
+
+
+def operands(equation, spec, **sizes):
+    return [spec[tuple(sizes[label] for label in labels)] for labels in equation.split("->")[0].split(",")]
+
+
+SIZES = dict(b=3, h=2, m=40, n=24, k=72, e=5)
+EQUATIONS = [
+    "mk,kn->mn",
+    "bkm,bkn->bmn",
+    "bmk,bnk->bnm",
+    "bmhk,bnhk->bhmn",
+    "bhmk,bkhn->bmhn",
+    "bmk,hkn->bhmn",
+    "mkb,nkb->mnb",
+    "mebk,nkhe->mbhn",
+    "bk,bkn->bn",
+    "bk,bk->b",
+]
+
+
+@on_both_devices
+@pytest.mark.parametrize("equation", EQUATIONS)
+def test_any_layout_is_one_kernel(backend, equation):
+    check(backend, product(equation), *operands(equation, f16, **SIZES), kernels=["product"])
+
+
+@on_both_devices
+@pytest.mark.parametrize("spec", [bf16, f32, f64, c64, c128, i32, i64, Random(I8)], ids=lambda s: s.dtype.name)
+def test_every_dtype(backend, spec):
+    check(backend, product("bkm,bnk->bmn"), spec[2, 19, 17], spec[2, 13, 19])
+
+
+@on_both_devices
+def test_tf32(backend):
+    check(backend, product("bkm,bnk->bmn"), f32[2, 80, 72], f32[2, 36, 80], tf32=True)
+
+
+@on_both_devices
+@pytest.mark.parametrize(("side", "depth", "spec"), [(4, 4, f32), (16, 16, f16), (9, 40, f16)])
+def test_many_small_matrices(backend, side, depth, spec):
+    choices = [0, 1] if backend == "INTERPRETER" else None
+    check(backend, product("bmk,bnk->bmn"), spec[259, side, depth], spec[259, side, depth], choices=choices)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("equation", ["bmk,bkn->bmn", "bkm,bnk->bmn"])
+def test_large_tiles(equation):
+    check("GPU", product(equation), *operands(equation, f16, b=24, m=520, n=392, k=328))
+
+
+EPILOGUES = {
+    "bias": lambda b, z, bias, other: b.add(z, bias),
+    "scale, bias and residual": lambda b, z, bias, other: b.add(other, b.add(b.mul(z, 0.25), bias)),
+    "relu": lambda b, z, bias, other: b.apply(Fn.MAX, b.add(z, bias), 0),
+    "cast and transpose": lambda b, z, bias, other: b.transpose(b.cast(b.apply(Fn.TANH, z), F32), [2, 0, 1]),
+    "two outputs": lambda b, z, bias, other: (z, b.mul(z, other)),
+}
+
+
+@on_both_devices
+@pytest.mark.parametrize("name", EPILOGUES)
+def test_pointwise_work_joins_the_product_that_feeds_it(backend, name):
+    def layer(b, x, other, w, bias):
+        return EPILOGUES[name](b, einsum(b, "bmk,kn->bmn", x, w), bias, other)
+
+    inputs = f16[2, 20, 32], f16[2, 20, 48], f16[32, 48], f16[48]
+    check(backend, layer, *inputs, weights=2, kernels=["product"], tolerance=2e-3)
+
+
+@on_both_devices
+def test_nan_survives_a_relu_and_stays_in_its_row(backend):
+    x = f16[20, 19].draw(0)
+    x[3, 18], x[4, 0] = np.nan, np.inf
+    check(backend, lambda b, x, y: b.apply(Fn.MAX, einsum(b, "mk,kn->mn", x, y), 0), x, f16[19, 24])
+
+
+@on_both_devices
+def test_a_slice_of_a_weight_is_read_in_place(backend):
+    def sliced(b, x, w):
+        return einsum(b, "mk,kn->mn", x, b.slice(w, [range(1, 33), range(3, 24)]))
+
+    check(backend, sliced, f16[20, 32], f16[40, 31], weights=1, kernels=["product"])
+
+
+@pytest.mark.parametrize("equation", ["bkm,bkn->bmn", "bmk,bnk->bnm", "bkm,bnk->bmn", "bmk,kn->bmn"])
+def test_the_library_reads_transposed_operands_without_a_copy(equation):
+    graph, _ = build(product(equation), *operands(equation, f16, **SIZES))
+    (kernel,) = lower(optimize(graph)).kernels
+    (step,) = candidates(kernel, tf32=False)["cuBLASLt 0"](Numbers())
+    assert isinstance(step, Launch) and isinstance(step.call, Gemm)

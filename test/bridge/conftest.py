@@ -1,0 +1,12 @@
+import sys
+
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def restore_switches():
+    yield
+    if switch := sys.modules.get("tfbridge.bridge.switch"):
+        switch.switch_to(None)
+        switch.state.disabled_ops = switch.state.log_placement = None
+        switch.notices.warn_once.cache_clear()

@@ -1,0 +1,67 @@
+"""Runs IR on the GPU backend's kernels, each way that it can be run, against the IR's NumPy meaning."""
+
+import itertools
+from unittest import mock
+
+import pytest
+
+from test.support.numbers import TF32_TOLERANCE, assert_close, draw
+from tfbridge.backends.base import Settings, WeightSet
+from tfbridge.backends.gpu.choices.candidates import candidates
+from tfbridge.backends.gpu.choices.planner import Planner
+from tfbridge.backends.gpu.lowering import lower
+from tfbridge.errors import BackendError
+from tfbridge.ir import Builder, TensorType, evaluate
+from tfbridge.passes import optimize
+from tfbridge.runtime.options import Options
+from tfbridge.runtime.selection import open_backend
+
+on_both_devices = pytest.mark.parametrize("backend", ["INTERPRETER", pytest.param("GPU", marks=pytest.mark.gpu)])
+
+
+def build(function, *inputs, weights=0):
+    """The graph of `function(builder, *values)`, and arrays for it. The last `weights` inputs are weights."""
+    arrays, b = draw(inputs), Builder()
+    values = [b.parameter(f"p{i}", TensorType.of(array)) for i, array in enumerate(arrays)]
+    outputs = function(b, *values)
+    count = len(values) - weights
+    return b.finish(values[:count], outputs if isinstance(outputs, tuple) else [outputs], values[count:]), arrays
+
+
+def run(backend, graph, arrays, tf32=False):
+    backend, settings, count = open_backend(Options(backend=backend)), Settings(tf32), len(graph.inputs)
+    weights = WeightSet(backend.upload(array, settings) for array in arrays[count:])
+    return backend.compile(graph, settings, {}).run(arrays[:count], weights, to_host=True)
+
+
+def choosing(number):
+    """Makes every kernel take its candidate of this number, counting round."""
+    pick = lambda self, kernel, site, options: list(options)[number % len(options)]  # noqa: E731
+    return mock.patch.multiple(Planner, choose=pick, _tune=lambda *_: None)
+
+
+def check_graph(backend, graph, arrays, kernels=None, tolerance=None, tf32=False, choices=None):
+    """Check the numbers under `choices` of candidate, by default all, and return the schedule."""
+    count = len(graph.inputs)
+    expected = evaluate(graph, arrays[:count], arrays[count:])
+    optimized = optimize(graph)
+    schedule = lower(optimized)
+    if kernels is not None:
+        assert [str(kernel.kind) for kernel in schedule.kernels] == kernels
+    most = max((len(candidates(kernel, tf32)) for kernel in schedule.kernels), default=1)
+    for number in range(most) if choices is None else choices:
+        try:
+            with choosing(number):
+                results = run(backend, optimized, arrays, tf32)
+        except BackendError as error:
+            # A library may decline a candidate and a tile may not fit, but the default must always run.
+            if number and any(cause in str(error) for cause in ("no plan suits", "no algorithm", "shared memory")):
+                continue
+            raise
+        for result, wanted in itertools.zip_longest(results, expected):
+            assert_close(result, wanted, TF32_TOLERANCE if tf32 else tolerance)
+    return schedule
+
+
+def check(backend, function, *inputs, weights=0, **options):
+    return check_graph(backend, *build(function, *inputs, weights=weights), **options)

@@ -1,0 +1,77 @@
+"""The GPU backend, over either kind of device."""
+
+import weakref
+from typing import Any
+
+from tfbridge.backends.base import Settings
+from tfbridge.backends.gpu import dlpack
+from tfbridge.backends.gpu.arrays import DeviceArray
+from tfbridge.backends.gpu.calls import Launch
+from tfbridge.backends.gpu.choices.candidates import candidates
+from tfbridge.backends.gpu.choices.planner import Planner, Site
+from tfbridge.backends.gpu.choices.tuning import Tuner
+from tfbridge.backends.gpu.codegen.source import Numbers
+from tfbridge.backends.gpu.device import Device
+from tfbridge.backends.gpu.lowering import lower
+from tfbridge.backends.gpu.packing import packing_kernel
+from tfbridge.backends.gpu.program import GpuProgram
+from tfbridge.errors import InputError
+from tfbridge.ir import Array, Constant, Graph, TensorType
+
+
+class GpuBackend:
+    def __init__(self, name: str, device: Device, tuner: Tuner | None) -> None:
+        self.name, self.device, self._tuner = name, device, tuner
+        self._constants: weakref.WeakValueDictionary[object, DeviceArray] = weakref.WeakValueDictionary()
+
+    def compile(self, graph: Graph, settings: Settings, history: dict[Any, Any]) -> GpuProgram:
+        self.device.require_usable()
+        schedule = lower(graph)
+        planner = Planner(self._tuner, settings, [*schedule.weights, *schedule.constants])
+        plan = planner.plan(schedule.kernels, history.setdefault(self, Site()))
+        constants = {buffer: self._constant(op, settings) for buffer, op in schedule.constants.items()}
+        return GpuProgram(self.device, schedule, plan, constants, [x.type for x in graph.outputs], settings)
+
+    def upload(self, array: Array, settings: Settings) -> DeviceArray:
+        with self.device:
+            self.device.limit = settings.memory_limit
+            resident = DeviceArray.empty(self.device, TensorType.of(array))
+            if array.size:
+                self.device.write(resident.address, array)
+        return resident
+
+    def download(self, array: DeviceArray) -> Array:
+        return array.__array__()
+
+    def adopt(self, array: Any) -> DeviceArray:
+        if isinstance(array, DeviceArray) and array.lies_on(self.device):
+            return array
+        kind, index = map(int, array.__dlpack_device__())
+        if (kind, index) != self.device.dlpack_device:
+            where = f"GPU {index}" if kind == dlpack.CUDA else f"DLPack's device type {kind}"
+            raise InputError(f"An input lies on {where}, where this {self.name} backend does not run.")
+        stream = dlpack.DEFAULT_STREAM if kind == dlpack.CUDA else None
+        tensor = dlpack.read(array.__dlpack__(stream=stream))
+        if tensor.type.size and (tensor.strides or tensor.address % 16):
+            return self._packed(tensor)
+        return DeviceArray(self.device, tensor.address, tensor.type.dtype, tensor.type.shape, tensor.capsule)
+
+    def _packed(self, tensor: dlpack.Borrowed) -> DeviceArray:
+        """A contiguous, aligned copy."""
+        kernel, start = packing_kernel(tensor)
+        (launch,) = next(iter(candidates(kernel, tf32=False).values()))(Numbers())
+        assert isinstance(launch, Launch)
+        self.device.prepare([launch.call])
+        with self.device:
+            packed = DeviceArray.empty(self.device, tensor.type)
+            starts = {kernel.reads[0]: start, kernel.stores[0].buffer: packed.address}
+            self.device.launcher(launch.call)([starts[p.buffer] + p.byte_offset for p in launch.pointers])
+            self.device.keep_until_done(tensor.capsule)
+        return packed
+
+    def _constant(self, constant: Constant, settings: Settings) -> DeviceArray:
+        """Equal constants are one array, whichever programs have them."""
+        resident = self._constants.get(constant.fingerprint)
+        if resident is None:
+            resident = self._constants[constant.fingerprint] = self.upload(constant.array, settings)
+        return resident

@@ -1,0 +1,113 @@
+"""Every way to run a kernel, by name. The first is the default, and is always one generated kernel."""
+
+import functools
+import itertools
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeAlias
+
+from tfbridge.backends.gpu.calls import Launch
+from tfbridge.backends.gpu.choices.convolve import convolve_steps, convolved
+from tfbridge.backends.gpu.choices.gemm import fits_library, gemm_steps
+from tfbridge.backends.gpu.codegen.attention import attention_tilings, write_attention
+from tfbridge.backends.gpu.codegen.functions import COMBINERS
+from tfbridge.backends.gpu.codegen.loops import write_loops
+from tfbridge.backends.gpu.codegen.matrices import roles
+from tfbridge.backends.gpu.codegen.products import product_tilings, write_product
+from tfbridge.backends.gpu.codegen.source import Numbers
+from tfbridge.backends.gpu.codegen.tiling import tilings
+from tfbridge.backends.gpu.kernel import Kernel, Kind, make_kernel, volume
+from tfbridge.backends.gpu.scalars import Change, Contraction, Reduction, Scalar, apply, axes_of, cast
+from tfbridge.ir import Combine, Fn
+from tfbridge.ir.index import Index
+from tfbridge.ir.types import F32, FLOATS, HALVES
+
+Step: TypeAlias = Kernel | Launch
+"""A kernel among the steps is a copy or an epilogue, which has candidates of its own."""
+Candidate: TypeAlias = Callable[[Numbers], list[Step]]
+
+MOST_UNROLLED = 16
+MOST_UNROLLED_SCALARS = 400
+LIBRARY_ALGORITHMS = 3
+
+
+def _as_reduction(kernel: Kernel) -> Kernel:
+    """A product as a sum of multiplications, for dtypes and sizes that the tensor cores do not suit."""
+
+    def swap(scalar: Scalar) -> Scalar:
+        if not isinstance(scalar, Contraction):
+            return scalar
+        terms = apply(Fn.MUL, cast(scalar.x, scalar.dtype), cast(scalar.y, scalar.dtype))
+        return Reduction(scalar.dtype, Combine.SUM, terms, scalar.over)
+
+    return kernel.swapped(swap).simplified()
+
+
+def _unrolled(kernel: Kernel) -> Kernel:
+    """A kernel with very short rows as a pointwise one, in which each lane handles a whole row."""
+    points = itertools.product(*(range(axis.extent) for axis in kernel.reduced))
+    changes = [Change({axis: Index({}, at) for axis, at in zip(kernel.reduced, point)}) for point in points]
+
+    def swap(scalar: Scalar) -> Scalar:
+        if not isinstance(scalar, Reduction):
+            return scalar
+        terms = (change.scalar(scalar.operand) for change in changes)
+        return functools.reduce(functools.partial(apply, COMBINERS[scalar.combine]), terms)
+
+    return make_kernel(kernel.rows, (), kernel.swapped(swap).stores, kernel.origins)
+
+
+def _loops(kernel: Kernel, prefix: str = "") -> dict[str, Candidate]:
+    def candidate(name: str) -> Candidate:
+        return lambda numbers: [write_loops(kernel, found[name], numbers)]
+
+    found = tilings(kernel)
+    loops = {prefix + name: candidate(name) for name in found}
+    length = volume(kernel.reduced)
+    short = length <= MOST_UNROLLED and length * len(kernel.scalars) <= MOST_UNROLLED_SCALARS
+    one_result_a_row = axes_of(store.offset for store in kernel.stores).isdisjoint(kernel.reduced)
+    if kernel.kind is Kind.REDUCTION and short and one_result_a_row:
+        return _loops(_unrolled(kernel), "unrolled ") | loops
+    return loops
+
+
+def _bound(write: Callable[..., Launch], *arguments: object) -> Candidate:
+    return lambda numbers: [write(*arguments, numbers)]
+
+
+def _library(steps: Callable[..., list[Step]], *arguments: object) -> Candidate:
+    return lambda numbers: steps(*arguments)
+
+
+def _products(kernel: Kernel, tf32: bool) -> dict[str, Candidate]:
+    found = roles(kernel)
+    dtype, (rows, columns, depth) = found.x.dtype, map(volume, (found.rows, found.columns, found.depth))
+    tf32 &= dtype == F32
+    tiny = rows * columns * depth <= 512
+    suits_tensor_cores = dtype in HALVES | {F32} and not tiny and max(rows, columns) > 1
+    options: dict[str, Candidate] = {}
+    if not suits_tensor_cores or min(rows, columns) == 1:
+        options |= _loops(_as_reduction(kernel))
+    depthwise = kernel.kind is Kind.CONVOLUTION and min(rows, columns) == 1 and bool(found.batch)
+    if suits_tensor_cores and not depthwise:
+        for name, tiling in product_tilings(kernel, tf32).items():
+            options[f"dot {name}"] = _bound(write_product, kernel, tiling, tf32)
+    for variant, algorithm in itertools.product((False, True), range(LIBRARY_ALGORITHMS)):
+        if kernel.kind is Kind.CONVOLUTION:
+            if len(convolved(kernel).op.geometry.strides) in (2, 3):
+                name = f"cuDNN{' fused' * variant} {algorithm}"
+                options[name] = _library(convolve_steps, kernel, tf32, variant, algorithm)
+        elif dtype in FLOATS and fits_library(kernel):
+            name = f"cuBLASLt{' aligned' * variant} {algorithm}"
+            options[name] = _library(gemm_steps, kernel, tf32, variant, algorithm)
+    return options
+
+
+def candidates(kernel: Kernel, tf32: bool) -> dict[str, Candidate]:
+    kernel = replace(kernel, origins=())
+    if kernel.kind in (Kind.PRODUCT, Kind.CONVOLUTION):
+        return _products(kernel, tf32)
+    if kernel.kind is Kind.ATTENTION:
+        found = attention_tilings(kernel, tf32)
+        return {name: _bound(write_attention, kernel, tiling, tf32) for name, tiling in found.items()}
+    return _loops(kernel)

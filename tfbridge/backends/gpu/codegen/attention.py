@@ -1,0 +1,113 @@
+"""Writes attention as one pass over the keys, with a running softmax. The scores never reach memory."""
+
+import math
+from dataclasses import dataclass
+
+from tfbridge.backends.gpu.calls import Launch
+from tfbridge.backends.gpu.codegen.functions import convert
+from tfbridge.backends.gpu.codegen.matrices import ordered
+from tfbridge.backends.gpu.codegen.products import LEAST_SIDE, dot, dot_operand
+from tfbridge.backends.gpu.codegen.source import Dim, Numbers, Source
+from tfbridge.backends.gpu.codegen.tile import Tile
+from tfbridge.backends.gpu.codegen.tiling import LEAST_BLOCKS, Group, power_of_two
+from tfbridge.backends.gpu.fusion.attention import Attention, read_attention
+from tfbridge.backends.gpu.kernel import Kernel, volume
+from tfbridge.ir.types import F32
+
+LOG2_E = math.log2(math.e)
+
+
+@dataclass(frozen=True)
+class AttentionTiling:
+    queries: int
+    keys: int
+    warps: int
+    stages: int
+
+
+TILINGS = [
+    AttentionTiling(128, 64, 8, 3),
+    AttentionTiling(128, 64, 4, 3),
+    AttentionTiling(128, 128, 8, 3),
+    AttentionTiling(128, 128, 8, 2),
+    AttentionTiling(64, 128, 4, 2),
+    AttentionTiling(64, 64, 4, 3),
+    AttentionTiling(64, 32, 4, 2),
+    AttentionTiling(16, 64, 4, 2),
+    AttentionTiling(32, 16, 4, 1),
+]
+PLAIN_FLOAT32_TILINGS = [AttentionTiling(32, 32, 4, 1), AttentionTiling(16, 16, 4, 1)]
+
+
+def _parts(kernel: Kernel) -> Attention:
+    parts = read_attention(kernel)
+    assert parts
+    return parts
+
+
+def _groups(kernel: Kernel) -> list[Group]:
+    """Batch, queries, the values' width, keys, and the width of queries and keys."""
+    parts = _parts(kernel)
+    width = [axis for axis in kernel.rows if axis not in parts.weight.axes]
+    batch = [a for a in kernel.rows if a not in width and a in parts.key.axes | parts.value.axes]
+    queries = [axis for axis in kernel.rows if axis not in width and axis not in batch]
+    keys, depth = ([axis for axis in kernel.reduced if axis in c.over] for c in (parts.context, parts.scores))
+    return [ordered(kernel, axes) for axes in (batch, queries, width, keys, depth)]
+
+
+def _side(extent: int, most: int | None = None) -> int:
+    return max(min(power_of_two(extent), most or power_of_two(extent)), LEAST_SIDE)
+
+
+def attention_tilings(kernel: Kernel, tf32: bool) -> dict[str, AttentionTiling]:
+    """The candidates by name, the default first."""
+    batch, queries, width, keys, depth = map(volume, _groups(kernel))
+    dtype = _parts(kernel).value.dtype
+    row_bytes = (_side(width) + _side(depth)) * dtype.itemsize
+    found: dict[AttentionTiling, str] = {}
+    for tiling in PLAIN_FLOAT32_TILINGS if dtype == F32 and not tf32 else TILINGS:
+        m, n = _side(queries, tiling.queries), _side(keys, tiling.keys)
+        fills = batch * -(-queries // m) >= LEAST_BLOCKS // 2 and n * row_bytes * tiling.stages <= 200 * 1024
+        if fills or tiling.keys <= 32 or tiling.queries == LEAST_SIDE and row_bytes <= 1024:
+            fitted = AttentionTiling(m, n, min(tiling.warps, max(m // 16, 4)), tiling.stages)
+            found.setdefault(fitted, "x".join(map(str, vars(tiling).values())))
+    return {name: tiling for tiling, name in found.items()}
+
+
+def write_attention(kernel: Kernel, tiling: AttentionTiling, tf32: bool, numbers: Numbers) -> Launch:
+    kernel, axes = kernel.regrouped(_groups(kernel))
+    parts = _parts(kernel)
+    blocks = 1, tiling.queries, _side(axes[2].extent), tiling.keys, _side(axes[4].extent)
+    batch, queries, width, keys, depth = map(Dim, axes, blocks)
+    source = Source(kernel, numbers)
+    count = source.open_grid([batch, queries])
+    source.open_whole([width, depth])
+    scores, result = Tile(source, [queries, keys]), Tile(source, [queries, width])
+
+    query = dot_operand(source, parts.query, [queries, depth])
+    largest = source.variable(scores.full(-math.inf, F32, [queries.block, 1]))
+    total = source.variable(f"tl.full([{queries.block}, 1], 0, tl.float32)")
+    context = source.variable(f"tl.full({result.shape}, 0, tl.float32)")
+    with source.loop([keys]):
+        key = dot_operand(source, parts.key, [depth, keys])
+        scores.define(parts.scores, source.let(dot(query, key, None, tf32)))
+        logit = source.let(convert(scores.value(parts.logit), parts.logit.dtype, F32))
+        if inside := scores.mask([keys.axis]):
+            logit = source.let(f"tl.where({inside}, {logit}, float('-inf'))")
+        raised = source.variable(f"tl.maximum({largest}, rows.max_along({logit}, 1))")
+        # While a row has met only -inf, its weights are zero. If that lasts, 0 / 0 gives TensorFlow's NaN.
+        shift = source.let(f"tl.where({raised} == float('-inf'), 0.0, {raised})")
+        powers = source.let(f"tl.exp2(({logit} - {shift}) * {LOG2_E})")
+        decay = source.variable(f"tl.exp2(({largest} - {shift}) * {LOG2_E})")
+        source.line(f"{total} = {total} * {decay} + rows.sum_along({powers}, 1)")
+        scores.define(parts.softmax, source.let(convert(powers, F32, parts.softmax.dtype)))
+        weights = scores.value(parts.weight)
+        if inside and parts.weight is not parts.softmax:
+            weights = source.let(f"tl.where({inside}, {weights}, {scores.full(0, parts.weight.dtype)})")
+        value = dot_operand(source, parts.value, [keys, width])
+        source.line(f"{context} = {dot(weights, value, f'{context} * {decay}', tf32)}")
+        source.line(f"{largest} = {raised}")
+    result.define(parts.context, source.variable(f"{context} * (1 / {total})"))
+    for store in kernel.stores:
+        result.store(store)
+    return source.finish(count, tiling.warps, tiling.stages, contract=True)

@@ -1,0 +1,46 @@
+"""Sees a product's axes as batch, rows, columns and depth."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tfbridge.backends.gpu.codegen.tiling import Group, by_stride
+from tfbridge.backends.gpu.kernel import Access, Kernel, bytes_touched
+from tfbridge.backends.gpu.scalars import Contraction, Scalar
+from tfbridge.ir.index import Axis
+
+
+@dataclass(frozen=True)
+class Roles:
+    """x is [batch, rows, depth] and y is [batch, depth, columns]."""
+
+    x: Scalar
+    y: Scalar
+    batch: Group
+    rows: Group
+    columns: Group
+    depth: Group
+
+    def swapped(self) -> "Roles":
+        return Roles(self.y, self.x, self.batch, self.columns, self.rows, self.depth)
+
+
+def innermost(access: Access) -> Axis | None:
+    strides = {atom: abs(w) for atom, w in access.offset.terms.items() if isinstance(atom, Axis)}
+    return min(strides, key=strides.__getitem__, default=None)
+
+
+def ordered(kernel: Kernel, axes: Sequence[Axis]) -> Group:
+    """The axes as laid out by the largest access that is contiguous along one of them."""
+    spanning = [a for a in kernel.accesses if all(a.offset.stride(axis) for axis in axes)] or kernel.accesses
+    return by_stride(axes, max(spanning, key=lambda a: (innermost(a) in axes, bytes_touched(a))).offset)
+
+
+def roles(kernel: Kernel) -> Roles:
+    """The operands are ordered so that the result is contiguous along columns, if either order gives that."""
+    (contraction,) = kernel.every(Contraction)
+    x, y = contraction.operands
+    batch = [axis for axis in kernel.rows if axis in x.axes and axis in y.axes]
+    rows = [axis for axis in kernel.rows if axis not in y.axes]
+    columns = [axis for axis in kernel.rows if axis not in batch and axis not in rows]
+    found = Roles(x, y, *(ordered(kernel, axes) for axes in (batch, rows, columns, kernel.reduced)))
+    return found.swapped() if innermost(max(kernel.stores, key=bytes_touched)) in rows else found

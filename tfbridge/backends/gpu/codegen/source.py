@@ -1,0 +1,136 @@
+"""The text of one kernel as it is being written, with the arguments that it has asked for."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from tfbridge.backends.gpu.calls import ALIGNMENT, Argument, Code, Generated, Launch, Pointer
+from tfbridge.backends.gpu.codegen.functions import pointer_type
+from tfbridge.backends.gpu.kernel import Kernel
+from tfbridge.ir.index import Axis
+
+INDEX_LIMIT = 2**31 - 2**20
+"""Below this, 32-bit indices have room for the masked-off end of a tile."""
+
+
+@dataclass
+class Numbers:
+    """Which extents and strides a kernel has as literals. The others are arguments, and so may change."""
+
+    fixed: frozenset[int] | None = None
+    """None fixes them all."""
+    seen: set[int] = field(default_factory=set)
+
+
+@dataclass(frozen=True, eq=False)
+class Dim:
+    """An axis, cut into tiles of `block` elements."""
+
+    axis: Axis
+    block: int
+
+    @property
+    def tiles(self) -> int:
+        return -(-self.axis.extent // self.block)
+
+    @property
+    def ragged(self) -> bool:
+        return self.axis.extent % self.block != 0
+
+
+class Source:
+    def __init__(self, kernel: Kernel, numbers: Numbers) -> None:
+        reach = [max(-index.low, index.high) for index in kernel.indices] + [axis.extent for axis in kernel.axes]
+        self.wide = max(reach, default=0) >= INDEX_LIMIT
+        self.index_type = "tl.int64" if self.wide else "tl.int32"
+        self.coordinates: dict[Axis, str] = {}
+        """A vector for each open dim, or a scalar where its block is 1."""
+        self.memo: dict[object, str] = {}
+        """Names that hold in the current scope."""
+        self._numbers = numbers
+        self._lines: list[str] = []
+        self._depth = 1
+        self._pointers: dict[Pointer, str] = {}
+        self._variables: dict[int, str] = {}
+
+    def line(self, text: str) -> None:
+        self._lines.append("    " * self._depth + text)
+
+    def variable(self, text: str) -> str:
+        """A new name, which may be assigned again."""
+        name = f"v{len(self._lines)}"
+        self.line(f"{name} = {text}")
+        return name
+
+    def let(self, text: str) -> str:
+        """A name for an expression, written once in a scope."""
+        if text.isidentifier():
+            return text
+        if text not in self.memo:
+            self.memo[text] = self.variable(text)
+        return self.memo[text]
+
+    def number(self, value: int) -> str:
+        self._numbers.seen.add(value)
+        if self._numbers.fixed is None or value in self._numbers.fixed or abs(value) <= 1:
+            return str(value)
+        return self._variables.setdefault(value, f"n{len(self._variables)}")
+
+    def pointer(self, pointer: Pointer) -> str:
+        return self._pointers.setdefault(pointer, f"p{len(self._pointers)}")
+
+    def open_grid(self, dims: Sequence[Dim]) -> int:
+        """Give each block one tile of `dims`, and return the number of blocks."""
+        self._open(dims, self.let("tl.program_id(0).to(tl.int64)" if self.wide else "tl.program_id(0)"))
+        return _tile_count(dims)
+
+    def open_whole(self, dims: Sequence[Dim]) -> None:
+        """Open dims that are a single tile each."""
+        self._open(dims, "0")
+
+    @contextlib.contextmanager
+    def loop(self, dims: Sequence[Dim]) -> Iterator[None]:
+        """Run the body for each tile of `dims`."""
+        if _tile_count(dims) == 1:
+            self.open_whole(dims)
+            yield
+            return
+        outer, step = dict(self.memo), f"step{len(self._lines)}"
+        self.line(f"for {step} in range({self.number(_tile_count(dims))}):")
+        self._depth += 1
+        self._open(dims, self.let(f"tl.cast({step}, {self.index_type})"))
+        yield
+        self._depth -= 1
+        self.memo = outer
+
+    def finish(self, blocks: int, warps: int, stages: int = 1, contract: bool = False) -> Launch:
+        number_type = "i64" if self.wide else "i32"
+        arguments = (
+            *(Argument(name, pointer_type(p.buffer.type.dtype), p.aligned) for p, name in self._pointers.items()),
+            *(Argument(name, number_type, value % ALIGNMENT == 0) for value, name in self._variables.items()),
+        )
+        text = "\n".join([f"def kernel({', '.join(a.name for a in arguments)}):", *self._lines, ""])
+        code = Code(text, arguments, warps, stages, contract)
+        return Launch(Generated(code, blocks, tuple(self._variables)), tuple(self._pointers))
+
+    def _open(self, dims: Sequence[Dim], counter: str) -> None:
+        """The last dim's tile changes fastest with the counter."""
+        remaining = [dim for dim in dims if dim.tiles > 1]
+        for dim in reversed(dims):
+            terms = []
+            if dim.tiles > 1:
+                tile = counter
+                if dim is not remaining[0]:
+                    tile = self.let(f"{counter} % {self.number(dim.tiles)}")
+                    counter = self.let(f"{counter} // {self.number(dim.tiles)}")
+                terms.append(tile if dim.block == 1 else f"{tile} * {dim.block}")
+            if dim.block > 1:
+                terms.append(f"tl.arange(0, {dim.block})" + ".to(tl.int64)" * self.wide)
+            self.coordinates[dim.axis] = self.let(" + ".join(terms) or f"tl.full([], 0, {self.index_type})")
+
+
+def _tile_count(dims: Sequence[Dim]) -> int:
+    count = 1
+    for dim in dims:
+        count *= dim.tiles
+    return count

@@ -1,0 +1,137 @@
+"""Writes scalar expressions as operations on a tile."""
+
+from collections.abc import Iterable, Sequence
+
+from tfbridge.backends.gpu.calls import Pointer
+from tfbridge.backends.gpu.codegen.functions import convert, spell_apply, spell_literal, type_name
+from tfbridge.backends.gpu.codegen.source import Dim, Source
+from tfbridge.backends.gpu.kernel import Access, Store
+from tfbridge.backends.gpu.scalars import (
+    Apply,
+    Guard,
+    Inside,
+    Literal,
+    Load,
+    Lookup,
+    Position,
+    Scalar,
+    axes_of,
+    literal,
+    postorder,
+)
+from tfbridge.ir import DType
+from tfbridge.ir.index import Atom, Axis, Digit, Index
+from tfbridge.ir.types import BOOL, I32, I64
+
+
+class Tile:
+    """A tensor with one dimension for each of `dims` whose block is above 1.
+
+    A value has size 1 along the dims that it does not vary along, so it is computed once for them.
+    """
+
+    def __init__(self, source: Source, dims: Sequence[Dim], zero_fill: bool = False) -> None:
+        """With `zero_fill`, loads beyond an axis's end give zero, as a dot product needs."""
+        self.source, self.zero_fill = source, zero_fill
+        self.dims = [dim for dim in dims if dim.block > 1]
+        self.shape = [dim.block for dim in self.dims]
+
+    def define(self, scalar: Scalar, name: str) -> None:
+        self.source.memo[self, scalar] = name
+
+    def knows(self, scalar: Scalar) -> bool:
+        return (self, scalar) in self.source.memo
+
+    def value(self, root: Scalar) -> str:
+        for scalar in postorder([root], self.knows):
+            self.define(scalar, self.source.let(self._spell(scalar)))
+        return self.source.memo[self, root]
+
+    def full(self, value: float, dtype: DType, shape: Sequence[int] | None = None) -> str:
+        return f"tl.broadcast_to({self.value(literal(value, dtype))}, {list(shape or self.shape)})"
+
+    def mask(self, axes: Iterable[Axis], guard: Guard = ()) -> str | None:
+        """Where the tile is inside the given axes' extents and the guard, or None if that is everywhere."""
+        axes = set(axes)
+        ragged = [dim.axis for dim in self.dims if dim.ragged and dim.axis in axes]
+        tests = [f"{self._atom(axis)} < {self.source.number(axis.extent)}" for axis in ragged]
+        for position, limit in guard:
+            tests += [f"{self._index(position)} >= 0"] * (position.low < 0)
+            tests += [f"{self._index(position)} < {self.source.number(limit)}"] * (position.high >= limit)
+        return self.source.let(" & ".join(map(self.source.let, tests))) if tests else None
+
+    def store(self, store: Store) -> None:
+        for child in store.children:
+            self.value(child)
+        value = self.value(store.value) + ".to(tl.uint8)" * (store.value.dtype == BOOL)
+        if store.combine:
+            # Every point updates, also along the axes that its address does not vary along.
+            mask = self.mask([dim.axis for dim in self.dims], store.guard)
+            address = self._address(store, self.shape)
+            function = "tl.atomic_add" if store.combine.name == "SUM" else "tl.atomic_max"
+            self.source.line(f"{function}({address}, {value}, mask={mask}, sem='relaxed')")
+        else:
+            axes = axes_of(store.indices)
+            address = self._address(store, None if self._varies(axes) else [1] * len(self.shape))
+            self.source.line(f"tl.store({address}, {value}, mask={self.mask(axes, store.guard)})")
+
+    def _varies(self, axes: frozenset[Axis]) -> bool:
+        return any(dim.axis in axes for dim in self.dims)
+
+    def _spell(self, scalar: Scalar) -> str:
+        match scalar:
+            case Literal():
+                return spell_literal(scalar)
+            case Load():
+                return self._load(scalar)
+            case Inside(_, guard):
+                return str(self.mask((), guard))
+            case Position(dtype, index):
+                return convert(self._index(index), I64 if self.source.wide else I32, dtype)
+            case Apply():
+                return spell_apply(scalar, [self.source.memo[self, x] for x in scalar.arguments])
+        raise AssertionError(f"{type(scalar).__name__} is for the kernel's writer to define")
+
+    def _load(self, load: Load) -> str:
+        scalar_address = self._varies(load.axes) and not self._varies(axes_of([load.offset]))
+        text = f"tl.load({self._address(load, [1] * len(self.shape) if scalar_address else None)}"
+        if mask := self.mask(load.axes, load.guard):
+            text += f", mask={mask}" + ", other=0" * (self.zero_fill or bool(load.guard))
+        return text + (") != 0" if load.dtype == BOOL else ")")
+
+    def _address(self, access: Access, shape: Sequence[int] | None) -> str:
+        # The constant goes into the pointer, so that kernels which read different slices are one kernel.
+        start = access.offset.constant
+        address = self.source.pointer(Pointer(access.buffer, start))
+        if access.offset.terms:
+            address += f" + {self._index(access.offset - start)}"
+        return self.source.let(address + (f" + tl.full({list(shape)}, 0, tl.int32)" if shape else ""))
+
+    def _index(self, index: Index) -> str:
+        def order(term: tuple[Atom, int]) -> tuple[list[bool], int]:
+            axes = axes_of([Index.of(term[0])])
+            return [dim.axis in axes for dim in reversed(self.dims)], -abs(term[1])
+
+        if not index.terms:
+            return self.source.let(f"tl.full([], {self.source.number(index.constant)}, {self.source.index_type})")
+        terms = [
+            self._atom(atom) + (f" * {self.source.number(weight)}" if weight != 1 else "")
+            for atom, weight in sorted(index.terms.items(), key=order)
+        ]
+        constant = [self.source.number(index.constant)] if index.constant else []
+        return self.source.let(" + ".join(constant + terms))
+
+    def _atom(self, atom: Atom) -> str:
+        number = self.source.number
+        match atom:
+            case Digit(source, divisor, extent):
+                text = self._index(source) + (f" // {number(divisor)}" if divisor > 1 else "")
+                return self.source.let(text + (f" % {number(extent)}" if atom.wraps else ""))
+            case Lookup(value, extent):
+                clamped = f"tl.minimum(tl.maximum({self.value(value)}, 0), {number(extent - 1)})"
+                return self.source.let(f"{clamped}.to({type_name(I64 if self.source.wide else I32)})")
+        assert isinstance(atom, Axis)
+        coordinate = self.source.coordinates[atom]
+        if len(self.dims) < 2 or all(dim.axis is not atom for dim in self.dims):
+            return coordinate
+        return self.source.let(f"{coordinate}[{', '.join(':' if d.axis is atom else 'None' for d in self.dims)}]")

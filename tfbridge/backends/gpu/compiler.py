@@ -1,0 +1,105 @@
+"""Compiles generated source to machine code with Triton. Needs no GPU."""
+
+import hashlib
+import importlib.metadata
+import json
+import linecache
+import os
+import tempfile
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from tfbridge.backends.gpu.calls import Code
+from tfbridge.backends.gpu.disk_cache import DiskCache
+from tfbridge.counters import count
+from tfbridge.errors import BackendError
+
+TRITON_LOCK = threading.Lock()
+"""Triton's interpreter patches the language's modules while it runs, so nothing may compile meanwhile."""
+
+
+@dataclass(frozen=True)
+class Binary:
+    cubin: bytes
+    shared_bytes: int
+    warps: int
+
+    def to_bytes(self) -> bytes:
+        return json.dumps([self.shared_bytes, self.warps]).encode() + b"\n" + self.cubin
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Binary":
+        header, cubin = data.split(b"\n", 1)
+        return cls(cubin, *json.loads(header))
+
+
+@cache
+def toolchain() -> str:
+    """Changes whenever the same kernel might compile or be tuned differently."""
+    digest = hashlib.sha256(importlib.metadata.version("triton").encode())
+    here = Path(__file__).parent
+    for path in sorted([*here.glob("codegen/*.py"), *here.glob("choices/*.py"), Path(__file__)]):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def define(code: Code, **names: Any) -> Callable[..., None]:
+    """The kernel as a Python function that sees `names`."""
+    filename = f"<tfbridge {hashlib.sha256(code.text.encode()).hexdigest()[:16]}>"
+    # Triton reads a function's source back through linecache.
+    linecache.cache[filename] = len(code.text), None, code.text.splitlines(keepends=True), filename
+    scope = {"__name__": "tfbridge_kernel", **names}
+    exec(compile(code.text, filename, "exec"), scope)
+    return scope["kernel"]
+
+
+def _compile(code: Code, architecture: int) -> Binary | BackendError:
+    import triton
+    import triton.language as tl
+    from triton.backends.compiler import GPUTarget
+    from triton.compiler import ASTSource
+    from triton.language.extra import libdevice
+
+    from tfbridge.backends.gpu.codegen import rows
+
+    signature = {argument.name: argument.type for argument in code.arguments}
+    hints = {(i,): [["tt.divisibility", 16]] for i, argument in enumerate(code.arguments) if argument.aligned}
+    options = {"num_warps": code.warps, "num_stages": code.stages, "enable_fp_fusion": code.contract}
+    try:
+        function = triton.jit(define(code, tl=tl, libdevice=libdevice, rows=rows))
+        source = ASTSource(function, signature, {}, hints)
+        compiled = triton.compile(source, target=GPUTarget("cuda", architecture, 32), options=options)
+    except Exception as error:
+        return BackendError(f"Triton could not compile a kernel: {error}\n{code.text}")
+    count(kernel_compiles=1)
+    return Binary(compiled.asm["cubin"], compiled.metadata.shared, compiled.metadata.num_warps)
+
+
+def compile_all(
+    codes: Iterable[Code], architecture: int, disk: DiskCache | None = None
+) -> dict[Code, Binary | BackendError]:
+    """Each kernel's machine code for a compute capability such as 90, or why there is none."""
+    results: dict[Code, Binary | BackendError] = {}
+    missing = []
+    for code in dict.fromkeys(codes):
+        if disk and (stored := disk.get("binary", toolchain(), architecture, code)):
+            results[code] = Binary.from_bytes(stored)
+        else:
+            missing.append(code)
+    if missing:
+        import triton
+
+        # Triton's own cache is unbounded and needs a writable home, so it gets a folder for the moment.
+        with TRITON_LOCK, tempfile.TemporaryDirectory() as folder, triton.knobs.cache.scope():
+            triton.knobs.cache.dir = folder
+            with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+                results |= zip(missing, pool.map(_compile, missing, [architecture] * len(missing)))
+    for code in missing:
+        if disk and isinstance(binary := results[code], Binary):
+            disk.put("binary", toolchain(), architecture, code, data=binary.to_bytes())
+    return results

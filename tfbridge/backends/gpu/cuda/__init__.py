@@ -1,0 +1,1 @@
+"""The real device: the CUDA driver, cuBLASLt and cuDNN."""

@@ -1,0 +1,235 @@
+"""One NVIDIA GPU.
+
+All work goes to the legacy default stream, so it is ordered with that of other libraries which use it too.
+"""
+
+import atexit
+import collections
+import statistics
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+from cuda.bindings import driver as cu
+
+from tfbridge.backends.gpu import dlpack
+from tfbridge.backends.gpu.calls import Call, Code, Gemm, Generated, Launch
+from tfbridge.backends.gpu.compiler import Binary, compile_all, toolchain
+from tfbridge.backends.gpu.cuda import driver
+from tfbridge.backends.gpu.cuda.driver import Health, check
+from tfbridge.backends.gpu.cuda.kernels import LoadedKernel
+from tfbridge.backends.gpu.cuda.staging import Staging
+from tfbridge.backends.gpu.device import Device, Launcher
+from tfbridge.backends.gpu.disk_cache import DiskCache
+from tfbridge.errors import BackendError, OutOfMemoryError
+from tfbridge.ir import Array, TensorType
+
+WORKSPACE_BYTES = 32 << 20
+MOST_LIBRARY_CALLS = 1024
+PLAUSIBLE_BYTE = 0x3C
+"""Repeated, it is an ordinary number in every float type."""
+
+
+class _Recording:
+    """A CUDA graph, ready to launch."""
+
+    def __init__(self, graph: Any, stream: Any) -> None:
+        self._stream, self._executable = stream, check(cu.cuGraphInstantiate(graph, 0))
+        weakref.finalize(self, self._destroy, self._executable).atexit = False
+
+    @staticmethod
+    def _destroy(executable: Any) -> None:
+        if not Health.failure:
+            cu.cuGraphExecDestroy(executable)
+
+    def __call__(self) -> None:
+        check(cu.cuGraphLaunch(self._executable, self._stream))
+
+
+class CudaDevice(Device):
+    def __init__(self, index: int, cache: DiskCache) -> None:
+        super().__init__()
+        self.require_usable()
+        device = driver.open_device(index)
+        self.name = check(cu.cuDeviceGetName(128, device)).split(b"\0")[0].decode()
+        self.capability = driver.capability(device)
+        self.identity = f"{self.name} {check(cu.cuDriverGetVersion())} {toolchain()}"
+        self.dlpack_device = dlpack.CUDA, index
+        self._most_shared_bytes = driver.attribute(device, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        self._context, self._cache = check(cu.cuDevicePrimaryCtxRetain(device)), cache
+        self._make_current()
+        self._stream = self._launch_stream = cu.CUstream(cu.CU_STREAM_LEGACY)
+        self._recording_stream = check(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
+        self._pool = self._create_pool(index)
+        self._binaries: dict[Code, Binary | BackendError] = {}
+        self._kernels: dict[Code, LoadedKernel] = {}
+        self._library_calls: dict[Call, Any] = {}
+        self._kept: collections.deque[tuple[Any, object]] = collections.deque()
+        self._exiting = False
+        atexit.register(setattr, self, "_exiting", True)
+
+    def require_usable(self) -> None:
+        if Health.failure:
+            raise BackendError(Health.failure)
+
+    def write(self, address: int, array: Array) -> None:
+        self._staging.write(address, array)
+
+    def read(self, tensors: Sequence[tuple[int, TensorType]]) -> list[Array]:
+        arrays = self._staging.read(tensors)
+        self._drop_finished()
+        return arrays
+
+    def synchronize(self) -> None:
+        check(cu.cuStreamSynchronize(self._stream))
+        self._drop_finished()
+
+    def keep_until_done(self, owners: Any) -> None:
+        self._drop_finished()
+        self._kept.append((self._event(), owners))
+
+    def make_wait(self, stream: int) -> None:
+        event = self._event()
+        check(cu.cuStreamWaitEvent(cu.CUstream(stream), event, 0))
+        check(cu.cuEventDestroy(event))
+
+    def prepare(self, calls: Iterable[Call]) -> None:
+        codes = [call.code for call in calls if isinstance(call, Generated) and call.code not in self._binaries]
+        self._binaries |= compile_all(codes, self.capability, self._cache)
+
+    def launcher(self, call: Call) -> Launcher:
+        start = self._kernel(call.code).starter(call) if isinstance(call, Generated) else self._library_call(call)
+        return lambda addresses: start(addresses, self._launch_stream)
+
+    def record(self, work: Callable[[], None]) -> Callable[[], None]:
+        # The default stream cannot be captured.
+        stream = self._launch_stream = self._recording_stream
+        try:
+            check(cu.cuStreamBeginCapture(stream, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
+            work()
+        finally:
+            self._launch_stream = self._stream
+            ended = cu.cuStreamEndCapture(stream)
+        graph = check(ended)
+        try:
+            return _Recording(graph, self._stream)
+        finally:
+            cu.cuGraphDestroy(graph)
+
+    def time(self, launches: Sequence[Launch], budget: float) -> float:
+        starts = [self.launcher(launch.call) for launch in launches]
+        buffers = {pointer.buffer for launch in launches for pointer in launch.pointers}
+        memory = {buffer: self.allocate(buffer.type.nbytes) for buffer in buffers}
+        for block in memory.values():
+            check(cu.cuMemsetD8Async(block.address, PLAUSIBLE_BYTE, block.nbytes, self._stream))
+        addresses = [[memory[p.buffer].address + p.byte_offset for p in launch.pointers] for launch in launches]
+
+        def work(repeats: int) -> None:
+            for start, pointers in list(zip(starts, addresses)) * repeats:
+                start(pointers)
+
+        work(1)
+        (once,) = self._elapsed([partial(work, 1)])
+        if once > 10 * budget:
+            return once
+        repeats = min(max(int(budget / once), 1), 30)
+        return statistics.median(self._elapsed([self.record(partial(work, repeats))] * 4)[1:]) / repeats
+
+    def time_each(self, works: Sequence[Callable[[], None]]) -> list[float]:
+        def repeated(work: Callable[[], None]) -> None:
+            for _ in range(repeats):
+                work()
+
+        repeats = 10
+        recordings = [self.record(partial(repeated, work)) for work in works]
+        self._elapsed(recordings)
+        return [elapsed / repeats for elapsed in self._elapsed(recordings)]
+
+    def _elapsed(self, works: Sequence[Callable[[], None]]) -> list[float]:
+        events = [self._event(timing=True)]
+        for work in works:
+            work()
+            events.append(self._event(timing=True))
+        self.synchronize()
+        times = [1e3 * check(cu.cuEventElapsedTime(start, end)) for start, end in zip(events, events[1:])]
+        for event in events:
+            check(cu.cuEventDestroy(event))
+        return times
+
+    def _event(self, timing: bool = False) -> Any:
+        event = check(cu.cuEventCreate(0 if timing else cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+        check(cu.cuEventRecord(event, self._stream))
+        return event
+
+    def _drop_finished(self) -> None:
+        while self._kept and cu.cuEventQuery(self._kept[0][0])[0] == driver.SUCCESS:
+            check(cu.cuEventDestroy(self._kept.popleft()[0]))
+
+    def _kernel(self, code: Code) -> LoadedKernel:
+        if code not in self._kernels:
+            binary = self._binaries[code]
+            if isinstance(binary, BackendError):
+                raise BackendError(*binary.args)
+            self._kernels[code] = LoadedKernel(binary, self._most_shared_bytes)
+        return self._kernels[code]
+
+    def _library_call(self, call: Call) -> Any:
+        if call not in self._library_calls:
+            if len(self._library_calls) >= MOST_LIBRARY_CALLS:
+                del self._library_calls[next(iter(self._library_calls))]
+            try:
+                library = self._blas if isinstance(call, Gemm) else self._dnn
+            except (ImportError, RuntimeError) as error:
+                raise BackendError(f"A CUDA library is missing ({error}). Install the `cuda` extra.") from error
+            self._library_calls[call] = library.starter(call)
+        return self._library_calls[call]
+
+    @cached_property
+    def _staging(self) -> Staging:
+        return Staging(self._stream)
+
+    @cached_property
+    def _workspace(self) -> int:
+        return self._allocate(WORKSPACE_BYTES)
+
+    @cached_property
+    def _blas(self) -> Any:
+        from tfbridge.backends.gpu.cuda.blas import Blas
+
+        return Blas(self._workspace, WORKSPACE_BYTES)
+
+    @cached_property
+    def _dnn(self) -> Any:
+        from tfbridge.backends.gpu.cuda.dnn import Dnn
+
+        return Dnn(self._workspace, WORKSPACE_BYTES)
+
+    def _create_pool(self, index: int) -> Any:
+        properties = cu.CUmemPoolProps()
+        properties.allocType = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        properties.location.type, properties.location.id = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE, index
+        pool = check(cu.cuMemPoolCreate(properties))
+        # Left alone, a pool gives its memory back at every wait, and the next call pays to map it again.
+        threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+        check(cu.cuMemPoolSetAttribute(pool, threshold, cu.cuuint64_t(2**63)))
+        return pool
+
+    def _is_usable(self) -> bool:
+        return not (self._exiting or Health.failure)
+
+    def _make_current(self) -> None:
+        cu.cuCtxSetCurrent(self._context)
+
+    def _allocate(self, nbytes: int) -> int:
+        try:
+            return int(check(cu.cuMemAllocFromPoolAsync(nbytes, self._pool, self._stream)))
+        except OutOfMemoryError:
+            self.synchronize()
+            check(cu.cuMemPoolTrimTo(self._pool, 0))
+            return int(check(cu.cuMemAllocFromPoolAsync(nbytes, self._pool, self._stream)))
+
+    def _free(self, address: int, read_elsewhere: bool) -> None:
+        if read_elsewhere:
+            check(cu.cuCtxSynchronize())
+        check(cu.cuMemFreeAsync(address, self._stream))

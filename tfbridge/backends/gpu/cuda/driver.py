@@ -1,0 +1,81 @@
+"""Calls into the CUDA driver, with its errors as exceptions."""
+
+import os
+from typing import Any
+
+from cuda.bindings import driver as cu
+
+from tfbridge.errors import BackendError, OutOfMemoryError
+
+SUCCESS = cu.CUresult.CUDA_SUCCESS
+LEAST_CAPABILITY = 80
+LEAST_DRIVER = 13000
+
+_FATAL = {
+    "ILLEGAL_ADDRESS",
+    "ILLEGAL_INSTRUCTION",
+    "MISALIGNED_ADDRESS",
+    "INVALID_ADDRESS_SPACE",
+    "INVALID_PC",
+    "HARDWARE_STACK_ERROR",
+    "LAUNCH_FAILED",
+    "LAUNCH_TIMEOUT",
+    "ASSERT",
+    "ECC_UNCORRECTABLE",
+}
+
+
+class Health:
+    """Why this process can no longer use the GPU, if it cannot. CUDA's fatal errors last until it exits."""
+
+    failure: str | None = None
+
+
+def check(result: tuple[Any, ...]) -> Any:
+    """The value that a driver call returned, if it succeeded."""
+    status = result[0]
+    if status == SUCCESS:
+        return result[-1]
+    name = status.name.removeprefix("CUDA_ERROR_")
+    if name == "OUT_OF_MEMORY":
+        raise OutOfMemoryError("The GPU is out of memory. Use a smaller batch, or free what else holds it.")
+    if name in _FATAL:
+        Health.failure = f"CUDA failed fatally ({status.name}), so this process no longer uses the GPU."
+        raise BackendError(Health.failure)
+    raise BackendError(f"CUDA reported {status.name}.")
+
+
+def _forked() -> None:
+    Health.failure = (
+        "This process was forked after tfbridge had opened the GPU, and CUDA does not survive a fork. "
+        "Start workers before the first use, or with multiprocessing's 'spawn' method."
+    )
+
+
+def open_device(index: int) -> Any:
+    """Raises BackendError, with the cure, if there is no GPU that tfbridge can use."""
+    try:
+        version = check(cu.cuDriverGetVersion())
+    except (RuntimeError, OSError) as error:
+        raise BackendError("No NVIDIA driver was found. The GPU backend needs release 580 or later.") from error
+    if version < LEAST_DRIVER:
+        found = f"{version // 1000}.{version % 1000 // 10}"
+        raise BackendError(f"The NVIDIA driver supports CUDA {found}, not 13. Install release 580 or later.")
+    (status,) = cu.cuInit(0)
+    if status != SUCCESS:
+        raise BackendError(f"CUDA found no GPU ({status.name}). Check nvidia-smi and CUDA_VISIBLE_DEVICES.")
+    if index >= (count := check(cu.cuDeviceGetCount())):
+        raise BackendError(f"There is no GPU {index}: this machine shows {count}. Pass a device below that.")
+    device = check(cu.cuDeviceGet(index))
+    if (found_capability := capability(device)) < LEAST_CAPABILITY:
+        raise BackendError(f"GPU {index} has compute capability {found_capability / 10}; tfbridge needs 8.0.")
+    os.register_at_fork(after_in_child=_forked)
+    return device
+
+
+def attribute(device: Any, name: str) -> int:
+    return check(cu.cuDeviceGetAttribute(cu.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"], device))
+
+
+def capability(device: Any) -> int:
+    return 10 * attribute(device, "COMPUTE_CAPABILITY_MAJOR") + attribute(device, "COMPUTE_CAPABILITY_MINOR")

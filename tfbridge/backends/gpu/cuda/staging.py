@@ -1,0 +1,116 @@
+"""Copies between host and GPU through page-locked memory, which PCIe moves several times faster."""
+
+import collections
+import mmap
+import os
+import weakref
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver as cu
+
+from tfbridge.backends.gpu.cuda.driver import check
+from tfbridge.backends.gpu.memory_plan import rounded
+from tfbridge.ir import Array, TensorType
+
+RING_BYTES = 64 << 20
+CHUNK_BYTES = 2 << 20
+LEAST_LENT_BYTES = 256 << 10
+MOST_LENT_BYTES = 512 << 20
+"""A caller may keep results for ever, so only this much page-locked memory is given away."""
+HOST_ALIGNMENT = 64
+"""TensorFlow takes over memory so aligned without a copy."""
+
+
+def _locked(nbytes: int) -> mmap.mmap:
+    """Ordinary memory, registered: unlike CUDA's own, a forked child can still read it."""
+    memory = mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE)
+    check(cu.cuMemHostRegister(np.frombuffer(memory, np.uint8).ctypes.data, nbytes, 0))
+    return memory
+
+
+def _aligned(nbytes: int) -> Array:
+    room = np.empty(nbytes + HOST_ALIGNMENT, np.uint8)
+    start = -room.ctypes.data % HOST_ALIGNMENT
+    return room[start : start + nbytes]
+
+
+class Staging:
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+        self._ring = np.frombuffer(_locked(RING_BYTES), np.uint8)
+        self._ring_address, self._used = self._ring.ctypes.data, 0
+        self._copiers = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), 8), "tfbridge-copy")
+        self._returned: dict[int, list[mmap.mmap]] = collections.defaultdict(list)
+        self._lent_bytes = 0
+
+    def write(self, address: int, array: Array) -> None:
+        """Each chunk crosses to the GPU while later ones are still being staged."""
+        data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+        for done in range(0, data.size, RING_BYTES):
+            part = data[done : done + RING_BYTES]
+            if self._used + part.size > RING_BYTES:
+                self.wait()
+            start = self._take(part.size)
+            for at, size in self._copied(self._ring[start : start + part.size], part):
+                check(cu.cuMemcpyHtoDAsync(address + done + at, self._ring_address + start + at, size, self._stream))
+
+    def read(self, tensors: Sequence[tuple[int, TensorType]]) -> list[Array]:
+        results, pending = [], []
+        for address, type in tensors:
+            nbytes = type.nbytes
+            lent = self._lend(nbytes) if nbytes >= LEAST_LENT_BYTES else None
+            data = _aligned(nbytes) if lent is None else lent
+            results.append(data.view(type.dtype).reshape(type.shape))
+            if lent is not None:
+                check(cu.cuMemcpyDtoHAsync(data.ctypes.data, address, nbytes, self._stream))
+                continue
+            for done in range(0, nbytes, RING_BYTES):
+                part = data[done : done + RING_BYTES]
+                if self._used + part.size > RING_BYTES:
+                    self._deliver(pending)
+                pending.append((part, start := self._take(part.size)))
+                check(cu.cuMemcpyDtoHAsync(self._ring_address + start, address + done, part.size, self._stream))
+        self._deliver(pending)
+        return results
+
+    def wait(self) -> None:
+        check(cu.cuStreamSynchronize(self._stream))
+        self._used = 0
+
+    def _take(self, nbytes: int) -> int:
+        start, self._used = self._used, self._used + rounded(nbytes)
+        return start
+
+    def _deliver(self, pending: list[tuple[Array, int]]) -> None:
+        self.wait()
+        for part, start in pending:
+            collections.deque(self._copied(part, self._ring[start : start + part.size]), maxlen=0)
+        pending.clear()
+
+    def _copied(self, target: Array, source: Array) -> Any:
+        """Copy, on several threads if that pays, and yield the start and size of each chunk once it is there."""
+
+        def copy(at: int) -> tuple[int, int]:
+            chunk = source[at : at + CHUNK_BYTES]
+            target[at : at + CHUNK_BYTES] = chunk
+            return at, chunk.size
+
+        run = map if source.size <= CHUNK_BYTES else self._copiers.map
+        return run(copy, range(0, source.size, CHUNK_BYTES))
+
+    def _lend(self, nbytes: int) -> Array | None:
+        """Page-locked memory for a result, which comes back when the caller drops it."""
+        capacity = 1 << (nbytes - 1).bit_length()
+        if self._returned[capacity]:
+            memory = self._returned[capacity].pop()
+        elif self._lent_bytes + capacity <= MOST_LENT_BYTES:
+            memory = _locked(capacity)
+            self._lent_bytes += capacity
+        else:
+            return None
+        data = np.frombuffer(memory, np.uint8, nbytes)
+        weakref.finalize(data, self._returned[capacity].append, memory)
+        return data

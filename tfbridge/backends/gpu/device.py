@@ -1,0 +1,144 @@
+"""What the GPU backend needs of the machine under it: CUDA, or Triton's interpreter."""
+
+import abc
+import collections
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+from tfbridge.backends.gpu.calls import Call, Launch
+from tfbridge.errors import OutOfMemoryError
+from tfbridge.ir import Array, TensorType
+
+Launcher: TypeAlias = Callable[[Sequence[int]], None]
+"""Starts a call, given the address of each of its pointers."""
+
+
+class Memory:
+    """An allocation, freed with its last reference."""
+
+    __slots__ = ("address", "device", "nbytes", "read_elsewhere")
+
+    def __init__(self, device: "Device", address: int, nbytes: int) -> None:
+        self.device, self.address, self.nbytes = device, address, nbytes
+        self.read_elsewhere = False
+        """Whether another library's stream may still be reading it."""
+
+    def __del__(self) -> None:
+        self.device.release(self.address, self.nbytes, self.read_elsewhere)
+
+
+class Device(abc.ABC):
+    """Work runs in the order in which it is given. Everything but `prepare` and `release` needs `with device`."""
+
+    identity: str
+    """The chip and libraries, as far as timings depend on them."""
+
+    dlpack_device: tuple[int, int]
+
+    def __init__(self) -> None:
+        self.limit: int | None = None
+        """The `memory_limit` of the work in hand."""
+        self.held_bytes = self.peak_bytes = 0
+        self._lock = threading.Lock()
+        self._released: collections.deque[tuple[int, int, bool]] = collections.deque()
+        self._scratch: Memory | None = None
+
+    def __enter__(self) -> None:
+        self.require_usable()
+        self._lock.acquire()
+        self._make_current()
+
+    def __exit__(self, *exception: object) -> None:
+        try:
+            self._free_released()
+        finally:
+            self.limit = None
+            self._lock.release()
+
+    def allocate(self, nbytes: int) -> Memory:
+        self._free_released()
+        if self.limit is not None and self.held_bytes + nbytes > self.limit:
+            raise OutOfMemoryError(
+                f"tfbridge holds {self.held_bytes:,} bytes on the GPU and needs {nbytes:,} more, "
+                f"which is above memory_limit={self.limit:,}."
+            )
+        memory = Memory(self, self._allocate(max(nbytes, 1)), nbytes)
+        self.held_bytes += nbytes
+        self.peak_bytes = max(self.peak_bytes, self.held_bytes)
+        return memory
+
+    def release(self, address: int, nbytes: int, read_elsewhere: bool) -> None:
+        """Called by the garbage collector, from any thread and in the middle of anything."""
+        self._released.append((address, nbytes, read_elsewhere))
+        if self._is_usable() and self._lock.acquire(blocking=False):
+            self._make_current()
+            self.__exit__()
+
+    def scratch(self, nbytes: int) -> int:
+        """The address of memory that all programs share, and that keeps nothing between calls."""
+        if self._scratch is None or self._scratch.nbytes < nbytes:
+            self._scratch = None
+            self._scratch = self.allocate(nbytes)
+        return self._scratch.address
+
+    def _free_released(self) -> None:
+        while self._released and self._is_usable():
+            address, nbytes, read_elsewhere = self._released.popleft()
+            self.held_bytes -= nbytes
+            self._free(address, read_elsewhere)
+
+    def require_usable(self) -> None:  # noqa: B027
+        """Raise BackendError if nothing more can run."""
+
+    def _is_usable(self) -> bool:
+        return True
+
+    def _make_current(self) -> None:  # noqa: B027
+        """Ready the calling thread."""
+
+    def keep_until_done(self, owners: Any) -> None:  # noqa: B027
+        """Hold a reference until the work given so far has run."""
+
+    def make_wait(self, stream: int) -> None:  # noqa: B027
+        """Have another library's stream wait for the work given so far."""
+
+    def record(self, work: Callable[[], None]) -> Callable[[], None]:
+        """A cheaper way to do `work`'s launches again."""
+        return work
+
+    def time(self, launches: Sequence[Launch], budget: float) -> float:
+        """Microseconds that the launches take on made-up data, measured for about `budget` microseconds."""
+        raise NotImplementedError
+
+    def time_each(self, works: Sequence[Callable[[], None]]) -> list[float]:
+        """Microseconds for each piece of work, when they run in order."""
+        times = []
+        for work in works:
+            start = time.perf_counter()
+            work()
+            times.append((time.perf_counter() - start) * 1e6)
+        return times
+
+    @abc.abstractmethod
+    def _allocate(self, nbytes: int) -> int: ...
+
+    @abc.abstractmethod
+    def _free(self, address: int, read_elsewhere: bool) -> None: ...
+
+    @abc.abstractmethod
+    def write(self, address: int, array: Array) -> None:
+        """The array may change as soon as this returns."""
+
+    @abc.abstractmethod
+    def read(self, tensors: Sequence[tuple[int, TensorType]]) -> list[Array]:
+        """Wait for all work, and return new arrays."""
+
+    @abc.abstractmethod
+    def prepare(self, calls: Iterable[Call]) -> None:
+        """Compile, in parallel, what `launcher` will need."""
+
+    @abc.abstractmethod
+    def launcher(self, call: Call) -> Launcher:
+        """Raises BackendError if the call cannot run here."""

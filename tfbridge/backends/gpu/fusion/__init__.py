@@ -1,0 +1,1 @@
+"""Decides which nodes share a kernel, by composing their index functions."""

@@ -1,0 +1,91 @@
+"""Which values get a buffer to begin with. Every other one is recomputed wherever it is read."""
+
+from tfbridge.ir import (
+    BatchMatMulTranspose,
+    Broadcast,
+    Concat,
+    Constant,
+    Convolving,
+    Graph,
+    Node,
+    Pad,
+    Parameter,
+    Reduce,
+    Reshape,
+    Scan,
+    Scatter,
+    Value,
+    View,
+    Window,
+)
+
+MOST_INLINED = 64
+"""Ops in one expression. This bounds both recursion and the size of a kernel."""
+MOST_RECOMPUTED = 12
+"""Ops in an expression that is computed more than once."""
+MOST_CONCAT_PARTS = 8
+
+
+def skip_views(value: Value, kinds: type | tuple[type, ...] = View) -> Value:
+    while isinstance(value.op, kinds):
+        value = value.inputs[0]
+    return value
+
+
+def is_literal(value: Value) -> bool:
+    return isinstance(value.op, Constant) and value.size == 1
+
+
+def _must_be_stored(node: Node) -> list[Value]:
+    match node.op:
+        case Convolving():
+            return [node, *(skip_views(x, Reshape) for x in node.inputs)]
+        case BatchMatMulTranspose():
+            return [node, *map(skip_views, node.inputs)]
+        case Window():
+            return [skip_views(node, (View, Pad))]
+        case Parameter() | Reduce() | Scan() | Scatter():
+            return [node]
+        case Constant() if not is_literal(node):
+            return [node]
+        case Concat() if len(node.inputs) > MOST_CONCAT_PARTS:
+            return [node]
+    return []
+
+
+def _repeated(graph: Graph) -> tuple[set[Value], set[Value]]:
+    """The values that several ops read, and those that are read through a broadcast, views looked through."""
+    readers: dict[Value, set[Node]] = {node: set() for node in graph.nodes}
+    stretched: set[Value] = set()
+    for output in graph.outputs:
+        readers[output].add(output)
+    for node in reversed(graph.nodes):
+        for value in node.inputs:
+            if len(readers[value]) < 2:
+                readers[value] |= readers[node] if isinstance(node.op, View) else {node}
+            if isinstance(node.op, Broadcast) or (isinstance(node.op, View) and node in stretched):
+                stretched.add(value)
+    return {value for value, nodes in readers.items() if len(nodes) > 1}, stretched
+
+
+def find_roots(graph: Graph) -> set[Value]:
+    """Merging kernels later removes the buffers that turn out to stay inside one."""
+    roots = {value for node in graph.nodes for value in _must_be_stored(node)}
+    roots.update(skip_views(output, Reshape) for output in graph.outputs)
+    shared, stretched = _repeated(graph)
+    cost: dict[Value, int] = {}
+    sources: dict[Value, frozenset[Value]] = {}
+    for node in graph.nodes:
+        if node not in roots:
+            operands = set(node.inputs)
+            is_view = isinstance(node.op, View)
+            cost[node] = sum(cost[x] for x in operands) + (bool(operands) and not is_view)
+            sources[node] = frozenset().union(*(sources[x] for x in operands))
+            wide_reads = sum(2 * source.size > node.size for source in sources[node])
+            costly = cost[node] > MOST_RECOMPUTED
+            worth_storing = (node in shared and (costly or wide_reads > 1)) or (node in stretched and costly)
+            if not is_view and (worth_storing or cost[node] > MOST_INLINED):
+                roots.add(node)
+        if node in roots:
+            cost[node], sources[node] = 0, frozenset([node])
+    return roots

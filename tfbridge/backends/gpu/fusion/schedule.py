@@ -1,0 +1,111 @@
+"""From an optimised graph to its kernels, in the order in which they run."""
+
+import itertools
+from dataclasses import dataclass
+
+from tfbridge.backends.gpu.fusion.attention import fuse_attention
+from tfbridge.backends.gpu.fusion.expand import Expansion
+from tfbridge.backends.gpu.fusion.groups import Group, Groups
+from tfbridge.backends.gpu.fusion.join import Refused, join
+from tfbridge.backends.gpu.fusion.roots import find_roots, skip_views
+from tfbridge.backends.gpu.fusion.split_rows import split_rows
+from tfbridge.backends.gpu.kernel import Kernel, Kind, volume
+from tfbridge.backends.gpu.scalars import Buffer
+from tfbridge.ir import Constant, Graph, Parameter, Reshape, Value
+
+RECENT_SIBLINGS = 4
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Two kernels that pass a value through memory, named by their nearest TF nodes, and why."""
+
+    tf_nodes: tuple[str, ...]
+    reason: str
+
+
+@dataclass(frozen=True)
+class Schedule:
+    kernels: list[Kernel]
+    inputs: list[Buffer]
+    weights: list[Buffer]
+    outputs: list[Buffer]
+    constants: dict[Buffer, Constant]
+    refusals: list[Refusal]
+
+
+class _Merger:
+    """Merges each new kernel into those that it reads from or beside, for as long as one will have it."""
+
+    def __init__(self) -> None:
+        self.groups = Groups()
+        self._reasons: dict[tuple[Group, Group], str] = {}
+
+    def add(self, kernel: Kernel) -> None:
+        group: Group | None = self.groups.add(kernel)
+        while group:
+            partners = [*self.groups.producers(group), *self._siblings(group)]
+            group = next(filter(None, (self._merge(other, group) for other in dict.fromkeys(partners))), None)
+
+    def refusals(self) -> list[Refusal]:
+        return [
+            Refusal(first.kernel.origins[-1:] + second.kernel.origins[:1], reason)
+            for (first, second), reason in self._reasons.items()
+            if first in self.groups.alive and second in self.groups.alive
+            if first in self.groups.producers(second)
+        ]
+
+    def _siblings(self, group: Group) -> list[Group]:
+        """Kernels that read one of this kernel's full-sized inputs."""
+        kernel, loops = group.kernel, (Kind.POINTWISE, Kind.REDUCTION)
+        if kernel.kind not in loops:
+            return []
+        whole = [load.buffer for load in kernel.loads if volume(load.axes) == volume(kernel.axes)]
+        readers = (itertools.islice(reversed(self.groups.readers[buffer]), RECENT_SIBLINGS) for buffer in whole)
+        return [other for other in itertools.chain(*readers) if other is not group and other.kernel.kind in loops]
+
+    def _merge(self, first: Group, second: Group) -> Group | None:
+        if second in self.groups.producers(first):
+            first, second = second, first
+        try:
+            if self.groups.has_detour(first, second) or self.groups.has_detour(second, first):
+                raise Refused("another kernel must run between the two")
+            joined = join(first.kernel, second.kernel)
+        except Refused as refused:
+            self._reasons[first, second] = str(refused)
+            return None
+        self.groups.merge(joined, first, second)
+        return first
+
+
+def schedule(graph: Graph) -> Schedule:
+    roots = find_roots(graph)
+    buffers = {node: Buffer(node.type) for node in graph.nodes if node in roots}
+    given = {node for node in buffers if isinstance(node.op, Parameter | Constant)}
+    merger = _Merger()
+    for node in buffers:
+        if node not in given and node.size:
+            for kernel in Expansion(buffers).kernels(node):
+                for part in split_rows(kernel):
+                    merger.add(part)
+
+    outputs = []
+    taken: set[Value] = set(given)
+    for output in graph.outputs:
+        source = skip_views(output, Reshape)
+        outputs.append(Buffer(output.type) if source in taken else buffers[source])
+        if source in taken and output.size:
+            merger.add(Expansion(buffers).copy(output, outputs[-1]))
+        taken.add(source)
+
+    merger.groups.drop_unread_stores(set(outputs))
+    fuse_attention(merger.groups, set(outputs))
+    read = merger.groups.readers
+    return Schedule(
+        kernels=[group.kernel for group in merger.groups.in_order()],
+        inputs=[buffers[value] for value in graph.inputs],
+        weights=[buffers[value] for value in graph.weights],
+        outputs=outputs,
+        constants={b: node.op for node, b in buffers.items() if isinstance(node.op, Constant) and read[b]},
+        refusals=merger.refusals(),
+    )

@@ -1,0 +1,219 @@
+"""A kernel before it is tiled: row axes, reduced axes, and the expressions that it stores."""
+
+import enum
+import itertools
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeVar
+
+from tfbridge.backends.gpu.scalars import (
+    Buffer,
+    Change,
+    Contraction,
+    Guard,
+    Load,
+    Reduction,
+    Running,
+    Scalar,
+    axes_of,
+    lookups,
+    postorder,
+)
+from tfbridge.ir import Combine
+from tfbridge.ir.index import ZERO, Axis, Digit, Index, flatten, unflatten
+
+S = TypeVar("S", bound=Scalar)
+
+
+class Kind(enum.StrEnum):
+    POINTWISE = enum.auto()
+    REDUCTION = enum.auto()
+    SCAN = enum.auto()
+    SCATTER = enum.auto()
+    PRODUCT = enum.auto()
+    CONVOLUTION = enum.auto()
+    ATTENTION = enum.auto()
+
+
+def volume(axes: Iterable[Axis]) -> int:
+    return math.prod(axis.extent for axis in axes)
+
+
+def position(axes: Sequence[Axis]) -> Index:
+    """The row-major position of a point among `axes`."""
+    return flatten([axis.index for axis in axes], [axis.extent for axis in axes])
+
+
+@dataclass(frozen=True)
+class Store:
+    buffer: Buffer
+    offset: Index
+    value: Scalar
+    guard: Guard = ()
+    combine: Combine | None = None
+    """How to update the element atomically, if it is not simply written."""
+
+    @property
+    def indices(self) -> tuple[Index, ...]:
+        return (self.offset, *(bound.position for bound in self.guard))
+
+    @property
+    def children(self) -> tuple[Scalar, ...]:
+        return (self.value, *lookups(self.indices))
+
+    def rebuilt(self, change: Change) -> "Store":
+        offset, guard = change.index(self.offset), change.guard(self.guard)
+        return Store(self.buffer, offset, change.scalar(self.value), guard, self.combine)
+
+
+Access = Load | Store
+
+
+def bytes_touched(access: Access) -> int:
+    elements = min(volume(axes_of([access.offset])), access.buffer.type.size)
+    return elements * access.buffer.type.dtype.itemsize
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """Rows are independent of each other. A store that varies along reduced axes writes whole rows."""
+
+    rows: tuple[Axis, ...]
+    reduced: tuple[Axis, ...]
+    stores: tuple[Store, ...]
+    origins: tuple[str, ...] = ()
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        return self.rows + self.reduced
+
+    @cached_property
+    def scalars(self) -> tuple[Scalar, ...]:
+        return tuple(postorder(child for store in self.stores for child in store.children))
+
+    def every(self, kind: type[S]) -> list[S]:
+        return [scalar for scalar in self.scalars if isinstance(scalar, kind)]
+
+    @cached_property
+    def loads(self) -> list[Load]:
+        return self.every(Load)
+
+    @property
+    def accesses(self) -> list[Access]:
+        return [*self.stores, *self.loads]
+
+    @cached_property
+    def reads(self) -> list[Buffer]:
+        updated = (store.buffer for store in self.stores if store.combine)
+        return list(dict.fromkeys([*(load.buffer for load in self.loads), *updated]))
+
+    @cached_property
+    def kind(self) -> Kind:
+        if contractions := self.every(Contraction):
+            if len(contractions) > 1:
+                return Kind.ATTENTION
+            return Kind.CONVOLUTION if contractions[0].convolved else Kind.PRODUCT
+        if any(store.combine for store in self.stores):
+            return Kind.SCATTER
+        if self.every(Running):
+            return Kind.SCAN
+        return Kind.REDUCTION if self.every(Reduction) else Kind.POINTWISE
+
+    @property
+    def bytes_moved(self) -> int:
+        touched: dict[Buffer, int] = {}
+        for access in self.accesses:
+            touched[access.buffer] = touched.get(access.buffer, 0) + bytes_touched(access)
+        return sum(min(count, buffer.type.nbytes) for buffer, count in touched.items())
+
+    @property
+    def operations(self) -> int:
+        """The multiplications and additions of its products."""
+        return sum(2 * volume(c.axes | c.over) for c in self.every(Contraction))
+
+    @cached_property
+    def indices(self) -> list[Index]:
+        """Every index that it computes, those inside digits too."""
+        parts: list[Scalar | Store] = [*self.scalars, *self.stores]
+        direct = [index for part in parts for index in part.indices]
+        nested = [atom.source for index in direct for atom in index.atoms() if isinstance(atom, Digit)]
+        return list(dict.fromkeys(direct + nested))
+
+    def substituted(self, mapping: Mapping[Axis, Index]) -> "Kernel":
+        """The same work over other axes, which `mapping` gives the old ones in terms of."""
+
+        def new(axes: Sequence[Axis]) -> tuple[Axis, ...]:
+            atoms = (atom for axis in axes for atom in mapping.get(axis, axis.index).atoms())
+            return tuple(dict.fromkeys(atom for atom in atoms if isinstance(atom, Axis)))
+
+        change = Change(mapping)
+        stores = tuple(store.rebuilt(change) for store in self.stores)
+        return Kernel(new(self.rows), new(self.reduced), stores, self.origins)
+
+    def swapped(self, swap: Callable[[Scalar], Scalar]) -> "Kernel":
+        change = Change(swap=swap)
+        return replace(self, stores=tuple(store.rebuilt(change) for store in self.stores))
+
+    def regrouped(self, groups: Sequence[Sequence[Axis]]) -> tuple["Kernel", list[Axis]]:
+        """Make one axis of each group, whose last member varies fastest."""
+        mapping, flat = flatten_groups(groups)
+        return self.substituted(mapping), flat
+
+    def simplified(self) -> "Kernel":
+        """Split axes where that removes a division, then join those that no index tells apart."""
+        kernel = self
+        while split := kernel._useful_split():
+            kernel = kernel.substituted(split)
+        return kernel._coalesced()
+
+    def _useful_split(self) -> dict[Axis, Index] | None:
+        digits = (atom for index in self.indices for atom in index.terms if isinstance(atom, Digit))
+        for digit in digits:
+            edges = digit.divisor, digit.divisor * digit.extent
+            for (axis, weight), edge in itertools.product(digit.source.terms.items(), edges):
+                inner, rest = divmod(edge, abs(weight))
+                if isinstance(axis, Axis) and not rest and 1 < inner < axis.extent and not axis.extent % inner:
+                    return {axis: split_axis(axis, inner)}
+        return None
+
+    def _coalesced(self) -> "Kernel":
+        overs = [scalar.over for scalar in self.scalars if isinstance(scalar, Reduction | Contraction | Running)]
+
+        def traits(axis: Axis, scale: int) -> tuple[int, ...]:
+            return (*(axis in over for over in overs), *(index.stride(axis) * scale for index in self.indices))
+
+        chains = [[axis] for axis in self.axes]
+        for inner in self.axes:
+            tail = next(chain for chain in chains if inner in chain)
+            wanted = traits(inner, inner.extent)
+            head = next((chain for chain in chains if chain is not tail and traits(chain[-1], 1) == wanted), None)
+            if head and tail[0] is inner:
+                head += tail
+                chains.remove(tail)
+        mapping = {}
+        for chain in chains:
+            if len(chain) > 1:
+                mapping |= dict.fromkeys(chain, ZERO) | {chain[-1]: Axis(volume(chain)).index}
+        return self.substituted(mapping) if mapping else self
+
+
+def split_axis(axis: Axis, inner: int) -> Index:
+    return position([Axis(axis.extent // inner), Axis(inner)])
+
+
+def flatten_groups(groups: Sequence[Sequence[Axis]]) -> tuple[dict[Axis, Index], list[Axis]]:
+    """One new axis for each group, and the group's members as its digits."""
+    flat = [Axis(volume(group)) for group in groups]
+    mapping: dict[Axis, Index] = {}
+    for group, axis in zip(groups, flat):
+        mapping |= zip(group, unflatten(axis.index, [member.extent for member in group]))
+    return mapping, flat
+
+
+def make_kernel(
+    rows: Iterable[Axis], reduced: Iterable[Axis], stores: Iterable[Store], origins: Iterable[str] = ()
+) -> Kernel:
+    rows, reduced = (tuple(axis for axis in axes if axis.extent > 1) for axes in (rows, reduced))
+    return Kernel(rows, reduced, tuple(stores), tuple(origins)).simplified()

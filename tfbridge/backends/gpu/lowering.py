@@ -1,0 +1,13 @@
+"""Removes from a graph what kernels cannot express, and schedules the rest."""
+
+from tfbridge.backends.gpu.fusion.schedule import Schedule, schedule
+from tfbridge.ir import Graph
+from tfbridge.passes import expand_sort, split_complex, widen_scatter
+
+LOWERINGS = [split_complex, expand_sort, widen_scatter]
+
+
+def lower(graph: Graph) -> Schedule:
+    for lowering in LOWERINGS:
+        graph = lowering(graph)
+    return schedule(graph)

@@ -1,0 +1,129 @@
+"""A compiled graph: its launches, where their buffers lie, and the replay of both."""
+
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfbridge.backends.base import Settings, WeightSet
+from tfbridge.backends.gpu.arrays import DeviceArray
+from tfbridge.backends.gpu.choices.planner import Launches, Setup
+from tfbridge.backends.gpu.device import Device, Memory
+from tfbridge.backends.gpu.fusion.schedule import Schedule
+from tfbridge.backends.gpu.memory_plan import plan_memory, rounded
+from tfbridge.backends.gpu.scalars import Buffer
+from tfbridge.ir import TensorType
+
+MOST_REPLAYS = 8
+LEAST_RECORDED_LAUNCHES = 3
+
+
+class GpuProgram:
+    def __init__(
+        self,
+        device: Device,
+        schedule: Schedule,
+        plan: Sequence[Launches],
+        constants: Mapping[Buffer, DeviceArray],
+        output_types: Sequence[TensorType],
+        settings: Settings,
+    ) -> None:
+        self._device, self._limit = device, settings.memory_limit
+        self._output_types, self._constants, self._weights = output_types, constants, schedule.weights
+        self._setups = [setup for launches in plan for setup in launches.setups]
+        self.launches = [launch for launches in plan for launch in launches.each_call]
+        self.kernel_of_launch = [k for k, launches in zip(schedule.kernels, plan) for _ in launches.each_call]
+
+        # Each buffer lies in one of these, or in the scratch memory, which comes last.
+        ports = [*schedule.inputs, *schedule.outputs]
+        bases = [*schedule.weights, *constants, *(setup.target for setup in self._setups), *ports]
+        places = {buffer: (number, 0) for number, buffer in enumerate(bases)}
+        offsets, self.scratch_bytes = plan_memory(self.launches, places)
+        places |= {buffer: (len(bases), offset) for buffer, offset in offsets.items()}
+        self._port_bytes = [rounded(buffer.type.nbytes) for buffer in ports]
+
+        device.prepare(launch.call for launch in [*self.launches, *(setup.launch for setup in self._setups)])
+        self._steps = []
+        with device:
+            for launch in self.launches:
+                spots = [(places[p.buffer][0], places[p.buffer][1] + p.byte_offset) for p in launch.pointers]
+                self._steps.append((device.launcher(launch.call), spots))
+        self._bound: tuple[Callable[[], WeightSet | None], tuple[int, ...]] = lambda: None, ()
+        self._replays: dict[tuple[int, ...], Callable[[], None] | None] = {}
+
+    def run(self, inputs: Sequence[Any], weights: WeightSet, to_host: bool) -> list[Any]:
+        device = self._device
+        with device:
+            device.limit = self._limit
+            bases, outputs = self._place(inputs, weights, to_host)
+            self._launch(bases)
+            if to_host:
+                addresses = bases[len(bases) - 1 - len(self._output_types) : -1]
+                return device.read(list(zip(addresses, self._output_types)))
+            borrowed = [x for x in inputs if isinstance(x, DeviceArray) and not isinstance(x.owner, Memory)]
+            if borrowed:
+                device.keep_until_done(borrowed)
+            return outputs
+
+    def time_launches(self, inputs: Sequence[Any], weights: WeightSet) -> list[float]:
+        """Microseconds for each launch, on the data that it has in a real call."""
+        with self._device:
+            bases, _ = self._place(inputs, weights, to_host=True)
+            works = [
+                lambda start=start, spots=spots: start([bases[base] + offset for base, offset in spots])
+                for start, spots in self._steps
+            ]
+            return self._device.time_each(works)
+
+    def _place(self, inputs: Sequence[Any], weights: WeightSet, to_host: bool) -> tuple[tuple[int, ...], list[Any]]:
+        """The address of each base. Arrays from or for the host lie after the temporary buffers."""
+        device, resident = self._device, self._resident_addresses(weights)
+        outputs = [None if to_host else DeviceArray.empty(device, type) for type in self._output_types]
+        ports = [*inputs, *outputs]
+        staged = sum(size for port, size in zip(ports, self._port_bytes) if not isinstance(port, DeviceArray))
+        scratch = device.scratch(self.scratch_bytes + staged)
+        addresses, free = [], scratch + self.scratch_bytes
+        for port, size in zip(ports, self._port_bytes):
+            if isinstance(port, DeviceArray):
+                addresses.append(port.address)
+                continue
+            if port is not None and size:
+                device.write(free, np.asarray(port))
+            addresses.append(free)
+            free += size
+        return (*resident, *addresses, scratch), outputs
+
+    def _resident_addresses(self, weights: WeightSet) -> tuple[int, ...]:
+        if self._bound[0]() is not weights:
+            arrays = {**dict(zip(self._weights, weights, strict=True)), **self._constants}
+            copies = [self._rearranged(setup, arrays[setup.source]) for setup in self._setups]
+            self._bound = weakref.ref(weights), tuple(x.address for x in [*arrays.values(), *copies])
+        return self._bound[1]
+
+    def _rearranged(self, setup: Setup, source: DeviceArray) -> DeviceArray:
+        key = setup.launch.call, tuple(pointer.offset for pointer in setup.launch.pointers)
+        if key not in source.rearranged:
+            target = DeviceArray.empty(self._device, setup.target.type)
+            starts = {setup.source: source.address, setup.target: target.address}
+            start = self._device.launcher(setup.launch.call)
+            start([starts[pointer.buffer] + pointer.byte_offset for pointer in setup.launch.pointers])
+            source.rearranged[key] = target
+        return source.rearranged[key]
+
+    def _launch(self, bases: tuple[int, ...]) -> None:
+        """A recording holds addresses, so one is made for each set of them that comes a second time."""
+        steps = self._steps
+
+        def launch_each() -> None:
+            for start, spots in steps:
+                start([bases[base] + offset for base, offset in spots])
+
+        if len(steps) < LEAST_RECORDED_LAUNCHES:
+            launch_each()
+            return
+        replay = (self._replays.pop(bases) or self._device.record(launch_each)) if bases in self._replays else None
+        self._replays[bases] = replay
+        if len(self._replays) > MOST_REPLAYS:
+            del self._replays[next(iter(self._replays))]
+        (replay or launch_each)()

@@ -1,0 +1,314 @@
+"""Scalar expressions over indexed loads: what a kernel computes at one point of its axes.
+
+Equal expressions are one object, so work that two fused kernels share is done once.
+"""
+
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tfbridge.ir import Cast, Combine, Convolving, DType, Elementwise, Fn, Pointwise, Shape, TensorType
+from tfbridge.ir.index import Atom, Axis, Index
+from tfbridge.ir.types import BOOL, FLOATS
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """A row-major tensor in device memory."""
+
+    type: TensorType
+
+
+class Bound(NamedTuple):
+    """The condition 0 <= position < limit."""
+
+    position: Index
+    limit: int
+
+
+Guard: TypeAlias = tuple[Bound, ...]
+
+
+class _Interned(type):
+    _known: "weakref.WeakValueDictionary[Any, Any]" = weakref.WeakValueDictionary()
+
+    def __call__(cls, *fields: Any) -> Any:
+        key = cls, fields
+        return cls._known.get(key) or cls._known.setdefault(key, super().__call__(*fields))
+
+
+@dataclass(frozen=True, eq=False)
+class Scalar(metaclass=_Interned):
+    dtype: DType
+
+    @property
+    def operands(self) -> tuple["Scalar", ...]:
+        return ()
+
+    @property
+    def indices(self) -> tuple[Index, ...]:
+        return ()
+
+    @cached_property
+    def children(self) -> tuple["Scalar", ...]:
+        """The operands, and the values that its indices look up."""
+        return self.operands + lookups(self.indices)
+
+    @cached_property
+    def axes(self) -> frozenset[Axis]:
+        """The axes along which the value varies."""
+        return axes_of(self.indices).union(*(operand.axes for operand in self.operands))
+
+    def rebuilt(self, change: "Change") -> "Scalar":
+        return self
+
+
+@dataclass(frozen=True)
+class Lookup(Atom):
+    """An index that is data: the value, clamped into the extent."""
+
+    value: Scalar
+    extent: int
+
+
+@dataclass(frozen=True, eq=False)
+class Literal(Scalar):
+    bits: bytes
+
+    @property
+    def value(self) -> Any:
+        return np.frombuffer(self.bits, self.dtype)[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Load(Scalar):
+    """An element of a buffer, or zero where the guard fails."""
+
+    buffer: Buffer
+    offset: Index
+    guard: Guard
+
+    @property
+    def indices(self) -> tuple[Index, ...]:
+        return (self.offset, *(bound.position for bound in self.guard))
+
+    def rebuilt(self, change: "Change") -> Scalar:
+        return Load(self.dtype, self.buffer, change.index(self.offset), change.guard(self.guard))
+
+
+@dataclass(frozen=True, eq=False)
+class Position(Scalar):
+    """An index as a number."""
+
+    index: Index
+
+    @property
+    def indices(self) -> tuple[Index, ...]:
+        return (self.index,)
+
+    def rebuilt(self, change: "Change") -> Scalar:
+        return Position(self.dtype, change.index(self.index))
+
+
+@dataclass(frozen=True, eq=False)
+class Inside(Scalar):
+    """Whether the guard holds."""
+
+    guard: Guard
+
+    @property
+    def indices(self) -> tuple[Index, ...]:
+        return tuple(bound.position for bound in self.guard)
+
+    def rebuilt(self, change: "Change") -> Scalar:
+        return inside(change.guard(self.guard))
+
+
+@dataclass(frozen=True, eq=False)
+class Apply(Scalar):
+    op: Pointwise
+    arguments: tuple[Scalar, ...]
+
+    @property
+    def operands(self) -> tuple[Scalar, ...]:
+        return self.arguments
+
+    def rebuilt(self, change: "Change") -> Scalar:
+        return apply(self.op, *map(change.done.__getitem__, self.arguments))
+
+
+@dataclass(frozen=True, eq=False)
+class Reduction(Scalar):
+    combine: Combine
+    operand: Scalar
+    over: frozenset[Axis]
+
+    @property
+    def operands(self) -> tuple[Scalar, ...]:
+        return (self.operand,)
+
+    @cached_property
+    def axes(self) -> frozenset[Axis]:
+        return self.operand.axes - self.over
+
+    def rebuilt(self, change: "Change") -> Scalar:
+        return Reduction(self.dtype, self.combine, change.done[self.operand], change.axes(self.over))
+
+
+@dataclass(frozen=True, eq=False)
+class Running(Scalar):
+    """A scan along the kernel's reduced axes."""
+
+    combine: Combine
+    operand: Scalar
+    over: frozenset[Axis]
+
+    @property
+    def operands(self) -> tuple[Scalar, ...]:
+        return (self.operand,)
+
+    @cached_property
+    def axes(self) -> frozenset[Axis]:
+        return self.operand.axes | self.over
+
+    def rebuilt(self, change: "Change") -> Scalar:
+        return Running(self.dtype, self.combine, change.done[self.operand], change.axes(self.over))
+
+
+class Convolved(NamedTuple):
+    """The convolution that a contraction spells, kept so that cuDNN can take its place."""
+
+    op: Convolving
+    operands: tuple[Buffer, Buffer]
+    shapes: tuple[Shape, Shape]
+    position: Index
+    """Where the kernel's point lies in the op's row-major result."""
+
+
+@dataclass(frozen=True, eq=False)
+class Contraction(Scalar):
+    """The sum of x * y, in the accumulator's dtype."""
+
+    x: Scalar
+    y: Scalar
+    over: frozenset[Axis]
+    convolved: Convolved | None
+
+    @property
+    def operands(self) -> tuple[Scalar, ...]:
+        return self.x, self.y
+
+    @property
+    def indices(self) -> tuple[Index, ...]:
+        return (self.convolved.position,) if self.convolved else ()
+
+    @cached_property
+    def axes(self) -> frozenset[Axis]:
+        return (self.x.axes | self.y.axes) - self.over
+
+    def rebuilt(self, change: "Change") -> Scalar:
+        convolved = self.convolved and self.convolved._replace(position=change.index(self.convolved.position))
+        return Contraction(self.dtype, change.done[self.x], change.done[self.y], change.axes(self.over), convolved)
+
+
+def literal(value: Any, dtype: DType) -> Literal:
+    return Literal(dtype, np.asarray(value, dtype).tobytes())
+
+
+def load(buffer: Buffer, offset: Index, guard: Guard = ()) -> Load:
+    return Load(buffer.type.dtype, buffer, offset, guard)
+
+
+def needed(guard: Iterable[Bound]) -> Guard:
+    """The bounds that can fail."""
+    return tuple(dict.fromkeys(b for b in guard if b.position.low < 0 or b.position.high >= b.limit))
+
+
+def inside(guard: Guard) -> Scalar:
+    if any(bound.position.high < 0 or bound.position.low >= bound.limit for bound in guard):
+        return literal(False, BOOL)
+    return Inside(BOOL, guard) if guard else literal(True, BOOL)
+
+
+def apply(op: Pointwise | Fn, *arguments: Scalar) -> Scalar:
+    op = Elementwise(op) if isinstance(op, Fn) else op
+    match op, arguments:
+        case Elementwise(Fn.SELECT), (Literal() as condition, if_true, if_false):
+            return if_true if condition.value else if_false
+        case Elementwise(Fn.SELECT), (Inside(_, guard), Load() as loaded, Literal(_, bits)) if (
+            not any(bits) and set(guard) <= set(loaded.guard)
+        ):
+            return loaded
+        case Cast(dtype), (x,) if x.dtype == dtype:
+            return x
+    return Apply(op.infer(*(TensorType(x.dtype, ()) for x in arguments)).dtype, op, arguments)
+
+
+def cast(x: Scalar, dtype: DType) -> Scalar:
+    return apply(Cast(dtype), x)
+
+
+def uncast(x: Scalar) -> Scalar:
+    """The value under any casts between float types."""
+    while isinstance(x, Apply) and isinstance(x.op, Cast) and {x.dtype, x.arguments[0].dtype} <= FLOATS:
+        x = x.arguments[0]
+    return x
+
+
+def lookups(indices: Iterable[Index]) -> tuple[Scalar, ...]:
+    return tuple(atom.value for index in indices for atom in index.atoms() if isinstance(atom, Lookup))
+
+
+def axes_of(indices: Iterable[Index]) -> frozenset[Axis]:
+    indices = tuple(indices)
+    direct = frozenset(atom for index in indices for atom in index.atoms() if isinstance(atom, Axis))
+    return direct.union(*(value.axes for value in lookups(indices)))
+
+
+def postorder(roots: Iterable[Scalar], skip: Callable[[Scalar], bool] = lambda _: False) -> Iterator[Scalar]:
+    """Each expression once, after its children. What `skip` names is left out, with all that only it needs."""
+    seen: set[Scalar] = set()
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        scalar, expanded = stack.pop()
+        if expanded:
+            yield scalar
+        elif scalar not in seen and not skip(scalar):
+            seen.add(scalar)
+            stack.append((scalar, True))
+            stack.extend((child, False) for child in reversed(scalar.children))
+
+
+class Change:
+    """Rebuilds expressions with axes substituted, and with whole expressions swapped after that."""
+
+    def __init__(
+        self, axes: Mapping[Axis, Index] | None = None, swap: Callable[[Scalar], Scalar] = lambda s: s
+    ) -> None:
+        self._axes, self._swap = axes or {}, swap
+        self.done: dict[Scalar, Scalar] = {}
+
+    def scalar(self, root: Scalar) -> Scalar:
+        for scalar in postorder([root], self.done.__contains__):
+            new = self._swap(scalar.rebuilt(self))
+            new.axes  # noqa: B018  Cached bottom-up here, so that no later read recurses.
+            self.done[scalar] = new
+        return self.done[root]
+
+    def index(self, index: Index) -> Index:
+        return index.substitute(self._atom)
+
+    def guard(self, guard: Guard) -> Guard:
+        return needed(Bound(self.index(bound.position), bound.limit) for bound in guard)
+
+    def axes(self, axes: Iterable[Axis]) -> frozenset[Axis]:
+        return axes_of(self._axes.get(axis, axis.index) for axis in axes)
+
+    def _atom(self, atom: Atom) -> Index | None:
+        if isinstance(atom, Lookup):
+            return Index.of(Lookup(self.scalar(atom.value), atom.extent))
+        return self._axes.get(atom) if isinstance(atom, Axis) else None

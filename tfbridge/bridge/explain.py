@@ -1,0 +1,128 @@
+"""Says how the bridge would run a model, without a GPU."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfbridge.bridge import kinds, models
+from tfbridge.bridge.clustering import place
+from tfbridge.bridge.extraction import Extracted, extract
+from tfbridge.bridge.graph import Graph
+from tfbridge.bridge.library import Library, body_names
+from tfbridge.bridge.probing import Probe
+from tfbridge.bridge.report import Crossing, PlannedCluster, Report
+from tfbridge.bridge.rewriting import Cluster, enforce_strict
+from tfbridge.bridge.state import state
+from tfbridge.bridge.subgraphs import to_subgraph
+from tfbridge.errors import UnsupportedError
+from tfbridge.runtime.options import Options
+from tfbridge.runtime.planning import plan
+from tfbridge.translate import Ref, host_ports, translate
+
+
+def explain(fn_or_model: Any, /, *args: Any, **options: Any) -> Report:
+    """Report the clusters, kernels and fallbacks of a model, for the shapes of `args`. It needs no GPU.
+
+    Args:
+      fn_or_model: A function, tf.function, concrete function, Keras model or loaded SavedModel.
+      *args: Tensors, arrays or TensorSpecs. An unknown size is taken as 1.
+      **options: As for `tfbridge.function`.
+
+    Raises:
+      ShapeError: The shapes break an op's rules.
+    """
+    explainer = _Explainer(Options.parse(options))
+    arguments = tf.nest.map_structure(explainer.example, args)
+    traced = models.trace(fn_or_model, arguments or None)
+    inputs = [x for x in tf.nest.flatten(arguments) if isinstance(x, tf.Tensor | tf.TensorSpec)]
+    if len(inputs) != len(traced.graph.arguments):
+        inputs = [explainer.example(spec) for spec in models.input_specs(traced)]
+    explainer.add(
+        traced.graph, traced.library, dict(zip(traced.graph.arguments, inputs)) | dict(traced.captures)
+    )
+    enforce_strict(explainer.options, explainer.fallbacks)
+    return Report(explainer.clusters, explainer.fallbacks, list(dict.fromkeys(explainer.notes)))
+
+
+@dataclass
+class _Explainer:
+    options: Options
+    clusters: list[PlannedCluster] = field(default_factory=list)
+    fallbacks: list[Crossing] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def example(self, argument: Any) -> Any:
+        if isinstance(argument, np.ndarray | np.generic):
+            return tf.constant(argument)
+        if not isinstance(argument, tf.TensorSpec) or argument.shape.is_fully_defined():
+            return argument
+        if argument.shape.rank is None:
+            raise ValueError(f"explain needs the rank of each input, and {argument} has none.")
+        self.notes.append("Sizes that are not known were taken as 1.")
+        shape = [1 if size is None else size for size in argument.shape]
+        return tf.TensorSpec(shape, argument.dtype, argument.name)
+
+    def add(self, source: Graph, library: Library, placeholders: Mapping[str, Any], prefix: str = "") -> None:
+        placement = place(source, library, self.options, state.ops_left_alone(), inline_all=True)
+        graph = placement.graph
+        clusters, _ = extract(placement)
+        probe = Probe(graph, library, placeholders)
+        self.clusters += [self._plan(each, probe, prefix, bool(placement.fallbacks)) for each in clusters]
+        crossing = _bytes_crossing(graph, clusters, probe)
+        for each in placement.fallbacks:
+            self.fallbacks.append(Crossing(prefix + each.node, each.op, each.reason, crossing[each.node]))
+        if any(
+            graph.nodes[graph.origin(ref).node].op in kinds.REFERENCE_VARIABLES
+            for each in clusters
+            for ref in each.args
+        ):
+            self.notes.append(
+                "Reference variables are copied to the GPU on each call. Resource variables stay there."
+            )
+        # TensorFlow lowers these before the plugin runs, which then finds clusters inside them.
+        for node in graph.having(kinds.STRUCTURED):
+            for body in filter(None, [] if node.bodies else map(library.body, body_names(node))):
+                self.notes.append(
+                    "The kernels of a loop or a branch that stays with TensorFlow are listed once."
+                )
+                self.add(body, library, {}, f"{prefix}{node.name}/")
+
+    def _plan(self, extracted: Extracted, probe: Probe, prefix: str, needs_results: bool) -> PlannedCluster:
+        cluster = PlannedCluster(**asdict(Cluster.of(extracted)) | {"name": prefix + extracted.name})
+        subgraph = to_subgraph(extracted.graph, extracted.graph.arguments[len(extracted.args) :])
+        refs, on_host = extracted.args + extracted.weights, host_ports(subgraph)
+        probe.find(refs, {refs[i] for i in on_host})
+        for i, ref in enumerate(refs):
+            if ref not in (probe.values if i in on_host else probe.types):
+                return replace(cluster, problem=f"its input '{ref.node}' is not known before the run")
+        types = [probe.types[ref] for ref in refs]
+        values = {i: probe.values[refs[i]] for i in on_host}
+        allow_tf32 = tf.config.experimental.tensor_float_32_execution_enabled()
+        try:
+            if needs_results:
+                results = translate(subgraph, types, values).outputs
+                probe.types.update(zip(extracted.graph.results, (value.type for value in results)))
+            return replace(cluster, plan=plan(subgraph, types, values, self.options, allow_tf32))
+        except UnsupportedError as error:
+            return replace(cluster, problem=f"TensorFlow would run it. {error}")
+
+
+def _bytes_crossing(graph: Graph, clusters: list[Extracted], probe: Probe) -> Counter[str]:
+    """For each node outside the clusters, the bytes that it takes from them and gives to them."""
+
+    def size(ref: Ref) -> int:
+        return probe.types[ref].nbytes if ref in probe.types else 0
+
+    inside = {node.name for cluster in clusters for node in cluster.members}
+    results = {graph.origin(ref): size(ref) for cluster in clusters for ref in cluster.graph.results}
+    crossing: Counter[str] = Counter()
+    for node in graph.nodes.values():
+        if node.name not in inside:
+            crossing[node.name] += sum(results.get(ref, 0) for ref in set(map(graph.origin, node.inputs)))
+    for ref in (ref for cluster in clusters for ref in cluster.args):
+        crossing[graph.origin(ref).node] += size(ref)
+    return crossing
