@@ -16,7 +16,9 @@ from tfbridge.passes import optimize
 from tfbridge.runtime.options import Options
 from tfbridge.runtime.selection import open_backend
 
-on_both_devices = pytest.mark.parametrize("backend", ["INTERPRETER", pytest.param("GPU", marks=pytest.mark.gpu)])
+on_both_devices = pytest.mark.parametrize(
+    "backend", ["INTERPRETER", pytest.param("GPU", marks=pytest.mark.gpu)]
+)
 
 
 def build(function, *inputs, weights=0):
@@ -25,7 +27,9 @@ def build(function, *inputs, weights=0):
     values = [b.parameter(f"p{i}", TensorType.of(array)) for i, array in enumerate(arrays)]
     outputs = function(b, *values)
     count = len(values) - weights
-    return b.finish(values[:count], outputs if isinstance(outputs, tuple) else [outputs], values[count:]), arrays
+    return b.finish(
+        values[:count], outputs if isinstance(outputs, tuple) else [outputs], values[count:]
+    ), arrays
 
 
 def run(backend, graph, arrays, tf32=False):
@@ -55,7 +59,9 @@ def check_graph(backend, graph, arrays, kernels=None, tolerance=None, tf32=False
                 results = run(backend, optimized, arrays, tf32)
         except BackendError as error:
             # A library may decline a candidate and a tile may not fit, but the default must always run.
-            if number and any(cause in str(error) for cause in ("no plan suits", "no algorithm", "shared memory")):
+            if number and any(
+                cause in str(error) for cause in ("no plan suits", "no algorithm", "shared memory")
+            ):
                 continue
             raise
         for result, wanted in itertools.zip_longest(results, expected):

@@ -16,6 +16,8 @@ class Settings:
     """Whether float32 products may round their operands to TF32."""
     memory_limit: int | None = None
     """The most bytes of device memory that the process may hold."""
+    seldom_run: bool = False
+    """Whether a quick compile matters more than a quick run."""
 
 
 class WeightSet(list[Resident]):
@@ -23,9 +25,7 @@ class WeightSet(list[Resident]):
 
 
 class Program(Protocol):
-    def run(
-        self, inputs: Sequence[Array | Resident], weights: WeightSet, to_host: bool
-    ) -> list[Any]:
+    def run(self, inputs: Sequence[Array | Resident], weights: WeightSet, to_host: bool) -> list[Any]:
         """Return new arrays, NumPy's if `to_host` and resident otherwise. Safe to call from any thread."""
 
 

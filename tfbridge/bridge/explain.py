@@ -18,7 +18,7 @@ from tfbridge.bridge.report import Crossing, PlannedCluster, Report
 from tfbridge.bridge.rewriting import Cluster, enforce_strict
 from tfbridge.bridge.state import state
 from tfbridge.bridge.subgraphs import to_subgraph
-from tfbridge.errors import UnsupportedError
+from tfbridge.errors import NotProfitable, UnsupportedError
 from tfbridge.runtime.options import Options
 from tfbridge.runtime.planning import plan
 from tfbridge.translate import Ref, host_ports, translate
@@ -107,7 +107,7 @@ class _Explainer:
                 results = translate(subgraph, types, values).outputs
                 probe.types.update(zip(extracted.graph.results, (value.type for value in results)))
             return replace(cluster, plan=plan(subgraph, types, values, self.options, allow_tf32))
-        except UnsupportedError as error:
+        except (NotProfitable, UnsupportedError) as error:
             return replace(cluster, problem=f"TensorFlow would run it. {error}")
 
 

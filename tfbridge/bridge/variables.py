@@ -16,12 +16,14 @@ import numpy as np
 
 from tfbridge.bridge import c_api, layouts
 from tfbridge.ir import Array, DType
-from tfbridge.runtime.weights import Weight
+from tfbridge.runtime.weights import Weight, Weights
 
 CONSTANT_WEIGHTS = "_tfbridge_constant_weights"
 """The attribute that lists which of an encapsulate node's weights are Consts."""
 
 _RECORD = struct.Struct("3Q")  # The shim's WeightRecord: buffer, data, hash of the shape.
+
+_UNBOUND = b"", Weights()
 
 _Key = tuple[tuple[int, int, int], DType]
 
@@ -86,11 +88,11 @@ class WeightBinding:
     def __init__(self, first_input: int, dtypes: Sequence[DType], constants: Collection[int]) -> None:
         self._first_input, self._dtypes, self._constants = first_input, dtypes, frozenset(constants)
         self._pins: dict[_Key, _Pin] = {}
-        self._last: tuple[bytes, tuple[Weight, ...]] = b"", ()
+        self._last: tuple[bytes, Weights] = _UNBOUND
         with _lock:
             _bindings.add(self)
 
-    def weights(self, context: int, records: bytes) -> tuple[Weight, ...]:
+    def weights(self, context: int, records: bytes) -> Weights:
         """The Weights of the call in progress, whose tensors the shim has described in `records`."""
         last_records, weights = self._last
         if records == last_records:
@@ -100,13 +102,13 @@ class WeightBinding:
                 # First, so that a replaced weight leaves the GPU before its successor arrives.
                 _drop_orphans()
                 keys = zip(_RECORD.iter_unpack(records), self._dtypes)
-                self._last = records, tuple(self._pin(context, *entry).weight for entry in enumerate(keys))
+                self._last = records, Weights(self._pin(context, *entry).weight for entry in enumerate(keys))
             return self._last[1]
 
     def forget(self, keys: set[_Key]) -> None:
         for key in self._pins.keys() & keys:
             # In this order: once a tensor is dropped, another may take its address.
-            self._last = b"", ()
+            self._last = _UNBOUND
             del self._pins[key]
 
     def _pin(self, context: int, index: int, key: _Key) -> _Pin:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from tfbridge.ir import DType, Graph
 from tfbridge.passes.checking import Pass, check
 from tfbridge.passes.concats import flatten_concats
-from tfbridge.passes.convolutions import fold_padding, lower_pointwise_convolutions
+from tfbridge.passes.convolutions import fold_padding, lower_pointwise_convolutions, pad_channels
 from tfbridge.passes.joins import join_products
 from tfbridge.passes.moves import move_unary_ops
 from tfbridge.passes.precision import lowering_precision_to
@@ -28,6 +28,7 @@ def pipeline(compute_dtype: DType | None) -> list[Pass]:
         lower_pointwise_convolutions,
         # After everything that changes weights, so that they are rounded once.
         *([] if compute_dtype is None else [lowering_precision_to(compute_dtype)]),
+        pad_channels,
         move_unary_ops,  # Also simplifies what the passes above have built.
         flatten_concats,
     ]

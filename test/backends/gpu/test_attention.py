@@ -88,4 +88,6 @@ def test_softmax_over_the_queries_is_not_attention():
     def crossed(b, q, k, v):
         return b.product(softmax(b, b.product(q, "qd", k, "kd", "qk"), axis=0), "qk", v, "kd", "qd")
 
-    check("INTERPRETER", crossed, *[f32[20, 16]] * 3, kernels=["product", "reduction", "product"], choices=[0])
+    check(
+        "INTERPRETER", crossed, *[f32[20, 16]] * 3, kernels=["product", "reduction", "product"], choices=[0]
+    )

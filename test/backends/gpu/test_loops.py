@@ -39,7 +39,9 @@ def test_transposes_are_exact(backend, spec, perm):
 
 def awkward_values(dtype):
     if dtype in FLOATS:
-        return np.array([0.0, -0.0, 0.5, -0.5, 1, -1, 1.5, 2.5, -3.25, 7, np.inf, -np.inf, np.nan]).astype(dtype)
+        return np.array([0.0, -0.0, 0.5, -0.5, 1, -1, 1.5, 2.5, -3.25, 7, np.inf, -np.inf, np.nan]).astype(
+            dtype
+        )
     if dtype in INTEGERS:
         return np.array([0, 1, 2, 7, -1, -3, -8, np.iinfo(dtype).max // 2, 100]).astype(dtype)
     return np.array([True, False])
@@ -59,7 +61,13 @@ def test_every_function(backend, dtype):
 @by_name(DTYPES)
 def test_every_cast(backend, dtype):
     x = np.array([0, 1, 2.5, 7.75, 100.1]).astype(np.float32 if dtype == BF16 else dtype).astype(dtype)
-    check(backend, lambda b, x: tuple(b.cast(x, to) for to in sorted(DTYPES, key=str)), x, tolerance=0, choices=[0])
+    check(
+        backend,
+        lambda b, x: tuple(b.cast(x, to) for to in sorted(DTYPES, key=str)),
+        x,
+        tolerance=0,
+        choices=[0],
+    )
 
 
 @on_both_devices

@@ -50,7 +50,9 @@ def test_any_layout_is_one_kernel(backend, equation):
 
 
 @on_both_devices
-@pytest.mark.parametrize("spec", [bf16, f32, f64, c64, c128, i32, i64, Random(I8)], ids=lambda s: s.dtype.name)
+@pytest.mark.parametrize(
+    "spec", [bf16, f32, f64, c64, c128, i32, i64, Random(I8)], ids=lambda s: s.dtype.name
+)
 def test_every_dtype(backend, spec):
     check(backend, product("bkm,bnk->bmn"), spec[2, 19, 17], spec[2, 13, 19])
 

@@ -27,7 +27,9 @@ class GpuBackend:
     def compile(self, graph: Graph, settings: Settings, history: dict[Any, Any]) -> GpuProgram:
         self.device.require_usable()
         schedule = lower(graph)
-        planner = Planner(self._tuner, settings, [*schedule.weights, *schedule.constants])
+        planner = Planner(
+            None if settings.seldom_run else self._tuner, settings, [*schedule.weights, *schedule.constants]
+        )
         plan = planner.plan(schedule.kernels, history.setdefault(self, Site()))
         constants = {buffer: self._constant(op, settings) for buffer, op in schedule.constants.items()}
         return GpuProgram(self.device, schedule, plan, constants, [x.type for x in graph.outputs], settings)

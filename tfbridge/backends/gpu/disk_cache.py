@@ -57,7 +57,9 @@ class DiskCache:
                 self.trim()
             self._writes += 1
         except OSError as error:
-            message = "tfbridge cannot keep kernels in %s (%s). Set TFBRIDGE_CACHE_DIR to a folder of your own."
+            message = (
+                "tfbridge cannot keep kernels in %s (%s). Set TFBRIDGE_CACHE_DIR to a folder of your own."
+            )
             logging.log_first_n(logging.WARNING, message, 1, self._folder, error)
 
     def trim(self) -> None:

@@ -13,7 +13,9 @@ from tfbridge.ir.types import BF16, DTYPES, row_major_strides
 CPU, CUDA = 1, 2
 NO_STREAM, DEFAULT_STREAM = -1, 1
 
-_CODES = {dtype: 4 if dtype == BF16 else {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}[dtype.kind] for dtype in DTYPES}
+_CODES = {
+    dtype: 4 if dtype == BF16 else {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}[dtype.kind] for dtype in DTYPES
+}
 _DTYPES = {(code, 8 * dtype.itemsize, 1): dtype for dtype, code in _CODES.items()}
 
 
@@ -59,7 +61,9 @@ def read(capsule: Any) -> Borrowed:
     if strides and all(n == 1 or a == b for n, a, b in zip(shape, strides, row_major_strides(shape))):
         strides = None
     device = tensor.device_type, tensor.device_id
-    return Borrowed(tensor.data + tensor.byte_offset, TensorType(dtype, shape), strides or None, device, capsule)
+    return Borrowed(
+        tensor.data + tensor.byte_offset, TensorType(dtype, shape), strides or None, device, capsule
+    )
 
 
 class _Holder(SimpleNamespace):

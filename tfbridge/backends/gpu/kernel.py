@@ -174,21 +174,33 @@ class Kernel:
             edges = digit.divisor, digit.divisor * digit.extent
             for (axis, weight), edge in itertools.product(digit.source.terms.items(), edges):
                 inner, rest = divmod(edge, abs(weight))
-                if isinstance(axis, Axis) and not rest and 1 < inner < axis.extent and not axis.extent % inner:
+                if (
+                    isinstance(axis, Axis)
+                    and not rest
+                    and 1 < inner < axis.extent
+                    and not axis.extent % inner
+                ):
                     return {axis: split_axis(axis, inner)}
         return None
 
     def _coalesced(self) -> "Kernel":
-        overs = [scalar.over for scalar in self.scalars if isinstance(scalar, Reduction | Contraction | Running)]
+        overs = [
+            scalar.over for scalar in self.scalars if isinstance(scalar, Reduction | Contraction | Running)
+        ]
 
         def traits(axis: Axis, scale: int) -> tuple[int, ...]:
-            return (*(axis in over for over in overs), *(index.stride(axis) * scale for index in self.indices))
+            return (
+                *(axis in over for over in overs),
+                *(index.stride(axis) * scale for index in self.indices),
+            )
 
         chains = [[axis] for axis in self.axes]
         for inner in self.axes:
             tail = next(chain for chain in chains if inner in chain)
             wanted = traits(inner, inner.extent)
-            head = next((chain for chain in chains if chain is not tail and traits(chain[-1], 1) == wanted), None)
+            head = next(
+                (chain for chain in chains if chain is not tail and traits(chain[-1], 1) == wanted), None
+            )
             if head and tail[0] is inner:
                 head += tail
                 chains.remove(tail)

@@ -20,7 +20,9 @@ def plan_memory(launches: Sequence[Launch], external: Container[Buffer]) -> tupl
     live: list[tuple[int, int]] = []
     size = 0
     for step, launch in enumerate(launches):
-        used = [buffer for buffer in dict.fromkeys(p.buffer for p in launch.pointers) if buffer not in external]
+        used = [
+            buffer for buffer in dict.fromkeys(p.buffer for p in launch.pointers) if buffer not in external
+        ]
         for buffer in used:
             if buffer not in offsets:
                 nbytes = rounded(buffer.type.nbytes)

@@ -76,7 +76,9 @@ class GpuProgram:
             ]
             return self._device.time_each(works)
 
-    def _place(self, inputs: Sequence[Any], weights: WeightSet, to_host: bool) -> tuple[tuple[int, ...], list[Any]]:
+    def _place(
+        self, inputs: Sequence[Any], weights: WeightSet, to_host: bool
+    ) -> tuple[tuple[int, ...], list[Any]]:
         """The address of each base. Arrays from or for the host lie after the temporary buffers."""
         device, resident = self._device, self._resident_addresses(weights)
         outputs = [None if to_host else DeviceArray.empty(device, type) for type in self._output_types]
@@ -122,7 +124,9 @@ class GpuProgram:
         if len(steps) < LEAST_RECORDED_LAUNCHES:
             launch_each()
             return
-        replay = (self._replays.pop(bases) or self._device.record(launch_each)) if bases in self._replays else None
+        replay = (
+            (self._replays.pop(bases) or self._device.record(launch_each)) if bases in self._replays else None
+        )
         self._replays[bases] = replay
         if len(self._replays) > MOST_REPLAYS:
             del self._replays[next(iter(self._replays))]

@@ -212,7 +212,9 @@ class Contraction(Scalar):
 
     def rebuilt(self, change: "Change") -> Scalar:
         convolved = self.convolved and self.convolved._replace(position=change.index(self.convolved.position))
-        return Contraction(self.dtype, change.done[self.x], change.done[self.y], change.axes(self.over), convolved)
+        return Contraction(
+            self.dtype, change.done[self.x], change.done[self.y], change.axes(self.over), convolved
+        )
 
 
 def literal(value: Any, dtype: DType) -> Literal:
@@ -239,9 +241,9 @@ def apply(op: Pointwise | Fn, *arguments: Scalar) -> Scalar:
     match op, arguments:
         case Elementwise(Fn.SELECT), (Literal() as condition, if_true, if_false):
             return if_true if condition.value else if_false
-        case Elementwise(Fn.SELECT), (Inside(_, guard), Load() as loaded, Literal(_, bits)) if (
-            not any(bits) and set(guard) <= set(loaded.guard)
-        ):
+        case Elementwise(Fn.SELECT), (Inside(_, guard), Load() as loaded, Literal(_, bits)) if not any(
+            bits
+        ) and set(guard) <= set(loaded.guard):
             return loaded
         case Cast(dtype), (x,) if x.dtype == dtype:
             return x

@@ -13,7 +13,7 @@ from tfbridge.runtime.bundle.contents import BundleError, Contents
 from tfbridge.runtime.bundle.file import read
 from tfbridge.runtime.executable import Executable
 from tfbridge.runtime.options import Options
-from tfbridge.runtime.weights import Weight
+from tfbridge.runtime.weights import Weight, Weights
 from tfbridge.translate import Port
 
 _DLPACK_HOSTS = (1, 3)
@@ -31,7 +31,7 @@ class Bundle:
         self.input_names = contents.input_names
         self._ports = contents.subgraph.inputs
         self._structure = contents.structure
-        self._weights = tuple(Weight(_weight(contents, port)) for port in contents.subgraph.weights)
+        self._weights = Weights(Weight(_weight(contents, port)) for port in contents.subgraph.weights)
         self._accepted: list[tuple[int, ...] | None] = [None] * len(self._ports)
         try:
             self._executable = Executable(contents.subgraph, parsed, contents.allow_tf32)
@@ -78,18 +78,17 @@ class Bundle:
 
     def _check(self, position: int, value: Any) -> Any:
         port = self._ports[position]
-        seen = value
         if type(value) is not np.ndarray:
             if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] not in _DLPACK_HOSTS:
-                seen = self._executable.backend.adopt(value)
+                value = self._executable.backend.adopt(value)
             else:
-                seen = value = _to_numpy(value, port, self.input_names[position])
-        if seen.dtype != port.dtype:
+                value = _to_numpy(value, port, self.input_names[position])
+        if value.dtype != port.dtype:
             name = self.input_names[position]
-            raise InputError(f"The input {name!r} must be {port.dtype.name}, not {seen.dtype.name}.")
-        if seen.shape != self._accepted[position]:
-            _check_shape(self.input_names[position], port, tuple(seen.shape))
-            self._accepted[position] = seen.shape
+            raise InputError(f"The input {name!r} must be {port.dtype.name}, not {value.dtype.name}.")
+        if value.shape != self._accepted[position]:
+            _check_shape(self.input_names[position], port, tuple(value.shape))
+            self._accepted[position] = value.shape
         return value
 
 

@@ -40,5 +40,7 @@ def convolve_steps(kernel: Kernel, tf32: bool, fused: bool, algorithm: int) -> l
     if not epilogue or epilogue.scale != 1:
         epilogue = Epilogue(Pointer(Buffer(result)))
         afterwards.append(epilogue_kernel(kernel, epilogue.out.buffer, place))
-    call = Convolve(op, dtype, tf32, shapes, bool(epilogue.bias), bool(epilogue.addend), epilogue.relu, algorithm)
+    call = Convolve(
+        op, dtype, tf32, shapes, bool(epilogue.bias), bool(epilogue.addend), epilogue.relu, algorithm
+    )
     return [*steps, Launch(call, (Pointer(first), Pointer(second), *epilogue.pointers)), *afterwards]

@@ -4,7 +4,17 @@ from dataclasses import dataclass, replace
 
 from tfbridge.backends.gpu.calls import Pointer
 from tfbridge.backends.gpu.kernel import Kernel, make_kernel
-from tfbridge.backends.gpu.scalars import Apply, Buffer, Contraction, Literal, Load, Scalar, cast, load, uncast
+from tfbridge.backends.gpu.scalars import (
+    Apply,
+    Buffer,
+    Contraction,
+    Literal,
+    Load,
+    Scalar,
+    cast,
+    load,
+    uncast,
+)
 from tfbridge.ir import Elementwise, Fn
 from tfbridge.ir.index import Index
 
@@ -76,6 +86,8 @@ def epilogue_kernel(kernel: Kernel, product: Buffer, offset: Index) -> Kernel:
     rounded, widened = cast(contraction, stored.dtype), cast(stored, contraction.dtype)
 
     def swap(scalar: Scalar) -> Scalar:
-        return widened if scalar is contraction else stored if scalar is cast(widened, rounded.dtype) else scalar
+        return (
+            widened if scalar is contraction else stored if scalar is cast(widened, rounded.dtype) else scalar
+        )
 
     return make_kernel(kernel.rows, (), kernel.swapped(swap).stores, kernel.origins)

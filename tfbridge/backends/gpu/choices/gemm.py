@@ -80,7 +80,10 @@ def _arrangements(kernel: Kernel, aligned: bool) -> Iterator[_Arrangement]:
         # cuBLASLt's ReLU turns NaN into zero.
         if strides and epilogue and not epilogue.relu and (not aligned or _is_aligned(strides, epilogue.out)):
             out = strides, epilogue
-        x, y = _in_place(found.x, (batch, rows, depth), aligned), _in_place(found.y, (batch, depth, columns), aligned)
+        x, y = (
+            _in_place(found.x, (batch, rows, depth), aligned),
+            _in_place(found.y, (batch, depth, columns), aligned),
+        )
         yield _Arrangement(Roles(found.x, found.y, batch, rows, columns, depth), x, y, out)
 
 
@@ -118,6 +121,10 @@ def gemm_steps(kernel: Kernel, tf32: bool, aligned: bool, algorithm: int) -> lis
     sizes = volume(r.batch), volume(r.rows), volume(r.columns), volume(r.depth)
     gemm = Gemm(dtype, tf32, sizes, x_strides, y_strides, out_strides, all(p.aligned for p in pointers))
     gemm = replace(
-        gemm, scale=epilogue.scale, bias=bool(epilogue.bias), addend=bool(epilogue.addend), algorithm=algorithm
+        gemm,
+        scale=epilogue.scale,
+        bias=bool(epilogue.bias),
+        addend=bool(epilogue.addend),
+        algorithm=algorithm,
     )
     return [*copies, Launch(gemm, pointers), *afterwards]

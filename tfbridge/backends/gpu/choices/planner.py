@@ -59,7 +59,7 @@ class Launches:
 class Planner:
     def __init__(self, tuner: Tuner | None, settings: Settings, stable: Iterable[Buffer]) -> None:
         self._tuner, self._stable = tuner, set(stable)
-        self._tf32, self._limit = settings.tf32, settings.memory_limit
+        self._tf32, self._limit, self._seldom_run = settings.tf32, settings.memory_limit, settings.seldom_run
 
     def plan(self, kernels: Sequence[Kernel], cluster: Site) -> list[Launches]:
         seen: Counter[Hashable] = Counter()
@@ -87,7 +87,10 @@ class Planner:
             if worth_timing(kernel) and not site.borrowed(volume(kernel.axes)):
                 untimed.setdefault(self._key(kernel), (kernel, site))
         entries = {
-            key: (site, {name: build(Numbers(site.fixed)) for name, build in candidates(k, self._tf32).items()})
+            key: (
+                site,
+                {name: build(Numbers(site.fixed)) for name, build in candidates(k, self._tf32).items()},
+            )
             for key, (k, site) in untimed.items()
             if not self._tuner.winner(key)
         }
@@ -115,7 +118,10 @@ class Planner:
 
     def _launches(self, kernel: Kernel, site: Site, remember: bool) -> Launches:
         options = candidates(kernel, self._tf32)
-        name, numbers = self.choose(kernel, site, options), Numbers(site.fixed)
+        name, numbers = (
+            self.choose(kernel, site, options),
+            Numbers(frozenset() if self._seldom_run else site.fixed),
+        )
         steps = options[name](numbers)
         if remember:
             site.choices[volume(kernel.axes)] = name
@@ -129,7 +135,7 @@ class Planner:
             if isinstance(step, Launch):
                 result.each_call.append(step)
             elif is_setup(step, self._stable):
-                (launch,) = next(iter(candidates(step, self._tf32).values()))(Numbers())
+                (launch,) = next(iter(candidates(step, self._tf32).values()))(Numbers(frozenset()))
                 assert isinstance(launch, Launch)
                 result.setups.append(Setup(step.reads[0], step.stores[0].buffer, launch))
             else:

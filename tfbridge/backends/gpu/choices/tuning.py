@@ -48,7 +48,9 @@ class Tuner:
                 finalists = sorted(timings, key=timings.__getitem__)[:FINALISTS]
                 finals = self._time(contest, finalists, budget=3000) if len(finalists) > 1 else timings
             if finals:
-                scores = {name: us * EXTRA_LAUNCH_PENALTY ** len(contest[name]) for name, us in finals.items()}
+                scores = {
+                    name: us * EXTRA_LAUNCH_PENALTY ** len(contest[name]) for name, us in finals.items()
+                }
                 self._winners[key] = min(scores, key=scores.__getitem__)
                 record = json.dumps({"winner": self._winners[key], "microseconds": timings | finals})
                 logging.vlog(1, "tfbridge timed %s", record)

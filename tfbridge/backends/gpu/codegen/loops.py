@@ -40,9 +40,13 @@ class _Writer:
         """The reductions, each after those that it needs."""
         depth: dict[Scalar, int] = {}
         for scalar in self.kernel.scalars:
-            depth[scalar] = max((depth[x] for x in scalar.children), default=0) + isinstance(scalar, Reduction)
+            depth[scalar] = max((depth[x] for x in scalar.children), default=0) + isinstance(
+                scalar, Reduction
+            )
         reductions = self.kernel.every(Reduction)
-        return [[r for r in reductions if depth[r] == level] for level in sorted({depth[r] for r in reductions})]
+        return [
+            [r for r in reductions if depth[r] == level] for level in sorted({depth[r] for r in reductions})
+        ]
 
     def _hoist(self, roots: Sequence[Scalar]) -> None:
         for scalar in list(postorder(roots, self.tile.knows)):
@@ -50,7 +54,9 @@ class _Writer:
                 self.tile.value(scalar)
 
     def _start(self, scalar: Reduction | Running, shape: Sequence[int]) -> str:
-        return self.source.variable(self.tile.full(scalar.combine.identity(scalar.dtype), scalar.dtype, shape))
+        return self.source.variable(
+            self.tile.full(scalar.combine.identity(scalar.dtype), scalar.dtype, shape)
+        )
 
     def _elements(self, scalar: Reduction | Running) -> str:
         """The operand over the whole tile, with the identity beyond the row's end."""

@@ -55,7 +55,9 @@ def product_tilings(kernel: Kernel, tf32: bool) -> dict[str, ProductTiling]:
         wanted = (tiling.rows, rows), (tiling.columns, columns), (tiling.depth // narrowing, depth)
         m, n, k = (max(min(block, power_of_two(extent)), LEAST_SIDE) for block, extent in wanted)
         warps = min(tiling.warps, 4) if m * n * tiling.matrices < 128 * 128 else tiling.warps
-        return replace(tiling, rows=m, columns=n, depth=k, warps=warps, stages=min(tiling.stages, -(-depth // k)))
+        return replace(
+            tiling, rows=m, columns=n, depth=k, warps=warps, stages=min(tiling.stages, -(-depth // k))
+        )
 
     def blocks(tiling: ProductTiling) -> int:
         return batch * -(-rows // tiling.rows) * -(-columns // tiling.columns)
@@ -66,7 +68,9 @@ def product_tilings(kernel: Kernel, tf32: bool) -> dict[str, ProductTiling]:
     if found.x.dtype == F32 and not tf32:
         choices = PLAIN_FLOAT32_TILINGS
     elif max(rows, columns) <= 32 and batch >= LEAST_BLOCKS:
-        choices = [ProductTiling(32, 32, k, w, 2, count) for k in (128, 32) for count, w in SMALL_MATRIX_SHARES]
+        choices = [
+            ProductTiling(32, 32, k, w, 2, count) for k in (128, 32) for count, w in SMALL_MATRIX_SHARES
+        ]
     named = {fitted(tiling): "x".join(map(str, vars(tiling).values())) for tiling in reversed(choices)}
     candidates = list(dict.fromkeys(map(fitted, choices)))
     # Large tiles must leave enough blocks to fill the chip; small ones pay only when large ones do not.
@@ -109,7 +113,10 @@ def write_product(kernel: Kernel, tiling: ProductTiling, tf32: bool, numbers: Nu
     result = Tile(source, [batch, rows, columns])
     total = source.variable(f"tl.full({result.shape}, 0, tl.float32)")
     with source.loop([outer_depth, depth]):
-        left, right = dot_operand(source, x, [batch, rows, depth]), dot_operand(source, y, [batch, depth, columns])
+        left, right = (
+            dot_operand(source, x, [batch, rows, depth]),
+            dot_operand(source, y, [batch, depth, columns]),
+        )
         source.line(f"{total} = {dot(left, right, total, tf32 and x.dtype == F32)}")
     result.define(contraction, total)
     for store in kernel.stores:

@@ -40,7 +40,9 @@ class Dim:
 
 class Source:
     def __init__(self, kernel: Kernel, numbers: Numbers) -> None:
-        reach = [max(-index.low, index.high) for index in kernel.indices] + [axis.extent for axis in kernel.axes]
+        reach = [max(-index.low, index.high) for index in kernel.indices] + [
+            axis.extent for axis in kernel.axes
+        ]
         self.wide = max(reach, default=0) >= INDEX_LIMIT
         self.index_type = "tl.int64" if self.wide else "tl.int32"
         self.coordinates: dict[Axis, str] = {}
@@ -106,7 +108,10 @@ class Source:
     def finish(self, blocks: int, warps: int, stages: int = 1, contract: bool = False) -> Launch:
         number_type = "i64" if self.wide else "i32"
         arguments = (
-            *(Argument(name, pointer_type(p.buffer.type.dtype), p.aligned) for p, name in self._pointers.items()),
+            *(
+                Argument(name, pointer_type(p.buffer.type.dtype), p.aligned)
+                for p, name in self._pointers.items()
+            ),
             *(Argument(name, number_type, value % ALIGNMENT == 0) for value, name in self._variables.items()),
         )
         text = "\n".join([f"def kernel({', '.join(a.name for a in arguments)}):", *self._lines, ""])

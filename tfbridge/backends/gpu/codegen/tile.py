@@ -113,7 +113,9 @@ class Tile:
             return [dim.axis in axes for dim in reversed(self.dims)], -abs(term[1])
 
         if not index.terms:
-            return self.source.let(f"tl.full([], {self.source.number(index.constant)}, {self.source.index_type})")
+            return self.source.let(
+                f"tl.full([], {self.source.number(index.constant)}, {self.source.index_type})"
+            )
         terms = [
             self._atom(atom) + (f" * {self.source.number(weight)}" if weight != 1 else "")
             for atom, weight in sorted(index.terms.items(), key=order)
@@ -134,4 +136,6 @@ class Tile:
         coordinate = self.source.coordinates[atom]
         if len(self.dims) < 2 or all(dim.axis is not atom for dim in self.dims):
             return coordinate
-        return self.source.let(f"{coordinate}[{', '.join(':' if d.axis is atom else 'None' for d in self.dims)}]")
+        return self.source.let(
+            f"{coordinate}[{', '.join(':' if d.axis is atom else 'None' for d in self.dims)}]"
+        )

@@ -54,7 +54,9 @@ def _contiguous_axes(kernel: Kernel, offset: Index) -> list[Axis]:
 
 def _leading_groups(kernel: Kernel) -> list[Group]:
     """For each direction in which memory is contiguous, the axes that a tile should span."""
-    runs = {run[0]: run for offset in reversed(heavy_offsets(kernel)) if (run := _contiguous_axes(kernel, offset))}
+    runs = {
+        run[0]: run for offset in reversed(heavy_offsets(kernel)) if (run := _contiguous_axes(kernel, offset))
+    }
     order = [run[0] for offset in heavy_offsets(kernel) if (run := _contiguous_axes(kernel, offset))]
     leads = list(dict.fromkeys(order))[:3]
     taken = set(leads)
@@ -90,7 +92,9 @@ class _Grower:
         if block >= extent or wasteful or math.prod(self.blocks.values()) >= self.size:
             return False
         if group[0] in self.kernel.rows and self.kernel.reduced and not (coalescing and block < 4):
-            programs = math.prod(-(-volume(g) // b) for g, b in self.blocks.items() if g[0] in self.kernel.rows)
+            programs = math.prod(
+                -(-volume(g) // b) for g, b in self.blocks.items() if g[0] in self.kernel.rows
+            )
             if programs < 2 * LEAST_BLOCKS and volume(self.kernel.axes) > 2**16:
                 return False
         self.blocks[group] *= 2
@@ -99,7 +103,9 @@ class _Grower:
 
 def _tiling(kernel: Kernel, leads: Sequence[Group], size: int, warps: int, in_registers: bool) -> Tiling:
     main = heavy_offsets(kernel)[0]
-    others = [[a for a in axes if not any(a in lead for lead in leads)] for axes in (kernel.reduced, kernel.rows)]
+    others = [
+        [a for a in axes if not any(a in lead for lead in leads)] for axes in (kernel.reduced, kernel.rows)
+    ]
     rest = [by_stride(axes, main) for axes in others if axes]
     groups = [*leads, *rest]
     per_warp = size // warps
@@ -121,7 +127,9 @@ def _leading_choices(kernel: Kernel) -> dict[str, list[Group]]:
     leads = _leading_groups(kernel)
     if kernel.kind is Kind.SCAN:
         rows = [lead for lead in leads if lead[0] in kernel.rows]
-        return {"tiled": [kernel.reduced, *rows] if not leads or leads[0] not in rows else [*rows, kernel.reduced]}
+        return {
+            "tiled": [kernel.reduced, *rows] if not leads or leads[0] not in rows else [*rows, kernel.reduced]
+        }
     choices = {"tiled": leads}
     if any(volume(lead) % 16 for lead in leads):
         # Awkward extents waste lanes in a tile, but not when the kernel walks its main access as one run.
@@ -138,7 +146,9 @@ def tilings(kernel: Kernel) -> dict[str, Tiling]:
         spans = [lead for lead in leads if lead[0] in kernel.reduced]
         unspanned = volume(kernel.reduced) // math.prod(map(volume, spans))
         row = math.prod(power_of_two(n) for n in (*map(volume, spans), unspanned))
-        transposed = bool(leads) and any(lead[0] in kernel.rows for lead in leads) and leads[0][0] in kernel.rows
+        transposed = (
+            bool(leads) and any(lead[0] in kernel.rows for lead in leads) and leads[0][0] in kernel.rows
+        )
         in_registers = row * (16 if transposed else 1) <= MOST_IN_REGISTERS // 2
         for size, warps in ROW_TILES if kernel.reduced else POINTWISE_TILES:
             size = max(size, 16 * row) if transposed and in_registers and kernel.reduced else size

@@ -65,7 +65,13 @@ class _Matmul:
         algorithm = self._suggestions[self._call.algorithm :].ctypes.data
         try:
             lt.matmul(
-                blas.handle, self._description, *operands, algorithm, blas.workspace, blas.workspace_bytes, int(stream)
+                blas.handle,
+                self._description,
+                *operands,
+                algorithm,
+                blas.workspace,
+                blas.workspace_bytes,
+                int(stream),
             )
         except lt.cuBLASLtError as error:
             raise BackendError(f"cuBLASLt failed: {error}") from error
@@ -75,8 +81,12 @@ class _Matmul:
 
     def _describe(self) -> int:
         call = self._call
-        compute = "COMPUTE_64F" if call.dtype == F64 else "COMPUTE_32F_FAST_TF32" if call.tf32 else "COMPUTE_32F"
-        self._description = lt.matmul_desc_create(cublas.ComputeType[compute], DATA_TYPES[accumulator(call.dtype)])
+        compute = (
+            "COMPUTE_64F" if call.dtype == F64 else "COMPUTE_32F_FAST_TF32" if call.tf32 else "COMPUTE_32F"
+        )
+        self._description = lt.matmul_desc_create(
+            cublas.ComputeType[compute], DATA_TYPES[accumulator(call.dtype)]
+        )
         self._cleanup.callback(lt.matmul_desc_destroy, self._description)
         self._describe_as("TRANSA", _is_transposed(call.y))
         self._describe_as("TRANSB", _is_transposed(call.x))
@@ -93,7 +103,13 @@ class _Matmul:
         if (batch := self._call.sizes[0]) > 1:
             attributes = lt.MatrixLayoutAttribute
             _set(lt.matrix_layout_set_attribute, layout, attributes.BATCH_COUNT, batch, "int32")
-            _set(lt.matrix_layout_set_attribute, layout, attributes.STRIDED_BATCH_OFFSET, strides.batch, "int64")
+            _set(
+                lt.matrix_layout_set_attribute,
+                layout,
+                attributes.STRIDED_BATCH_OFFSET,
+                strides.batch,
+                "int64",
+            )
         return layout
 
     def _suggest(self) -> Any:
@@ -101,14 +117,23 @@ class _Matmul:
         self._cleanup.callback(lt.matmul_preference_destroy, preference)
 
         def prefer(name: str, value: int, dtype: str = "uint32") -> None:
-            _set(lt.matmul_preference_set_attribute, preference, lt.MatmulPreferenceAttribute[name], value, dtype)
+            _set(
+                lt.matmul_preference_set_attribute,
+                preference,
+                lt.MatmulPreferenceAttribute[name],
+                value,
+                dtype,
+            )
 
         prefer("MAX_WORKSPACE_BYTES", self._blas.workspace_bytes, "uint64")
         # The other schemes add partial sums in the output's type, or in no fixed order.
         prefer("REDUCTION_SCHEME_MASK", lt.ReductionScheme.COMPUTE_TYPE)
         for matrix in "ABCD":
             prefer(f"MIN_ALIGNMENT_{matrix}_BYTES", ALIGNMENT if call.aligned else call.dtype.itemsize)
-        suggestions, found = np.zeros(call.algorithm + 1, lt.matmul_heuristic_result_dtype), np.zeros(1, "int32")
+        suggestions, found = (
+            np.zeros(call.algorithm + 1, lt.matmul_heuristic_result_dtype),
+            np.zeros(1, "int32"),
+        )
         lt.matmul_algo_get_heuristic(
             self._blas.handle,
             self._description,

@@ -95,11 +95,15 @@ class CudaDevice(Device):
         check(cu.cuEventDestroy(event))
 
     def prepare(self, calls: Iterable[Call]) -> None:
-        codes = [call.code for call in calls if isinstance(call, Generated) and call.code not in self._binaries]
+        codes = [
+            call.code for call in calls if isinstance(call, Generated) and call.code not in self._binaries
+        ]
         self._binaries |= compile_all(codes, self.capability, self._cache)
 
     def launcher(self, call: Call) -> Launcher:
-        start = self._kernel(call.code).starter(call) if isinstance(call, Generated) else self._library_call(call)
+        start = (
+            self._kernel(call.code).starter(call) if isinstance(call, Generated) else self._library_call(call)
+        )
         return lambda addresses: start(addresses, self._launch_stream)
 
     def record(self, work: Callable[[], None]) -> Callable[[], None]:
@@ -123,7 +127,9 @@ class CudaDevice(Device):
         memory = {buffer: self.allocate(buffer.type.nbytes) for buffer in buffers}
         for block in memory.values():
             check(cu.cuMemsetD8Async(block.address, PLAUSIBLE_BYTE, block.nbytes, self._stream))
-        addresses = [[memory[p.buffer].address + p.byte_offset for p in launch.pointers] for launch in launches]
+        addresses = [
+            [memory[p.buffer].address + p.byte_offset for p in launch.pointers] for launch in launches
+        ]
 
         def work(repeats: int) -> None:
             for start, pointers in list(zip(starts, addresses)) * repeats:
@@ -181,7 +187,9 @@ class CudaDevice(Device):
             try:
                 library = self._blas if isinstance(call, Gemm) else self._dnn
             except (ImportError, RuntimeError) as error:
-                raise BackendError(f"A CUDA library is missing ({error}). Install the `cuda` extra.") from error
+                raise BackendError(
+                    f"A CUDA library is missing ({error}). Install the `cuda` extra."
+                ) from error
             self._library_calls[call] = library.starter(call)
         return self._library_calls[call]
 
@@ -208,7 +216,10 @@ class CudaDevice(Device):
     def _create_pool(self, index: int) -> Any:
         properties = cu.CUmemPoolProps()
         properties.allocType = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
-        properties.location.type, properties.location.id = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE, index
+        properties.location.type, properties.location.id = (
+            cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE,
+            index,
+        )
         pool = check(cu.cuMemPoolCreate(properties))
         # Left alone, a pool gives its memory back at every wait, and the next call pays to map it again.
         threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD

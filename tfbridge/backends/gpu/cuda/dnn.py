@@ -28,7 +28,11 @@ def _channels_second(shape: Shape) -> dict[str, list[int]]:
 
 class Dnn:
     def __init__(self, workspace: int, workspace_bytes: int) -> None:
-        self._handle, self._workspace, self._workspace_bytes = cudnn.create_handle(), workspace, workspace_bytes
+        self._handle, self._workspace, self._workspace_bytes = (
+            cudnn.create_handle(),
+            workspace,
+            workspace_bytes,
+        )
 
     def starter(self, call: Convolve) -> Callable[[Sequence[int], Any], None]:
         try:
@@ -41,14 +45,18 @@ class Dnn:
         def start(addresses: Sequence[int], stream: Any) -> None:
             try:
                 cudnn.set_stream(handle=self._handle, stream=int(stream))
-                graph.execute_plan_at_index(dict(zip(ids, addresses)), self._workspace, plan, handle=self._handle)
+                graph.execute_plan_at_index(
+                    dict(zip(ids, addresses)), self._workspace, plan, handle=self._handle
+                )
             except ERRORS as error:
                 raise BackendError(f"cuDNN failed: {error}") from error
 
         return start
 
     def _graph(self, call: Convolve) -> tuple[Any, list[Any]]:
-        stored, wide = (getattr(cudnn.data_type, DATA_TYPES[t]) for t in (call.dtype, accumulator(call.dtype)))
+        stored, wide = (
+            getattr(cudnn.data_type, DATA_TYPES[t]) for t in (call.dtype, accumulator(call.dtype))
+        )
         graph = cudnn.pygraph(
             io_data_type=stored, intermediate_data_type=wide, compute_data_type=wide, handle=self._handle
         )

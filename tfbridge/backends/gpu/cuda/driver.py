@@ -57,7 +57,9 @@ def open_device(index: int) -> Any:
     try:
         version = check(cu.cuDriverGetVersion())
     except (RuntimeError, OSError) as error:
-        raise BackendError("No NVIDIA driver was found. The GPU backend needs release 580 or later.") from error
+        raise BackendError(
+            "No NVIDIA driver was found. The GPU backend needs release 580 or later."
+        ) from error
     if version < LEAST_DRIVER:
         found = f"{version // 1000}.{version % 1000 // 10}"
         raise BackendError(f"The NVIDIA driver supports CUDA {found}, not 13. Install release 580 or later.")

@@ -18,7 +18,9 @@ TRAILING_POINTERS = 2
 class LoadedKernel:
     def __init__(self, binary: Binary, most_shared_bytes: int) -> None:
         if binary.shared_bytes > most_shared_bytes:
-            raise BackendError(f"A kernel needs {binary.shared_bytes} bytes of shared memory, more than there is.")
+            raise BackendError(
+                f"A kernel needs {binary.shared_bytes} bytes of shared memory, more than there is."
+            )
         self._function = check(cu.cuModuleGetFunction(check(cu.cuModuleLoadData(binary.cubin)), b"kernel"))
         self._threads, self._shared_bytes = 32 * binary.warps, binary.shared_bytes
         limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES

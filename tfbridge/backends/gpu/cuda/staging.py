@@ -55,7 +55,11 @@ class Staging:
                 self.wait()
             start = self._take(part.size)
             for at, size in self._copied(self._ring[start : start + part.size], part):
-                check(cu.cuMemcpyHtoDAsync(address + done + at, self._ring_address + start + at, size, self._stream))
+                check(
+                    cu.cuMemcpyHtoDAsync(
+                        address + done + at, self._ring_address + start + at, size, self._stream
+                    )
+                )
 
     def read(self, tensors: Sequence[tuple[int, TensorType]]) -> list[Array]:
         results, pending = [], []
@@ -72,7 +76,9 @@ class Staging:
                 if self._used + part.size > RING_BYTES:
                     self._deliver(pending)
                 pending.append((part, start := self._take(part.size)))
-                check(cu.cuMemcpyDtoHAsync(self._ring_address + start, address + done, part.size, self._stream))
+                check(
+                    cu.cuMemcpyDtoHAsync(self._ring_address + start, address + done, part.size, self._stream)
+                )
         self._deliver(pending)
         return results
 

@@ -6,7 +6,16 @@ from tfbridge.backends.gpu.fusion.alignment import Alignment
 from tfbridge.backends.gpu.fusion.groups import Group, Groups
 from tfbridge.backends.gpu.fusion.join import Refused, forwarded, handed_over
 from tfbridge.backends.gpu.kernel import Kernel, Kind, volume
-from tfbridge.backends.gpu.scalars import Apply, Buffer, Contraction, Load, Reduction, Scalar, postorder, uncast
+from tfbridge.backends.gpu.scalars import (
+    Apply,
+    Buffer,
+    Contraction,
+    Load,
+    Reduction,
+    Scalar,
+    postorder,
+    uncast,
+)
 from tfbridge.ir import Combine, Elementwise, Fn, merge_origins
 from tfbridge.ir.types import F32
 

@@ -27,7 +27,9 @@ def convolution_kernel_parts(
 
     if isinstance(op, ConvolutionImageGradient):
         pixels = [Axis(size) for size in image_shape[1:-1]]
-        starts = [(pixel.index - reach, step) for pixel, reach, step in zip(pixels, reaches, geometry.strides)]
+        starts = [
+            (pixel.index - reach, step) for pixel, reach, step in zip(pixels, reaches, geometry.strides)
+        ]
         in_result = [batch.index, *(start // step for start, step in starts), features]
         x = _guarded(operands[0], in_result, result_shape, [Bound(start % step, 1) for start, step in starts])
         y = _guarded(operands[1], in_filters, filter_shape)

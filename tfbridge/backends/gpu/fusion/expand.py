@@ -140,7 +140,9 @@ class Expansion:
         offset = flatten(_moved(_point(axes), op.axis, place), node.shape)
         value = self._read(updates, _point(axes))
         self._origins.append(node.origins)
-        return self._kernel(axes, (), Store(self._buffers[node], offset, value, (Bound(place, size),), op.combine))
+        return self._kernel(
+            axes, (), Store(self._buffers[node], offset, value, (Bound(place, size),), op.combine)
+        )
 
     def _operand(self, value: Value, layout: Layout, labels: Sequence[Axis]) -> Scalar:
         return self._read(value, tuple(unflatten(position([labels[i] for i in layout.labels]), value.shape)))

@@ -52,7 +52,9 @@ def _check_kinds(first: Kernel, second: Kernel) -> None:
             _require(other.kind is Kind.POINTWISE, f"a {kernel.kind} takes in only pointwise work")
     operands = postorder(x for contraction in second.every(Contraction) for x in contraction.operands)
     read = {scalar.buffer for scalar in operands if isinstance(scalar, Load)}
-    _require(all(store.buffer not in read for store in first.stores), "a product reads each operand many times")
+    _require(
+        all(store.buffer not in read for store in first.stores), "a product reads each operand many times"
+    )
 
 
 def _check_rows(first: Kernel, second: Kernel, alignment: Alignment) -> None:
@@ -68,7 +70,9 @@ def _check_rows(first: Kernel, second: Kernel, alignment: Alignment) -> None:
 
 def _check_profit(first: Kernel, second: Kernel, joined: Kernel) -> None:
     buffers = {access.buffer for access in joined.accesses}
-    _require(len(joined.scalars) <= MOST_SCALARS and len(buffers) <= MOST_BUFFERS, "the kernel would be too big")
+    _require(
+        len(joined.scalars) <= MOST_SCALARS and len(buffers) <= MOST_BUFFERS, "the kernel would be too big"
+    )
     if joined.kind is Kind.REDUCTION:
         whole = [(a, b) for a, b in _read_by_both(first, second) if volume(a.axes) == volume(joined.axes)]
         same = not whole or any(a.offset == b.offset for a, b in whole)

@@ -61,8 +61,12 @@ class _Merger:
         if kernel.kind not in loops:
             return []
         whole = [load.buffer for load in kernel.loads if volume(load.axes) == volume(kernel.axes)]
-        readers = (itertools.islice(reversed(self.groups.readers[buffer]), RECENT_SIBLINGS) for buffer in whole)
-        return [other for other in itertools.chain(*readers) if other is not group and other.kernel.kind in loops]
+        readers = (
+            itertools.islice(reversed(self.groups.readers[buffer]), RECENT_SIBLINGS) for buffer in whole
+        )
+        return [
+            other for other in itertools.chain(*readers) if other is not group and other.kernel.kind in loops
+        ]
 
     def _merge(self, first: Group, second: Group) -> Group | None:
         if second in self.groups.producers(first):

@@ -68,4 +68,6 @@ class InterpreterDevice(Device):
         start = self._starts[bisect.bisect_right(self._starts, high) - 1]
         end = start + self._blocks[start].nbytes
         if start <= high and low < end + GRAIN // 2 and not start <= low < high <= end:
-            raise IndexError(f"a kernel reaches bytes {low - start} to {high - start} of a block of {end - start}")
+            raise IndexError(
+                f"a kernel reaches bytes {low - start} to {high - start} of a block of {end - start}"
+            )

@@ -24,7 +24,11 @@ def _elementwise(fn: Fn) -> Callable[..., Any]:
     def function(*operands: Any) -> Any:
         data = np.asarray(fn.meaning(*(x.handle.data for x in operands)), operands[0].handle.data.dtype)
         dtype = operands[0].dtype
-        return _tensor(data, dtype) if any(x.shape for x in operands) else tl.tensor(TensorHandle(data, dtype), dtype)
+        return (
+            _tensor(data, dtype)
+            if any(x.shape for x in operands)
+            else tl.tensor(TensorHandle(data, dtype), dtype)
+        )
 
     return function
 
@@ -92,7 +96,11 @@ class InterpretedKernel:
         self._aligned = [argument.aligned for argument in code.arguments]
 
     def run(
-        self, blocks: int, numbers: Sequence[int], check_access: Callable[[int, int], None], addresses: Sequence[int]
+        self,
+        blocks: int,
+        numbers: Sequence[int],
+        check_access: Callable[[int, int], None],
+        addresses: Sequence[int],
     ) -> None:
         values = [*addresses, *numbers]
         assert all(value % 16 == 0 for value, aligned in zip(values, self._aligned, strict=True) if aligned)

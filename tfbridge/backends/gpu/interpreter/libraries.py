@@ -17,7 +17,9 @@ def at_address(address: int, type: TensorType) -> Array:
 def _matrices(address: int, dtype: DType, shape: Shape, strides: Matrices) -> Array:
     span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides))
     memory = at_address(address, TensorType(dtype, (span,)))
-    return np.ndarray(shape, dtype, memory.view(np.uint8), strides=[stride * dtype.itemsize for stride in strides])
+    return np.ndarray(
+        shape, dtype, memory.view(np.uint8), strides=[stride * dtype.itemsize for stride in strides]
+    )
 
 
 @np.errstate(all="ignore")

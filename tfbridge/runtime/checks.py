@@ -1,0 +1,45 @@
+"""Turns a graph's Checks into outputs, so that no backend has to stop in the middle of a run."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tfbridge.errors import InputError
+from tfbridge.ir import Array, Builder, Check, Fn, Graph, Node
+from tfbridge.passes.dead_code import remove_dead_code
+
+
+class Checks:
+    """A call computes only whether all hold. The values for a message are computed once one has failed."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._nodes = [node for node in graph.nodes if isinstance(node.op, Check)]
+
+    def __bool__(self) -> bool:
+        return bool(self._nodes)
+
+    def with_verdict(self) -> Graph:
+        """The graph without Checks. If it had any, a last output says whether they all hold."""
+        if not self._nodes:
+            return self._graph
+        b = Builder()
+        verdict = functools.reduce(functools.partial(b.apply, Fn.AND), (n.inputs[0] for n in self._nodes))
+        return self._giving([*self._graph.outputs, verdict], b.nodes)
+
+    def details(self) -> Graph:
+        """A graph of the same inputs and weights, whose outputs `failure` reads."""
+        return self._giving([value for node in self._nodes for value in node.inputs])
+
+    def failure(self, details: Sequence[Array]) -> InputError:
+        remaining = iter(details)
+        for node in self._nodes:
+            holds, *values = (next(remaining) for _ in node.inputs)
+            if not holds:
+                assert isinstance(node.op, Check)
+                return InputError(node.op.message(*values))
+        return InputError("A check of the model's failed, but held when it was run again.")
+
+    def _giving(self, outputs: list[Node], added: Sequence[Node] = ()) -> Graph:
+        nodes = [node for node in self._graph.nodes if not isinstance(node.op, Check)]
+        return remove_dead_code(replace(self._graph, nodes=[*nodes, *added], outputs=outputs))

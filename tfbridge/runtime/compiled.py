@@ -1,0 +1,49 @@
+"""A cluster compiled for one signature."""
+
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from tfbridge.backends.base import Backend, Program, Settings, WeightSet
+from tfbridge.runtime.preparation import Prepared
+from tfbridge.runtime.weight_work import Recipes, WeightWork
+from tfbridge.runtime.weights import Weights
+
+
+class Compiled:
+    def __init__(
+        self,
+        prepared: Prepared,
+        backend: Backend,
+        settings: Settings,
+        history: dict[Any, Any],
+        recipes: Recipes,
+    ) -> None:
+        self._backend, self._settings = backend, settings
+        self.program = backend.compile(prepared.main, settings, history)
+        self._weight_work = WeightWork(prepared.weight_work, backend, settings, recipes)
+        self._checks = prepared.checks or None
+        self._details: Program | None = None
+        self._lock = threading.Lock()
+        self.input_bytes = [value.type.nbytes for value in prepared.main.inputs]
+        self.output_bytes = sum(value.type.nbytes for value in prepared.optimized.outputs)
+
+    def bind(self, weights: Weights) -> WeightSet:
+        bound = weights.bound.get(self)
+        if bound is None:
+            with self._lock:
+                if (bound := weights.bound.get(self)) is None:
+                    bound = weights.bound[self] = self._weight_work.bind(weights.each)
+        return bound
+
+    def run(self, inputs: Sequence[Any], weights: Weights, to_host: bool) -> list[Any]:
+        bound = self.bind(weights)
+        outputs = self.program.run(inputs, bound, to_host)
+        if self._checks:
+            verdict = outputs.pop()
+            if not (verdict if to_host else self._backend.download(verdict)):
+                if not self._details:
+                    self._details = self._backend.compile(self._checks.details(), self._settings, {})
+                plain = WeightSet(bound[: len(weights.each)])
+                raise self._checks.failure(self._details.run(inputs, plain, to_host=True))
+        return outputs

@@ -1,0 +1,83 @@
+"""What the GPU would launch for a cluster, worked out without a GPU or Triton."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from tfbridge.backends.gpu.fusion.schedule import Refusal
+from tfbridge.backends.gpu.lowering import lower
+from tfbridge.ir import (
+    Array,
+    BatchMatMulTranspose,
+    Convolving,
+    Graph,
+    TensorType,
+    Transpose,
+    View,
+    format_graph,
+)
+from tfbridge.ir.types import F32
+from tfbridge.passes.pipeline import Observer
+from tfbridge.runtime.options import Options
+from tfbridge.runtime.preparation import prepare, settings_for
+from tfbridge.translate import Subgraph
+
+
+@dataclass(frozen=True)
+class PlannedKernel:
+    kind: str
+    tf_nodes: tuple[str, ...]
+    bytes_moved: int
+    operations: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    ir: str
+    kernels: list[PlannedKernel]
+    refusals: list[Refusal]
+    bytes_unfused: int
+    """What one kernel for each TensorFlow op would move."""
+    precision: str
+
+
+def _bytes_unfused(graph: Graph) -> int:
+    """Each tensor that passes between two TF nodes is written once, and read once by each."""
+    reads, writes = set(), set(graph.outputs)
+    for node in graph.nodes:
+        if isinstance(node.op, View) and not isinstance(node.op, Transpose):
+            continue
+        for value in node.inputs:
+            while isinstance(value.op, View) and not isinstance(value.op, Transpose):
+                value = value.inputs[0]
+            if value.origins != node.origins:
+                reads.add((node.origins, value))
+                writes.update([value] if value.inputs else [])
+    return sum(value.type.nbytes for _, value in reads) + sum(value.type.nbytes for value in writes)
+
+
+def _describe_precision(graph: Graph, tf32: bool) -> str:
+    dtypes = {node.dtype for node in graph.nodes if isinstance(node.op, BatchMatMulTranspose | Convolving)}
+    names = sorted("TF32" if dtype == F32 and tf32 else dtype.name for dtype in dtypes)
+    return f"products in {' and '.join(names)}" if names else "each op in its own dtype"
+
+
+def plan(
+    subgraph: Subgraph,
+    types: Sequence[TensorType],
+    host_values: Mapping[int, Array],
+    options: Options,
+    allow_tf32: bool,
+    observe: Observer | None = None,
+) -> Plan:
+    """The default plan, before tuning. `observe` sees the IR after translation and after each pass."""
+    prepared = prepare(subgraph, types, host_values, options, observe)
+    schedule = lower(prepared.main)
+    return Plan(
+        ir=format_graph(prepared.optimized),
+        kernels=[
+            PlannedKernel(str(k.kind), k.origins, k.bytes_moved, k.operations) for k in schedule.kernels
+        ],
+        refusals=schedule.refusals,
+        bytes_unfused=_bytes_unfused(prepared.translated),
+        precision=_describe_precision(prepared.optimized, settings_for(options, allow_tf32).tf32),
+    )

@@ -1,0 +1,48 @@
+"""The steps from a cluster and a signature to the graphs that a backend compiles."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from tfbridge.backends.base import Settings
+from tfbridge.errors import NotProfitable
+from tfbridge.ir import Array, Graph, TensorType
+from tfbridge.ir.types import DTYPE_BY_NAME
+from tfbridge.passes import optimize, split_weight_work
+from tfbridge.passes.pipeline import Observer
+from tfbridge.runtime import profit
+from tfbridge.runtime.checks import Checks
+from tfbridge.runtime.options import Options
+from tfbridge.translate import Subgraph, translate
+
+
+@dataclass(frozen=True)
+class Prepared:
+    translated: Graph
+    optimized: Graph
+    checks: Checks
+    weight_work: Graph
+    main: Graph
+
+
+def settings_for(options: Options, allow_tf32: bool) -> Settings:
+    """`allow_tf32` is TensorFlow's own switch, which the option `precision` overrides."""
+    tf32 = allow_tf32 if options.precision is None else options.precision != "float32"
+    return Settings(tf32, options.memory_limit)
+
+
+def prepare(
+    subgraph: Subgraph,
+    types: Sequence[TensorType],
+    host_values: Mapping[int, Array],
+    options: Options,
+    observe: Observer | None = None,
+) -> Prepared:
+    translated = translate(subgraph, types, host_values)
+    if observe:
+        observe("translate", translated)
+    if options.offload == "profitable" and (reason := profit.loss(translated)):
+        raise NotProfitable(f'With offload="profitable", {reason}.')
+    half = DTYPE_BY_NAME[options.precision] if options.precision in ("float16", "bfloat16") else None
+    optimized = optimize(translated, half, observe)
+    checks = Checks(optimized)
+    return Prepared(translated, optimized, checks, *split_weight_work(checks.with_verdict()))
