@@ -227,6 +227,14 @@ def test_work_that_expands_weights_stays_in_the_call():
     assert op_names(prepare) == "abs exp"
 
 
+def test_a_small_operand_made_from_a_range_is_prepared():
+    def function(b, x):
+        table = b.apply(Fn.TANH, b.cast(b.iota((128,), 0), F32))
+        return dense(b, x, b.reshape(table, (16, 8)))
+
+    check_per_call(function, f32[2, 3, 16], weights=[], ops=PRODUCT)
+
+
 def test_checks_stay_in_the_call():
     def function(b, w):
         b.emit(Check(("bad weight",)), b.apply(Fn.EQ, w, w))

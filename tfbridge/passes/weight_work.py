@@ -17,6 +17,7 @@ from tfbridge.ir import (
     View,
 )
 from tfbridge.passes.checking import check
+from tfbridge.passes.constants import FOLDING_LIMIT
 from tfbridge.passes.dead_code import is_always_kept, remove_dead_code
 from tfbridge.passes.dependence import weight_only
 from tfbridge.passes.labels import Product
@@ -29,7 +30,8 @@ _PADDING_GROWTH = 16
 def split_weight_work(graph: Graph) -> tuple[Graph, Graph]:
     """Returns (prepare, main). `prepare` takes the weights; its outputs follow them as weights of `main`.
 
-    What `main` can read in place, and what would take more room than its sources, stays in `main`.
+    What `main` can read in place, and what would take more room than its sources, stays in `main`,
+    except for the small operands of products.
     """
     prepared = _choose(graph)
     nodes = [node for node in graph.nodes if node in prepared]
@@ -65,6 +67,8 @@ def structural_keys(prepare: Graph) -> list[bytes]:
 def _choose(graph: Graph) -> set[Value]:
     """The last weight-only values on each path that are worth keeping in memory."""
     compact = _compact_values(graph)
+    # As an operand of a product these reach memory anyway, however little they are made from.
+    tables = {node for node in weight_only(graph) if _is_small_table(node)}
     needed = set(graph.outputs)
     needed_whole: set[Value] = set()  # Library calls cannot read through just any view.
     prepared = set()
@@ -72,7 +76,7 @@ def _choose(graph: Graph) -> set[Value]:
         if node not in needed and not is_always_kept(node):
             continue
         in_place = isinstance(node.op, Reshape) or (isinstance(node.op, View) and node not in needed_whole)
-        if node in compact and not in_place:
+        if (node in compact or (node in tables and node in needed_whole)) and not in_place:
             prepared.add(node)
             continue
         needed.update(node.inputs)
@@ -81,6 +85,11 @@ def _choose(graph: Graph) -> set[Value]:
         elif isinstance(node.op, Product):
             needed_whole.update(value for value in node.inputs if not isinstance(value.op, Slice))
     return prepared
+
+
+def _is_small_table(node: Node) -> bool:
+    is_computed = bool(node.inputs) and not isinstance(node.op, View)
+    return is_computed and node.size <= FOLDING_LIMIT
 
 
 def _compact_values(graph: Graph) -> set[Value]:
