@@ -17,7 +17,8 @@ def pytest_addoption(parser):
     group.addoption(
         "--backends",
         metavar="NAMES",
-        help=f"Backends to hold to TensorFlow, with commas. Default: {DEFAULT_BACKENDS}; GPU for --recorded.",
+        help="Backends to hold to TensorFlow, with commas. "
+        f"Default: {DEFAULT_BACKENDS}, and INTERPRETER for a selection; GPU for --recorded.",
     )
     group.addoption("--seeds", type=int, default=150, help="How many random graphs a property test tries.")
     group.addoption("--record", type=Path, metavar="DIR", help="Save each check with TensorFlow's answer.")
@@ -37,6 +38,7 @@ def pytest_configure(config):
         RUN.backends = [backend_name(name.strip()) for name in names.split(",")]
     except ValueError as error:
         raise pytest.UsageError(f"--backends: {error}") from None
+    RUN.backends_were_named = bool(config.getoption("backends"))
     RUN.record = config.getoption("record")
     if RUN.record:
         RUN.record = RUN.record.resolve()

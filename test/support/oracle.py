@@ -19,7 +19,7 @@ tf = pytest.importorskip("tensorflow")
 _recordings_by_test = collections.Counter()
 
 
-def check(fn, *inputs, kernels=None, tolerance=None, dynamic=False, tf32=False, seed=0):
+def check(fn, *inputs, kernels=None, tolerance=None, dynamic=False, tf32=False, seed=0, interpret=False):
     """Assert that the bridge runs all of `fn` and gives TensorFlow's answer. Returns the bridge's answer.
 
     Args:
@@ -30,6 +30,7 @@ def check(fn, *inputs, kernels=None, tolerance=None, dynamic=False, tf32=False, 
       dynamic: Whether to trace with unknown sizes.
       tf32: TensorFlow's TF32 switch during the export.
       seed: What the Random specs are drawn from.
+      interpret: Whether a run without --backends tries INTERPRETER too.
     """
     arrays = draw(inputs, seed)
     tensors = [tf.constant(x) for x in arrays]
@@ -37,7 +38,7 @@ def check(fn, *inputs, kernels=None, tolerance=None, dynamic=False, tf32=False, 
     assert expected, "the function returns nothing to compare"
     specs = [tf.TensorSpec([None] * x.ndim if dynamic else x.shape, x.dtype) for x in arrays]
     with _exported(fn, specs, tf32) as bundle:
-        result = _replay(Recording(bundle, list(inputs), expected, tolerance, seed=seed))
+        result = _replay(Recording(bundle, list(inputs), expected, tolerance, seed=seed), interpret)
     if kernels is not None:
         report = tfbridge.explain(_traceable(fn), *tensors)
         assert len(report.kernels) <= kernels, f"{len(report.kernels)} launches, not {kernels}:\n{report}"
@@ -77,10 +78,11 @@ def _exported(fn, specs, tf32):
         yield bundle
 
 
-def _replay(recording):
+def _replay(recording, interpret=False):
     if RUN.record:
         recording.save(RUN.record / _next_file_name())
-    results = [recording.replay(backend) for backend in RUN.backends]
+    extra = ["INTERPRETER"] if interpret and not RUN.backends_were_named else []
+    results = [recording.replay(backend) for backend in RUN.backends + extra]
     return results[0]
 
 

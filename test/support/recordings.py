@@ -20,6 +20,7 @@ class Run:
     """What the command line asks of the oracle. conftest.py fills it in."""
 
     backends: list = field(default_factory=lambda: ["CPU"])
+    backends_were_named: bool = False
     record: Path | None = None
 
 
