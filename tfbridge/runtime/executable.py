@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +21,9 @@ from tfbridge.translate import Subgraph, host_ports
 
 MOST_PROGRAMS = 64
 NO_WEIGHTS = Weights()
+
+call_listeners: list[Callable[["Executable", Sequence[Any], Weights], None]] = []
+"""Each hears of every call before it runs. The inputs' memory is theirs to read only until they return."""
 
 
 @dataclass(slots=True)
@@ -52,6 +55,8 @@ class Executable:
           InputError: The caller's shapes or values are wrong.
           BridgeError: The bridge cannot run this call, though TensorFlow might.
         """
+        for listener in call_listeners:
+            listener(self, inputs, weights)
         compiled = self.compiled(inputs, weights)
         sent = [size for x, size in zip(inputs, compiled.input_bytes) if type(x) is np.ndarray]
         to_host = len(sent) == len(inputs)

@@ -1,10 +1,11 @@
 """What the GPU would launch for a cluster, worked out without a GPU or Triton."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from tfbridge.backends.gpu.fusion.schedule import Refusal
+from tfbridge.backends.gpu.fusion.schedule import Refusal, Schedule
 from tfbridge.backends.gpu.lowering import lower
+from tfbridge.backends.gpu.scalars import Buffer
 from tfbridge.ir import (
     Array,
     BatchMatMulTranspose,
@@ -16,7 +17,6 @@ from tfbridge.ir import (
     format_graph,
 )
 from tfbridge.ir.types import F32
-from tfbridge.passes.pipeline import Observer
 from tfbridge.runtime.options import Options
 from tfbridge.runtime.preparation import prepare, settings_for
 from tfbridge.translate import Subgraph
@@ -28,6 +28,8 @@ class PlannedKernel:
     tf_nodes: tuple[str, ...]
     bytes_moved: int
     operations: int
+    sources: tuple[int, ...]
+    """The positions of the earlier kernels whose results it reads."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Plan:
     bytes_unfused: int
     """What one kernel for each TensorFlow op would move."""
     precision: str
+    stages: list[tuple[str, Graph]] = field(repr=False)
+    """The IR after translation and after each pass."""
 
 
 def _bytes_unfused(graph: Graph) -> int:
@@ -61,23 +65,33 @@ def _describe_precision(graph: Graph, tf32: bool) -> str:
     return f"products in {' and '.join(names)}" if names else "each op in its own dtype"
 
 
+def _planned_kernels(schedule: Schedule) -> list[PlannedKernel]:
+    writers: dict[Buffer, list[int]] = {}
+    planned = []
+    for position, k in enumerate(schedule.kernels):
+        sources = sorted({writer for buffer in k.reads for writer in writers.get(buffer, ())})
+        planned.append(PlannedKernel(str(k.kind), k.origins, k.bytes_moved, k.operations, tuple(sources)))
+        for store in k.stores:
+            writers.setdefault(store.buffer, []).append(position)
+    return planned
+
+
 def plan(
     subgraph: Subgraph,
     types: Sequence[TensorType],
     host_values: Mapping[int, Array],
     options: Options,
     allow_tf32: bool,
-    observe: Observer | None = None,
 ) -> Plan:
-    """The default plan, before tuning. `observe` sees the IR after translation and after each pass."""
-    prepared = prepare(subgraph, types, host_values, options, observe)
+    """The default plan, before tuning."""
+    stages: list[tuple[str, Graph]] = []
+    prepared = prepare(subgraph, types, host_values, options, lambda *stage: stages.append(stage))
     schedule = lower(prepared.main)
     return Plan(
         ir=format_graph(prepared.optimized),
-        kernels=[
-            PlannedKernel(str(k.kind), k.origins, k.bytes_moved, k.operations) for k in schedule.kernels
-        ],
+        kernels=_planned_kernels(schedule),
         refusals=schedule.refusals,
         bytes_unfused=_bytes_unfused(prepared.translated),
         precision=_describe_precision(prepared.optimized, settings_for(options, allow_tf32).tf32),
+        stages=stages,
     )
