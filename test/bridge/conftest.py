@@ -1,6 +1,10 @@
+import importlib.util
 import sys
 
 import pytest
+
+# A machine that only runs bundles has no TensorFlow.
+collect_ignore_glob = [] if importlib.util.find_spec("tensorflow") else ["*.py"]
 
 
 @pytest.fixture(autouse=True)

@@ -2,8 +2,7 @@ import contextlib
 
 import numpy as np
 import pytest
-
-tf = pytest.importorskip("tensorflow")
+import tensorflow as tf
 
 import tfbridge
 from test.support.graphs import check_one_cluster, check_rewrite, foreign

@@ -1,6 +1,5 @@
 import pytest
-
-tf = pytest.importorskip("tensorflow")
+import tensorflow as tf
 
 import tfbridge
 from test.support.graphs import foreign
@@ -18,7 +17,9 @@ def test_a_report_lists_kernels_with_their_nodes(x):
     assert (len(report.clusters), report.fallbacks, report.offloaded) == (1, [], 1)
     assert any("dense" in kernel.tf_nodes for kernel in report.kernels)
     assert "float32[64,64]" in report.ir
-    assert all(text in str(report) for text in ("2 of 2 compute ops", "dense", "Precision: float32"))
+    assert all(
+        text in str(report) for text in ("2 of 2 compute ops", "dense", "Precision: products in float32")
+    )
     assert tfbridge.stats() == before
 
 

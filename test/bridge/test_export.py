@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
-
-tf = pytest.importorskip("tensorflow")
+import tensorflow as tf
 
 import tfbridge
 from test.support.graphs import foreign

@@ -6,12 +6,11 @@ import weakref
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import tfbridge
 from test.support.bridge import ON_CPU, counted
 from test.support.numbers import assert_close, draw, f32
-
-tf = pytest.importorskip("tensorflow")
 
 A, B, SQUARE = draw([f32[3, 4], f32[4, 5], f32[4, 4]])
 bridged = tfbridge.function(backend="CPU")
@@ -76,12 +75,13 @@ def test_the_caller_and_other_functions_stay_with_tensorflow():
     assert not tfbridge.is_enabled()
 
 
-def test_bridged_functions_nest_in_each_other_and_under_enable():
+@pytest.mark.parametrize(("options", "clusters"), [({}, 1), ({"strict": True}, 2)])
+def test_a_nested_function_joins_its_callers_cluster_if_their_options_are_the_same(options, clusters):
     inner = tfbridge.function(lambda x: x @ SQUARE, backend="CPU")
-    with counted(cluster_runs=1):
-        assert_close(tfbridge.function(lambda x: inner(x) @ B, backend="CPU", strict=True)(A), A @ SQUARE @ B)
-    tfbridge.enable(**ON_CPU, strict=True)
-    with counted(cluster_runs=1):
+    with counted(cluster_runs=clusters):
+        assert_close(tfbridge.function(lambda x: inner(x) @ B, backend="CPU", **options)(A), A @ SQUARE @ B)
+    tfbridge.enable(**ON_CPU, **options)
+    with counted(cluster_runs=clusters):
         assert_close(tf.function(lambda x: inner(x) @ B)(A), A @ SQUARE @ B)
 
 
@@ -93,10 +93,10 @@ def test_forward_and_backward_are_both_bridged(wrap):
         with tf.GradientTape() as tape:
             tape.watch(x)
             y = layer.serve(x)
-        return tape.gradient(y, [x, layer.weight])
+        return y, *tape.gradient(y, [x, layer.weight])
 
     with counted(cluster_runs=2):
-        by_x, by_weight = wrap(gradients)(tf.constant(A))
+        _, by_x, by_weight = wrap(gradients)(tf.constant(A))
     ones = np.ones((3, 5), np.float32)
     assert_close(by_x, ones @ B.T)
     assert_close(by_weight, A.T @ ones)

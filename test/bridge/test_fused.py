@@ -1,10 +1,7 @@
 """Each expansion is held to the formula that the fused op stands for."""
 
 import numpy as np
-import pytest
-
-tf = pytest.importorskip("tensorflow")
-
+import tensorflow as tf
 from tensorflow.python.framework import op_def_library
 
 import tfbridge
@@ -28,7 +25,7 @@ WINDOW = {"strides": [1, 1, 1, 1], "padding": "SAME"}
 
 
 def fused(op, **arguments):
-    result = op_def_library.apply_op(op, **arguments)
+    result = op_def_library.apply_op(op, name=op.lstrip("_"), **arguments)
     return result[0] if isinstance(result, list | tuple) else result
 
 

@@ -6,14 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import tfbridge
 from test.support.bridge import ON_CPU, counted, warnings_in
 from test.support.numbers import TOLERANCES, Random, assert_close, draw, f32
 from tfbridge.errors import BackendError, NotProfitable, OutOfMemoryError
 from tfbridge.runtime.executable import Executable
-
-tf = pytest.importorskip("tensorflow")
 
 A, B = draw([f32[3, 4], f32[4, 5]])
 _numbers = itertools.count()
@@ -124,7 +123,7 @@ def test_an_unprofitable_call_goes_to_tensorflow_quietly(monkeypatch, caplog):
 
 def test_a_fault_while_rewriting_leaves_the_graph_to_tensorflow(monkeypatch, caplog):
     monkeypatch.setattr("tfbridge.bridge.plugin.rewrite_graph", lambda *args, **kwargs: 1 / 0)
-    with counted(cluster_runs=0, runtime_fallbacks=1):
+    with counted(cluster_runs=0, runtime_fallbacks=2):  # Grappler comes twice.
         assert_close(new_product()(A), A @ B)
     assert len(warnings_in(caplog, "ZeroDivisionError")) == 1
     with pytest.raises(tf.errors.OpError, match="ZeroDivisionError"):

@@ -3,8 +3,6 @@ import random
 
 import pytest
 
-pytest.importorskip("tensorflow")
-
 from tfbridge.bridge.partition import partition
 
 

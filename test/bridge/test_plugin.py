@@ -5,13 +5,12 @@ import threading
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import tfbridge
 from test.support.bridge import ON_CPU, counted, warnings_in
 from test.support.numbers import assert_close, draw, f32
 from tfbridge.errors import BackendError
-
-tf = pytest.importorskip("tensorflow")
 
 A, B = draw([f32[3, 4], f32[4, 5]])
 

@@ -3,12 +3,10 @@
 import json
 import socket
 
-import pytest
+import tensorflow as tf
 
 import tfbridge
 from test.support.bridge import finish, start_program
-
-tf = pytest.importorskip("tensorflow")
 
 
 def test_a_fresh_process_runs_a_rewritten_graph_and_hears_once_that_eager_code_is_not_bridged(tmp_path):

@@ -2,8 +2,7 @@ import random
 
 import numpy as np
 import pytest
-
-tf = pytest.importorskip("tensorflow")
+import tensorflow as tf
 
 from test.support.graphs import check_rewrite, foreign, rewritten, run
 from test.support.numbers import assert_close, f32

@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import tfbridge
 from test.support.bridge import counted
 from test.support.numbers import assert_close, draw, f32
 
-tf = pytest.importorskip("tensorflow")
 v1 = tf.compat.v1
 
 A, B, LARGE = draw([f32[3, 64], f32[64, 5], f32[64, 256]])
@@ -55,7 +55,7 @@ def test_fetch_sets_get_their_own_kernels_and_share_constants(x):
 
 
 def test_an_inner_tensor_can_be_fed(x):
-    hidden = x + x
+    hidden = 2 * x
     y = hidden @ B
     with tfbridge.Session(backend="CPU") as session, counted(cluster_runs=2):
         assert_close(session.run(y, {x: A}), 2 * A @ B)

@@ -1,6 +1,5 @@
 import pytest
-
-tf = pytest.importorskip("tensorflow")
+import tensorflow as tf
 
 import tfbridge
 

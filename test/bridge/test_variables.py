@@ -5,12 +5,11 @@ import weakref
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import tfbridge
 from test.support.bridge import ON_CPU, counted
 from test.support.numbers import assert_close, draw, f32
-
-tf = pytest.importorskip("tensorflow")
 
 A, B = draw([f32[3, 128], f32[128, 128]])
 bridged = tfbridge.function(backend="CPU")

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from tfbridge.bridge import kinds, profit
+from tfbridge.bridge import kinds, profit, scopes
 from tfbridge.bridge.contexts import Contexts
 from tfbridge.bridge.graph import Graph, Node
 from tfbridge.bridge.hosting import cuts
@@ -43,7 +43,7 @@ def place(
     """Normalise, mark and cluster. What was taken apart in vain is left whole in a further attempt."""
     keep: dict[str, str] = {}
     while True:
-        graph = Normalizer(library, keep, inline_all)(source)
+        graph = Normalizer(library, keep, None if inline_all else options)(source)
         marks = mark(graph, disabled_ops)
         clusters = _cluster(graph, marks, options)
         in_vain = {name: why for name, why in _taken_apart_in_vain(graph, marks).items() if name not in keep}
@@ -59,11 +59,12 @@ def place(
 def _is_bridged_call(node: Node, library: Library) -> bool:
     """A nested `tfbridge.function` is rewritten as a graph of its own, with its own options."""
     body = library.body(node.attr["f"].func.name) if node.op in kinds.CALLS else None
-    return body is not None and any(kinds.SCOPE_PREFIX in name for name in body.nodes)
+    return body is not None and scopes.options_of(body.nodes) is not None
 
 
 def _taken_apart_in_vain(graph: Graph, marks: Marks) -> dict[str, str]:
-    in_vain, partly_used = {}, set()
+    in_vain: dict[str, str] = {}
+    partly_used = set()
     for node in graph.nodes.values():
         if node.stands_for and kinds.is_compute(node.op):
             whole = node.stands_for[-1]

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -92,7 +92,8 @@ class _Explainer:
                 self.add(body, library, {}, f"{prefix}{node.name}/")
 
     def _plan(self, extracted: Extracted, probe: Probe, prefix: str, needs_results: bool) -> PlannedCluster:
-        cluster = PlannedCluster(**asdict(Cluster.of(extracted)) | {"name": prefix + extracted.name})
+        plain = Cluster.of(extracted)
+        cluster = PlannedCluster(prefix + plain.name, plain.nodes, plain.ops)
         subgraph = to_subgraph(extracted.graph, extracted.graph.arguments[len(extracted.args) :])
         refs, on_host = extracted.args + extracted.weights, host_ports(subgraph)
         probe.find(refs, {refs[i] for i in on_host})

@@ -57,7 +57,7 @@ def export(
     traced = models.trace(fn_or_model, input_signature, signature)
     if inputs is not None or outputs is not None:
         traced = models.cut(traced, inputs, outputs)
-    graph = Normalizer(traced.library, inline_all=True)(traced.graph)
+    graph = Normalizer(traced.library)(traced.graph)
     weights = _bind_weights(graph, traced)
     _refuse_unsupported(graph)
     allow_tf32 = tf.config.experimental.tensor_float_32_execution_enabled()

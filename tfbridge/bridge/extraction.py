@@ -50,16 +50,18 @@ def extract(placement: Placement) -> tuple[list[Extracted], set[str]]:
             wanted += graph.nodes[ref.node].inputs
         elif ref.node in home and ref.node not in trivial:
             results[home[ref.node]][ref] = None
-    clusters = [_without_idle(members, trivial) for members in placement.clusters]
+    clusters = [_without_idle(graph, members, trivial) for members in placement.clusters]
     return [_lift(graph, *pair) for pair in zip(clusters, results)], shared
 
 
-def _without_idle(members: list[Node], trivial: set[str]) -> list[Node]:
+def _without_idle(graph: Graph, members: list[Node], trivial: set[str]) -> list[Node]:
     """Keep only the ordering of trivial members that no other member reads."""
     read: set[str] = set()
     kept = []
     for node in reversed(members):
-        if node.name in trivial and node.name not in read:
+        # Only a data edge says which way a Switch must have gone.
+        is_pivot = any(graph.nodes[ref.node].op in kinds.SWITCHES for ref in node.inputs)
+        if node.name in trivial and node.name not in read and not is_pivot:
             node = node.derive(node.name, "NoOp", controls=node.sources)
         read.update(ref.node for ref in node.inputs)
         kept.append(node)

@@ -1,6 +1,6 @@
 """`tfbridge.function`: a tf.function that is bridged whether or not the plugin is enabled.
 
-It calls a plain tf.function inside a name scope that the plugin knows. It is never inlined into its caller,
+It calls a plain tf.function inside a name scope that the plugin knows. TensorFlow never inlines it,
 so the scope reaches its own graph and its gradient's graph, and no other.
 """
 
@@ -15,7 +15,7 @@ from tensorflow.python.eager.polymorphic_function.polymorphic_function import Fu
 from tensorflow.python.saved_model.save_context import in_save_context
 from tensorflow.python.util import tf_decorator
 
-from tfbridge.bridge import plugin
+from tfbridge.bridge import plugin, scopes
 from tfbridge.bridge.tracing import detailed_shape_errors
 from tfbridge.runtime.options import Options
 
@@ -49,7 +49,7 @@ class BridgedFunction(Function):
         return (self._plain if in_save_context() else super().__call__)(*args, **kwargs)
 
     def _get_concrete_function_garbage_collected(self, /, *args: Any, **kwargs: Any) -> Any:
-        owner = self._plain if in_save_context() else super()
+        owner: Any = self._plain if in_save_context() else super()
         return owner._get_concrete_function_garbage_collected(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -82,4 +82,4 @@ def function(
         fn = fn._plain
     if not isinstance(fn, Function) or input_signature is not None:
         fn = tf.function(fn, input_signature)
-    return BridgedFunction(fn, plugin.scope_for(parsed))
+    return BridgedFunction(fn, scopes.scope_for(parsed))

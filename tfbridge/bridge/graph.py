@@ -154,8 +154,8 @@ class Graph:
         return cls({node.name: node for node in nodes}, list(targets))
 
     def copy(self) -> "Graph":
-        lists = {name: list(getattr(self, name)) for name in ("targets", "arguments", "results")}
-        return replace(self, nodes=dict(self.nodes), _issued=dict(self._issued), **lists)
+        ports = list(self.arguments), list(self.results)
+        return Graph(dict(self.nodes), list(self.targets), self.fetched, *ports, dict(self._issued))
 
     def add(self, node: Node) -> Ref:
         """Add the node, in place of any that has its name."""

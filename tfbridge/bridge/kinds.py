@@ -5,8 +5,6 @@ import math
 from tfbridge.bridge.graph import STRING, Node
 
 ENCAPSULATE = "TfbridgeEncapsulate"
-SCOPE_PREFIX = "tfbridge_scope_"
-"""Starts the name scope of every `tfbridge.function`."""
 FED = "_TfbridgeFed"
 """Stands for the op of a node that the caller may feed, so that nothing looks through it."""
 

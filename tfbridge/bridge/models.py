@@ -156,7 +156,7 @@ def cut(traced: Traced, inputs: Sequence[str] | None, outputs: Sequence[str] | s
     # Tensors inside calls get the names that `explain` and the refusals of `export` show.
     calls = [node.name for node in graph.nodes.values() if callee(node, traced.library)]
     graph.targets, graph.fetched = calls, frozenset(calls)
-    inline_calls(graph, traced.library, keep=(), inline_all=True)
+    inline_calls(graph, traced.library, keep=(), options=None)
     if outputs is not None:
         graph.results = [_find(graph, name) for name in ([outputs] if isinstance(outputs, str) else outputs)]
         structure = 0 if len(graph.results) == 1 else list(range(len(graph.results)))

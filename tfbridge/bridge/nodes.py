@@ -1,6 +1,7 @@
 """Reads TensorFlow's protos into the plain records that translators take."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -79,7 +80,7 @@ def _text(data: bytes) -> str:
     return data.decode(errors="replace")
 
 
-_READERS = {
+_READERS: dict[str, Callable[[Any], Any]] = {
     "s": _text,
     "i": int,
     "f": float,

@@ -2,9 +2,7 @@
 
 import contextlib
 import functools
-import hashlib
 import os
-import re
 import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,7 +12,7 @@ from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.python.eager import context
 
-from tfbridge.bridge import c_api, encapsulate, layouts, notices
+from tfbridge.bridge import c_api, encapsulate, layouts, notices, scopes
 from tfbridge.bridge.kernel import describe
 from tfbridge.bridge.labelling import label_clusters
 from tfbridge.bridge.nodes import parse_input
@@ -25,10 +23,6 @@ from tfbridge.counters import count
 from tfbridge.runtime.options import Options
 from tfbridge.runtime.selection import open_backend
 
-_SCOPE_PREFIX = "tfbridge_scope_"
-_SCOPE = re.compile(_SCOPE_PREFIX + "[0-9a-f]{8}")
-
-_options_by_scope: dict[str, Options] = {}
 _options_by_thread: dict[int, Options] = {}
 _loading = threading.Lock()
 
@@ -47,17 +41,10 @@ def prepare(options: Options) -> None:
 @functools.cache
 def _load() -> None:
     """A second registration would abort the process."""
-    c_api.set_rewriter(_optimize, _SCOPE_PREFIX.encode())
+    c_api.set_rewriter(_optimize, scopes.PREFIX.encode())
     # TensorFlow's Python wrapper for this call would also undo tf.config.set_visible_devices.
     with c_api.checked_status() as status:
         c_api.load_plugin(os.fsencode(c_api.SHIM_PATH), status)
-
-
-def scope_for(options: Options) -> str:
-    """A name scope. Any graph with a node in it is bridged with these options."""
-    scope = _SCOPE_PREFIX + hashlib.sha256(repr(options).encode()).hexdigest()[:8]
-    _options_by_scope[scope] = options
-    return scope
 
 
 @contextlib.contextmanager
@@ -127,9 +114,8 @@ def _is_dataset_function(item: int) -> bool:
 def _options_for(graph_def: GraphDef, item: int, thread: int) -> Options | None:
     if disabled_by_environment() or not _is_about_to_run(graph_def) or _has_op(graph_def, REFUSAL):
         return None
-    for node in graph_def.node:
-        if (scope := _SCOPE.search(node.name)) and scope[0] in _options_by_scope:
-            return _options_by_scope[scope[0]]
+    if options := scopes.options_of(node.name for node in graph_def.node):
+        return options
     options = _options_by_thread.get(thread, state.options)
     return None if options is None or _is_dataset_function(item) else options
 

@@ -53,6 +53,10 @@ class Probe:
             shape = None if known.shape.rank is None else tuple(known.shape)
         elif node.op == "Const":
             shape = to_shape(node.attr["value"].tensor.tensor_shape)
+        elif node.op in kinds.REFERENCE_VARIABLES:
+            shape = to_shape(node.attr["shape"].shape)
+        elif self._graph.nodes[holder].op == "VarHandleOp" and holder != node.name:
+            shape = to_shape(self._graph.nodes[holder].attr["shape"].shape)
         else:
             shapes = node.get("_output_shapes").list.shape
             shape = to_shape(shapes[ref.output]) if ref.output < len(shapes) else None

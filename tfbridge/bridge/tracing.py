@@ -72,6 +72,14 @@ def _failed_op(frame: FrameType) -> tuple[TFNode, list[Any]] | None:
             name, op = frame.f_locals.get("name") or "einsum", "Einsum"
             dtype = to_dtype(tensors[0].dtype.as_datatype_enum)
             attrs = {"equation": "".join(equation.split()), "N": len(tensors), "T": dtype}
+        case "matmul", {"a": a, "b": b, "a_shape": _, "adjoint_a": adj_x, "adjoint_b": adj_y} as given:
+            # So does tf.matmul an operand whose rank is below 2.
+            tensors, name, op = [a, b], (given["name"] or "MatMul").rstrip("/"), "BatchMatMulV2"
+            flags = {
+                "adj_x": bool(adj_x or given["transpose_a"]),
+                "adj_y": bool(adj_y or given["transpose_b"]),
+            }
+            attrs = {"T": to_dtype(a.dtype.as_datatype_enum), **flags}
         case _:
             return None
     return TFNode(name, op, tuple(Ref(f"input_{i}") for i in range(len(tensors))), attrs), tensors

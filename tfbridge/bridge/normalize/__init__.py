@@ -13,6 +13,7 @@ from tfbridge.bridge.normalize.conditions import raise_conditions
 from tfbridge.bridge.normalize.frames import raise_frames
 from tfbridge.bridge.normalize.fused import expand_fused_ops
 from tfbridge.bridge.normalize.variables import free_weights, split_gathers
+from tfbridge.runtime.options import Options
 
 
 @dataclass(frozen=True)
@@ -20,8 +21,8 @@ class Normalizer:
     library: Library
     keep: Container[str] = ()
     """Nodes to leave as they are, since an earlier attempt found that their parts stay with TensorFlow."""
-    inline_all: bool = False
-    """Whether to inline calls that ask not to be."""
+    options: Options | None = None
+    """Those of a graph that TensorFlow will run. Without them, every call is inlined."""
 
     def __call__(self, source: Graph) -> Graph:
         graph = source.copy()
@@ -31,7 +32,7 @@ class Normalizer:
         return graph
 
     def _simplify(self, graph: Graph, keep: Container[str], depth: int) -> None:
-        inline_calls(graph, self.library, keep, self.inline_all)
+        inline_calls(graph, self.library, keep, self.options)
         graph.prune()
         expand_fused_ops(graph, keep)
         split_gathers(graph, keep)

@@ -7,9 +7,10 @@ from dataclasses import replace
 import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 
-from tfbridge.bridge import kinds
+from tfbridge.bridge import kinds, scopes
 from tfbridge.bridge.graph import Graph, Node, alias
 from tfbridge.bridge.library import Library
+from tfbridge.runtime.options import Options
 from tfbridge.translate import Ref
 
 MAX_DEPTH = 64
@@ -22,7 +23,8 @@ def callee(node: Node, library: Library) -> str | None:
     return node.op if node.op in library.declared else None
 
 
-def inline_calls(graph: Graph, library: Library, keep: Container[str], inline_all: bool) -> None:
+def inline_calls(graph: Graph, library: Library, keep: Container[str], options: Options | None) -> None:
+    """Without `options`, calls that ask not to be inlined are inlined too."""
     pending: list[tuple[Node, tuple[str, ...]]] = [(node, ()) for node in graph.nodes.values()]
     awaited = {*graph.targets, *(name for node in graph.nodes.values() for name in node.controls)}
     may_be_dead = bool(graph.having(kinds.DATAFLOW))
@@ -32,14 +34,15 @@ def inline_calls(graph: Graph, library: Library, keep: Container[str], inline_al
         function = callee(call, library)
         if function is None or function in stack or len(stack) >= MAX_DEPTH or call.name in keep:
             continue
-        if library.has_flag(function, "_noinline") and not inline_all:
-            continue
         body = library.body(function)
         if body is None:
             continue
         if call.get("_XlaMustCompile").b or library.has_flag(function, "_XlaMustCompile"):
             # Its ops may have no kernel outside XLA, so TensorFlow gets all of the call or none.
             call = call.provisional()
+        elif options and library.has_flag(function, "_noinline") and scopes.options_of(body.nodes) != options:
+            # A nested `tfbridge.function` keeps its own options, so it is taken in only if they are the same.
+            continue
         may_be_dead |= bool(body.having(kinds.DATAFLOW))
         added, results, effects = splice(graph, call, body, call.inputs, may_be_dead)
         types = [output.type for output in library.header(function).signature.output_arg]

@@ -41,7 +41,7 @@ class _Branches:
         self.controls: list[str] = []
         self.switches: list[Node] = []
 
-    def copy(self, outcome: Outcome, results: list[Ref], types: list[int]) -> Graph | None:
+    def copy(self, outcome: Outcome, results: list[Ref], types: list[int], waits: list[str]) -> Graph | None:
         def is_outside(name: str) -> bool:
             return outcome not in self.contexts.of(name).guard
 
@@ -57,12 +57,13 @@ class _Branches:
                 self.arguments[ref] = placeholder(self.graph.fresh(f"{ref.node}/argument"), enum)
             return Ref(self.arguments[ref].name)
 
-        found = self.graph.ancestors((ref.node for ref in results), lambda node: is_outside(node.name))
+        roots = [*(ref.node for ref in results), *waits]
+        found = self.graph.ancestors(roots, lambda node: is_outside(node.name))
         inside = [node for node in found.values() if not is_outside(node.name)]
         # An op with effects must not be copied, and one that is not known has no types to bind.
         if any(node.op in kinds.DATAFLOW or not _is_copyable(node) for node in inside):
             return None
-        body = Graph({}, [node.name for node in inside if node.op == "Assert" or node.bodies])
+        body = Graph({}, [n.name for n in inside if n.op == "Assert" or n.bodies or n.name in waits])
         for node in reversed(inside):
             self.controls += filter(is_outside, node.controls)
             controls = tuple(name for name in node.controls if not is_outside(name))
@@ -81,12 +82,16 @@ def _raise(graph: Graph, contexts: Contexts, merges: list[Node]) -> list[Node]:
     """The nodes that replace a group of Merges; none if a branch cannot be lifted out."""
     outcomes = sorted(contexts.joins[merges[0].name])
     types = [merge.attr["T"].type for merge in merges]
-    if any(contexts.of(name) != contexts.of(merge.name) for merge in merges for name in merge.controls):
+    # A Merge waits for its control inputs, dead or alive. That is how it awaits the effects of a branch.
+    awaited = {name: contexts.of(name).guard for merge in merges for name in merge.controls}
+    outer = {name for name, guard in awaited.items() if guard.isdisjoint(outcomes)}
+    if not all(awaited[name] <= contexts.of(merges[0].name).guard for name in outer):
         return []
     branches, bodies = _Branches(graph, contexts), []
     for outcome in outcomes:
         results = [merge.inputs[contexts.joins[merge.name].index(outcome)] for merge in merges]
-        if (body := branches.copy(outcome, results, types)) is None:
+        waits = [name for name, guard in awaited.items() if outcome in guard]
+        if (body := branches.copy(outcome, results, types, waits)) is None:
             return []
         bodies.append(body)
     for body in bodies:
@@ -108,5 +113,8 @@ def _raise(graph: Graph, contexts: Contexts, merges: list[Node]) -> list[Node]:
         .provisional()
         .derive(name, op, switch.inputs[1], *branches.arguments, controls=controls, **attr)
     )
-    outputs = [alias(m, m.name, [Ref(name, i)], [types[i]], m.controls) for i, m in enumerate(merges)]
+    outputs = [
+        alias(merge, merge.name, [Ref(name, i)], [types[i]], (c for c in merge.controls if c in outer))
+        for i, merge in enumerate(merges)
+    ]
     return [replace(node, bodies=tuple(bodies)), *outputs]

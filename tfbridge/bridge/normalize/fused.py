@@ -154,7 +154,7 @@ EXPANDERS: dict[str, Callable[[Expansion], None]] = {
 
 
 def expand_fused_ops(graph: Graph, keep: Container[str]) -> None:
-    moves = {}
+    moves: dict[Ref, Ref] = {}
     for node in graph.having(EXPANDERS):
         if node.name in keep:
             continue

@@ -163,6 +163,8 @@ static void optimize(void *unused, const TF_Buffer *graph, const void *item, TF_
 }
 
 EXPORT void TF_InitGraph(TP_OptimizerRegistrationParams *params, TF_Status *status) {
+  params->struct_size = sizeof *params;
   params->device_type = "CPU";
+  params->optimizer->struct_size = sizeof *params->optimizer;
   params->optimizer->optimize = optimize;
 }
