@@ -18,7 +18,7 @@ def pytest_addoption(parser):
         "--backends",
         metavar="NAMES",
         help="Backends to hold to TensorFlow, with commas. "
-        f"Default: {DEFAULT_BACKENDS}, and INTERPRETER for a selection; GPU for --recorded.",
+        f"Default: {DEFAULT_BACKENDS}, and INTERPRETER too in test/translate; GPU for --recorded.",
     )
     group.addoption("--seeds", type=int, default=150, help="How many random graphs a property test tries.")
     group.addoption("--record", type=Path, metavar="DIR", help="Save each check with TensorFlow's answer.")
@@ -38,7 +38,6 @@ def pytest_configure(config):
         RUN.backends = [backend_name(name.strip()) for name in names.split(",")]
     except ValueError as error:
         raise pytest.UsageError(f"--backends: {error}") from None
-    RUN.backends_were_named = bool(config.getoption("backends"))
     RUN.record = config.getoption("record")
     if RUN.record:
         RUN.record = RUN.record.resolve()
@@ -52,7 +51,7 @@ def _why_no_gpu():
     from tfbridge.runtime.selection import open_backend
 
     try:
-        open_backend(Options(backend="GPU"))
+        open_backend(Options(backend="GPU")).device.poisons = True
     except BackendError as error:
         return str(error)
     return None

@@ -67,8 +67,8 @@ def test_a_float32_batch_norm_folds_into_float16_filters():
         x = b.add(conv(b, image, b.cast(filters, F16)), b.cast(bias, F16))
         return b.cast(batch_norm(b, b.cast(x, F32), *statistics), F16)
 
-    weights = [f32[3, 3, 3, 6], *[f32[6]] * 5]
-    check_per_call(function, f16[2, 8, 8, 3], weights=weights, ops="Reshape Broadcast Convolution add")
+    weights = [f32[3, 3, 8, 16], *[f32[16]] * 5]
+    check_per_call(function, f16[2, 8, 8, 8], weights=weights, ops="Reshape Broadcast Convolution add")
 
 
 def test_batch_norm_folds_through_a_transpose():
@@ -182,11 +182,11 @@ def test_products_that_must_not_join():
 @pytest.mark.parametrize("dtype", [F16, BF16], ids=str)
 def test_only_products_and_convolutions_take_the_compute_dtype(dtype):
     def function(b, image, double, filters, weight):
-        x = dense(b, b.reshape(conv(b, image, filters), (2, 36)), weight)
+        x = dense(b, b.reshape(conv(b, image, filters), (2, 72)), weight)
         return [b.reduce(Combine.SUM, b.mul(x, x), [1]), dense(b, double, double)]
 
-    weights = [f32[3, 3, 3, 4], f32[36, 50]]
-    inputs = f32[2, 5, 5, 3], f64[3, 3]
+    weights = [f32[3, 3, 8, 8], f32[72, 50]]
+    inputs = f32[2, 5, 5, 8], f64[3, 3]
     graph = check_pass(
         function, *inputs, weights=weights, step=lambda g: optimize(g, dtype), tolerance=TOLERANCES[dtype]
     )

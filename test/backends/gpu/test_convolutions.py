@@ -10,7 +10,7 @@ from tfbridge.ir import Convolution, ConvolutionFilterGradient, ConvolutionImage
 SAME = Geometry((1, 1), (1, 1), (1, 1), (1, 1))
 CASES = {
     "3x3": (SAME, (2, 6, 5, 16), (3, 3, 16, 24)),
-    "strided, unevenly padded": (Geometry((2, 3), (1, 1), (0, 1), (1, 2)), (2, 8, 7, 3), (3, 2, 3, 8)),
+    "strided, unevenly padded": (Geometry((2, 3), (1, 1), (0, 1), (1, 2)), (2, 8, 7, 8), (3, 2, 8, 8)),
     "dilated and grouped": (Geometry((1, 1), (2, 1), (2, 0), (2, 0), 2), (1, 7, 6, 16), (3, 2, 8, 16)),
     "depthwise": (Geometry((2, 2), (1, 1), (1, 1), (1, 1), 8), (2, 7, 7, 8), (3, 3, 1, 8)),
     "3D": (Geometry((1, 2, 1), (1, 1, 1), (1, 0, 0), (0, 0, 1)), (1, 3, 5, 4, 8), (2, 2, 2, 8, 8)),

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from test.support.kernels import check, on_both_devices
+from test.support.kernels import build, check, on_both_devices, run
 from test.support.numbers import Random, boolean, c64, f16, f32, i32
+from tfbridge.backends.gpu.choices.candidates import candidates
 from tfbridge.ir import ArgSort, Combine, Fn, Gather, Scan, Scatter, Window
 from tfbridge.ir.types import BF16, BOOL, DTYPES, F32, FLOATS, I64, INTEGERS, REALS
 
@@ -136,3 +137,28 @@ def test_a_wide_concatenation_is_written_in_place_by_its_parts(backend):
         return b.cast(b.concat([b.reduce(Combine.SUM, part, [1]) for part in parts], 1), F32)
 
     check(backend, stacked, *[f32[3, 20]] * 10, kernels=["reduction"] * 10, choices=[0])
+
+
+@on_both_devices
+@pytest.mark.parametrize(
+    ("shape", "axes"), [((2, 1700, 4, 5), [1, 3]), ((3, 8200), [1]), ((8200, 3), [0])], ids=str
+)
+def test_long_rows_that_are_read_several_times_can_run_in_stages(backend, shape, axes):
+    def centred_and_largest(b, x):
+        centred = b.sub(x, b.reduce(Combine.MAX, x, axes))
+        total = b.reduce(Combine.SUM, b.mul(centred, centred), axes)
+        return b.div(centred, total), total
+
+    schedule = check(backend, centred_and_largest, f32[shape], kernels=["reduction"], choices=[-1])
+    assert list(candidates(schedule.kernels[0], False))[-1] == "in stages"
+
+
+@on_both_devices
+@pytest.mark.parametrize("fn", [Fn.ERF, Fn.ERFC])
+def test_the_error_function_is_within_one_step_for_every_float16(backend, fn):
+    x = np.arange(2**16, dtype="uint16").view("float16")
+    graph, arrays = build(lambda b, x: b.apply(fn, x), x)
+    (result,) = run(backend, graph, arrays)
+    exact = fn.meaning(x.astype("float64"))
+    assert np.array_equal(np.isnan(result), np.isnan(x))
+    assert (np.abs(result - exact)[~np.isnan(x)] <= np.spacing(np.abs(result[~np.isnan(x)]))).all()

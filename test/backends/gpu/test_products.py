@@ -91,7 +91,7 @@ def test_pointwise_work_joins_the_product_that_feeds_it(backend, name):
         return EPILOGUES[name](b, einsum(b, "bmk,kn->bmn", x, w), bias, other)
 
     inputs = f16[2, 20, 32], f16[2, 20, 48], f16[32, 48], f16[48]
-    check(backend, layer, *inputs, weights=2, kernels=["product"], tolerance=2e-3)
+    check(backend, layer, *inputs, weights=1, kernels=["product"], tolerance=2e-3)
 
 
 @on_both_devices

@@ -1,7 +1,7 @@
+import pytest
+
 from test.support.kernels import check_graph, on_both_devices
 from test.support.random_graphs import random_graph
-
-import pytest
 
 SHARDS = 12
 

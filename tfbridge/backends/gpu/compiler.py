@@ -19,6 +19,9 @@ from tfbridge.backends.gpu.disk_cache import DiskCache
 from tfbridge.counters import count
 from tfbridge.errors import BackendError
 
+OVERLAPPING_LAUNCHES = 90
+"""From this compute capability on, a kernel can be launched while the one before it still runs."""
+
 TRITON_LOCK = threading.Lock()
 """Triton's interpreter patches the language's modules while it runs, so nothing may compile meanwhile."""
 
@@ -65,13 +68,15 @@ def _compile(code: Code, architecture: int) -> Binary | BackendError:
     from triton.compiler import ASTSource
     from triton.language.extra import libdevice
 
-    from tfbridge.backends.gpu.codegen import rows
+    from tfbridge.backends.gpu.codegen import halves, overlap, rows
 
     signature = {argument.name: argument.type for argument in code.arguments}
     hints = {(i,): [["tt.divisibility", 16]] for i, argument in enumerate(code.arguments) if argument.aligned}
     options = {"num_warps": code.warps, "num_stages": code.stages, "enable_fp_fusion": code.contract}
     try:
-        function = triton.jit(define(code, tl=tl, libdevice=libdevice, rows=rows))
+        wait = overlap.await_previous if architecture >= OVERLAPPING_LAUNCHES else overlap.nothing
+        names = {"tl": tl, "libdevice": libdevice, "rows": rows, "halves": halves, "await_previous": wait}
+        function = triton.jit(define(code, **names))
         source = ASTSource(function, signature, {}, hints)
         compiled = triton.compile(source, target=GPUTarget("cuda", architecture, 32), options=options)
     except Exception as error:

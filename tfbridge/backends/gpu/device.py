@@ -14,6 +14,9 @@ from tfbridge.ir import Array, TensorType
 Launcher: TypeAlias = Callable[[Sequence[int]], None]
 """Starts a call, given the address of each of its pointers."""
 
+POISON = 0xFF
+"""NaN in every float type."""
+
 
 class Memory:
     """An allocation, freed with its last reference."""
@@ -41,6 +44,8 @@ class Device(abc.ABC):
         self.limit: int | None = None
         """The `memory_limit` of the work in hand."""
         self.held_bytes = self.peak_bytes = 0
+        self.poisons = False
+        """Whether new and scratch memory is filled with NaN, so that an element left unwritten shows."""
         self._lock = threading.Lock()
         self._released: collections.deque[tuple[int, int, bool]] = collections.deque()
         self._scratch: Memory | None = None
@@ -67,6 +72,8 @@ class Device(abc.ABC):
         memory = Memory(self, self._allocate(max(nbytes, 1)), nbytes)
         self.held_bytes += nbytes
         self.peak_bytes = max(self.peak_bytes, self.held_bytes)
+        if self.poisons:
+            self._fill(memory, POISON)
         return memory
 
     def release(self, address: int, nbytes: int, read_elsewhere: bool) -> None:
@@ -81,7 +88,13 @@ class Device(abc.ABC):
         if self._scratch is None or self._scratch.nbytes < nbytes:
             self._scratch = None
             self._scratch = self.allocate(nbytes)
+        elif self.poisons:
+            self._fill(self._scratch, POISON)
         return self._scratch.address
+
+    def drop_scratch(self) -> None:
+        """The next call allocates it again, no larger than it needs."""
+        self._scratch = None
 
     def _free_released(self) -> None:
         while self._released and self._is_usable():
@@ -98,11 +111,18 @@ class Device(abc.ABC):
     def _make_current(self) -> None:  # noqa: B027
         """Ready the calling thread."""
 
+    def synchronize(self) -> None:  # noqa: B027
+        """Wait for all work."""
+
     def keep_until_done(self, owners: Any) -> None:  # noqa: B027
         """Hold a reference until the work given so far has run."""
 
     def make_wait(self, stream: int) -> None:  # noqa: B027
         """Have another library's stream wait for the work given so far."""
+
+    def annotated(self, launcher: Launcher, name: Callable[[], str]) -> Launcher:
+        """The launcher, under a name that an attached profiler shows."""
+        return launcher
 
     def record(self, work: Callable[[], None]) -> Callable[[], None]:
         """A cheaper way to do `work`'s launches again."""
@@ -126,6 +146,9 @@ class Device(abc.ABC):
 
     @abc.abstractmethod
     def _free(self, address: int, read_elsewhere: bool) -> None: ...
+
+    @abc.abstractmethod
+    def _fill(self, memory: Memory, byte: int) -> None: ...
 
     @abc.abstractmethod
     def write(self, address: int, array: Array) -> None:

@@ -85,6 +85,9 @@ class Kernel:
     stores: tuple[Store, ...]
     origins: tuple[str, ...] = ()
 
+    def __str__(self) -> str:
+        return f"{self.kind} {[a.extent for a in self.rows]} over {[a.extent for a in self.reduced]}"
+
     @property
     def axes(self) -> tuple[Axis, ...]:
         return self.rows + self.reduced
@@ -120,6 +123,25 @@ class Kernel:
         if self.every(Running):
             return Kind.SCAN
         return Kind.REDUCTION if self.every(Reduction) else Kind.POINTWISE
+
+    @property
+    def rounds(self) -> list[list[Reduction]]:
+        """The reductions, each in a later round than those that it needs."""
+        depth: dict[Scalar, int] = {}
+        rounds: dict[int, list[Reduction]] = {}
+        for scalar in self.scalars:
+            depth[scalar] = max((depth[x] for x in scalar.children), default=0)
+            if isinstance(scalar, Reduction):
+                depth[scalar] += 1
+                rounds.setdefault(depth[scalar], []).append(scalar)
+        return [rounds[level] for level in sorted(rounds)]
+
+    @property
+    def passes(self) -> int:
+        """How many times it walks a row that does not fit in registers."""
+        return len(self.rounds) + (
+            not axes_of(store.offset for store in self.stores).isdisjoint(self.reduced)
+        )
 
     @property
     def bytes_moved(self) -> int:

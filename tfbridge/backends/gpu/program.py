@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -46,9 +47,10 @@ class GpuProgram:
         device.prepare(launch.call for launch in [*self.launches, *(setup.launch for setup in self._setups)])
         self._steps = []
         with device:
-            for launch in self.launches:
+            for launch, kernel in zip(self.launches, self.kernel_of_launch):
                 spots = [(places[p.buffer][0], places[p.buffer][1] + p.byte_offset) for p in launch.pointers]
-                self._steps.append((device.launcher(launch.call), spots))
+                name = partial(", ".join, kernel.origins or [kernel.kind])
+                self._steps.append((device.annotated(device.launcher(launch.call), name), spots))
         self._bound: tuple[Callable[[], WeightSet | None], tuple[int, ...]] = lambda: None, ()
         self._replays: dict[tuple[int, ...], Callable[[], None] | None] = {}
 

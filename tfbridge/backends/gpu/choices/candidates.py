@@ -16,6 +16,7 @@ from tfbridge.backends.gpu.codegen.matrices import roles
 from tfbridge.backends.gpu.codegen.products import product_tilings, write_product
 from tfbridge.backends.gpu.codegen.source import Numbers
 from tfbridge.backends.gpu.codegen.tiling import tilings
+from tfbridge.backends.gpu.fusion.split_rows import in_stages
 from tfbridge.backends.gpu.kernel import Kernel, Kind, make_kernel, volume
 from tfbridge.backends.gpu.scalars import Change, Contraction, Reduction, Scalar, apply, axes_of, cast
 from tfbridge.ir import Combine, Fn
@@ -28,6 +29,7 @@ Candidate: TypeAlias = Callable[[Numbers], list[Step]]
 
 MOST_UNROLLED = 16
 MOST_UNROLLED_SCALARS = 400
+LEAST_STAGED = 8192
 LIBRARY_ALGORITHMS = 3
 
 
@@ -68,6 +70,8 @@ def _loops(kernel: Kernel, prefix: str = "") -> dict[str, Candidate]:
     one_result_a_row = axes_of(store.offset for store in kernel.stores).isdisjoint(kernel.reduced)
     if kernel.kind is Kind.REDUCTION and short and one_result_a_row:
         return _loops(_unrolled(kernel), "unrolled ") | loops
+    if kernel.kind is Kind.REDUCTION and kernel.loads and length >= LEAST_STAGED and kernel.passes > 1:
+        loops["in stages"] = lambda numbers: list(in_stages(kernel))
     return loops
 
 

@@ -77,7 +77,7 @@ class Planner:
         return wanted if wanted in options else next(iter(options))
 
     def _key(self, kernel: Kernel) -> str:
-        return f"{fingerprint(kernel, self._stable)} tf32={self._tf32}"
+        return f"{kernel} tf32={self._tf32} {fingerprint(kernel, self._stable)}"
 
     def _tune(self, placed: Sequence[tuple[Kernel, Site]]) -> None:
         if not self._tuner:

@@ -53,7 +53,7 @@ class Tuner:
                 }
                 self._winners[key] = min(scores, key=scores.__getitem__)
                 record = json.dumps({"winner": self._winners[key], "microseconds": timings | finals})
-                logging.vlog(1, "tfbridge timed %s", record)
+                logging.vlog(1, "tfbridge timed %s: %s", key, record)
                 self._cache.put("timings", self._device.identity, key, data=record.encode())
 
     def _time(self, contest: Mapping[str, Sequence[Launch]], names: Iterable[str], budget: float) -> Timings:

@@ -12,7 +12,7 @@ from tfbridge.backends.gpu.codegen.tile import Tile
 from tfbridge.backends.gpu.codegen.tiling import LEAST_BLOCKS, Group, power_of_two
 from tfbridge.backends.gpu.fusion.attention import Attention, read_attention
 from tfbridge.backends.gpu.kernel import Kernel, volume
-from tfbridge.ir.types import F32
+from tfbridge.ir.types import F16, F32
 
 LOG2_E = math.log2(math.e)
 
@@ -88,7 +88,7 @@ def write_attention(kernel: Kernel, tiling: AttentionTiling, tf32: bool, numbers
     largest = source.variable(scores.full(-math.inf, F32, [queries.block, 1]))
     total = source.variable(f"tl.full([{queries.block}, 1], 0, tl.float32)")
     context = source.variable(f"tl.full({result.shape}, 0, tl.float32)")
-    with source.loop([keys]):
+    with source.loop([keys], rolled=True):
         key = dot_operand(source, parts.key, [depth, keys])
         scores.define(parts.scores, source.let(dot(query, key, None, tf32)))
         logit = source.let(convert(scores.value(parts.logit), parts.logit.dtype, F32))
@@ -97,7 +97,11 @@ def write_attention(kernel: Kernel, tiling: AttentionTiling, tf32: bool, numbers
         raised = source.variable(f"tl.maximum({largest}, rows.max_along({logit}, 1))")
         # While a row has met only -inf, its weights are zero. If that lasts, 0 / 0 gives TensorFlow's NaN.
         shift = source.let(f"tl.where({raised} == float('-inf'), 0.0, {raised})")
-        powers = source.let(f"tl.exp2(({logit} - {shift}) * {LOG2_E})")
+        # One fma saves an instruction, but would round a float32 mask's -1e9 by more than a weight can hold.
+        exponent = f"({logit} - {shift}) * {LOG2_E}"
+        if parts.logit.dtype == F16:
+            exponent = f"{logit} * {LOG2_E} - {shift} * {LOG2_E}"
+        powers = source.let(f"tl.exp2({exponent})")
         decay = source.variable(f"tl.exp2(({largest} - {shift}) * {LOG2_E})")
         source.line(f"{total} = {total} * {decay} + rows.sum_along({powers}, 1)")
         scores.define(parts.softmax, source.let(convert(powers, F32, parts.softmax.dtype)))

@@ -21,7 +21,7 @@ class _Writer:
         self.row_shape = [1 if dim in self.inner else dim.block for dim in self.tile.dims]
 
     def write(self) -> None:
-        for reductions in self._rounds():
+        for reductions in self.kernel.rounds:
             self._reduce(reductions)
         along_rows = [s for s in self.kernel.stores if axes_of([s.offset]).intersection(self.kernel.reduced)]
         for store in self.kernel.stores:
@@ -35,18 +35,6 @@ class _Writer:
                     self._scan(scan, carry)
                 for store in along_rows:
                     self.tile.store(store)
-
-    def _rounds(self) -> list[list[Reduction]]:
-        """The reductions, each after those that it needs."""
-        depth: dict[Scalar, int] = {}
-        for scalar in self.kernel.scalars:
-            depth[scalar] = max((depth[x] for x in scalar.children), default=0) + isinstance(
-                scalar, Reduction
-            )
-        reductions = self.kernel.every(Reduction)
-        return [
-            [r for r in reductions if depth[r] == level] for level in sorted({depth[r] for r in reductions})
-        ]
 
     def _hoist(self, roots: Sequence[Scalar]) -> None:
         for scalar in list(postorder(roots, self.tile.knows)):

@@ -112,7 +112,7 @@ def write_product(kernel: Kernel, tiling: ProductTiling, tf32: bool, numbers: Nu
     count = source.open_grid([batch, *sides])
     result = Tile(source, [batch, rows, columns])
     total = source.variable(f"tl.full({result.shape}, 0, tl.float32)")
-    with source.loop([outer_depth, depth]):
+    with source.loop([outer_depth, depth], rolled=True):
         left, right = (
             dot_operand(source, x, [batch, rows, depth]),
             dot_operand(source, y, [batch, depth, columns]),

@@ -76,7 +76,7 @@ class Source:
         self._numbers.seen.add(value)
         if self._numbers.fixed is None or value in self._numbers.fixed or abs(value) <= 1:
             return str(value)
-        return self._variables.setdefault(value, f"n{len(self._variables)}")
+        return self._argument(value)
 
     def pointer(self, pointer: Pointer) -> str:
         return self._pointers.setdefault(pointer, f"p{len(self._pointers)}")
@@ -91,14 +91,17 @@ class Source:
         self._open(dims, "0")
 
     @contextlib.contextmanager
-    def loop(self, dims: Sequence[Dim]) -> Iterator[None]:
-        """Run the body for each tile of `dims`."""
+    def loop(self, dims: Sequence[Dim], rolled: bool = False) -> Iterator[None]:
+        """Run the body for each tile of `dims`. With `rolled`, the compiler cannot unroll a long loop."""
         if _tile_count(dims) == 1:
             self.open_whole(dims)
             yield
             return
         outer, step = dict(self.memo), f"step{len(self._lines)}"
-        self.line(f"for {step} in range({self.number(_tile_count(dims))}):")
+        count = _tile_count(dims)
+        self.line(
+            f"for {step} in range({self._argument(count) if rolled and count > 4 else self.number(count)}):"
+        )
         self._depth += 1
         self._open(dims, self.let(f"tl.cast({step}, {self.index_type})"))
         yield
@@ -114,9 +117,14 @@ class Source:
             ),
             *(Argument(name, number_type, value % ALIGNMENT == 0) for value, name in self._variables.items()),
         )
-        text = "\n".join([f"def kernel({', '.join(a.name for a in arguments)}):", *self._lines, ""])
+        text = "\n".join(
+            [f"def kernel({', '.join(a.name for a in arguments)}):", "    await_previous()", *self._lines, ""]
+        )
         code = Code(text, arguments, warps, stages, contract)
         return Launch(Generated(code, blocks, tuple(self._variables)), tuple(self._pointers))
+
+    def _argument(self, value: int) -> str:
+        return self._variables.setdefault(value, f"n{len(self._variables)}")
 
     def _open(self, dims: Sequence[Dim], counter: str) -> None:
         """The last dim's tile changes fastest with the counter."""

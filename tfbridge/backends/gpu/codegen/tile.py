@@ -71,8 +71,11 @@ class Tile:
             function = "tl.atomic_add" if store.combine.name == "SUM" else "tl.atomic_max"
             self.source.line(f"{function}({address}, {value}, mask={mask}, sem='relaxed')")
         else:
-            axes = axes_of(store.indices)
-            address = self._address(store, None if self._varies(axes) else [1] * len(self.shape))
+            # No index mentions an axis of one element, but a tensor core's tile is wider than that.
+            padded = {dim.axis for dim in self.dims if dim.axis.extent == 1}
+            axes = axes_of(store.indices) | padded
+            least = None if self._varies(axes) else [1] * len(self.shape)
+            address = self._address(store, self.shape if padded else least)
             self.source.line(f"tl.store({address}, {value}, mask={self.mask(axes, store.guard)})")
 
     def _varies(self, axes: frozenset[Axis]) -> bool:

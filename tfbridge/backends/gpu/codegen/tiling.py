@@ -17,6 +17,7 @@ LEAST_BLOCKS = 256
 MOST_IN_REGISTERS = 32768
 POINTWISE_TILES = [(2048, 4), (1024, 4), (4096, 4), (4096, 8), (8192, 8)]
 ROW_TILES = [(2048, 4), (1024, 1), (1024, 4), (4096, 4), (8192, 4), (8192, 8), (16384, 8), (16384, 16)]
+LOOPED_TILES = [(1024, 4), (2048, 4), (4096, 8)]
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ def _leading_groups(kernel: Kernel) -> list[Group]:
             if axis in taken or volume(group) >= LONG_RUN or (len(leads) == 1 and volume(group) % 8 == 0):
                 break
             taken.add(axis)
-            if (axis in kernel.rows) != (lead in kernel.rows) or len(leads) == 1:
+            if (axis in kernel.rows) != (lead in kernel.rows):
                 continuations.append((axis,))
                 break
             group.insert(0, axis)
@@ -153,6 +154,9 @@ def tilings(kernel: Kernel) -> dict[str, Tiling]:
         for size, warps in ROW_TILES if kernel.reduced else POINTWISE_TILES:
             size = max(size, 16 * row) if transposed and in_registers and kernel.reduced else size
             found.setdefault(_tiling(kernel, leads, size, warps, in_registers), f"{name} {size}/{warps}")
+        if in_registers and transposed and kernel.passes == 1 and kernel.kind is Kind.REDUCTION:
+            for size, warps in LOOPED_TILES:
+                found.setdefault(_tiling(kernel, leads, size, warps, False), f"{name} looped {size}/{warps}")
         if not in_registers and row <= MOST_IN_REGISTERS:
             found.setdefault(_tiling(kernel, leads, row, 16, True), f"{name} in registers")
     return {name: tiling for tiling, name in found.items()}

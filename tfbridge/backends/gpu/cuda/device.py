@@ -5,6 +5,7 @@ All work goes to the legacy default stream, so it is ordered with that of other 
 
 import atexit
 import collections
+import os
 import statistics
 import weakref
 from collections.abc import Callable, Iterable, Sequence
@@ -15,12 +16,12 @@ from cuda.bindings import driver as cu
 
 from tfbridge.backends.gpu import dlpack
 from tfbridge.backends.gpu.calls import Call, Code, Gemm, Generated, Launch
-from tfbridge.backends.gpu.compiler import Binary, compile_all, toolchain
+from tfbridge.backends.gpu.compiler import OVERLAPPING_LAUNCHES, Binary, compile_all, toolchain
 from tfbridge.backends.gpu.cuda import driver
 from tfbridge.backends.gpu.cuda.driver import Health, check
 from tfbridge.backends.gpu.cuda.kernels import LoadedKernel
 from tfbridge.backends.gpu.cuda.staging import Staging
-from tfbridge.backends.gpu.device import Device, Launcher
+from tfbridge.backends.gpu.device import Device, Launcher, Memory
 from tfbridge.backends.gpu.disk_cache import DiskCache
 from tfbridge.errors import BackendError, OutOfMemoryError
 from tfbridge.ir import Array, TensorType
@@ -66,6 +67,7 @@ class CudaDevice(Device):
         self._kernels: dict[Code, LoadedKernel] = {}
         self._library_calls: dict[Call, Any] = {}
         self._kept: collections.deque[tuple[Any, object]] = collections.deque()
+        self._profiled = "NVTX_INJECTION64_PATH" in os.environ  # Nsight sets it.
         self._exiting = False
         atexit.register(setattr, self, "_exiting", True)
 
@@ -106,7 +108,16 @@ class CudaDevice(Device):
         )
         return lambda addresses: start(addresses, self._launch_stream)
 
+    def annotated(self, launcher: Launcher, name: Callable[[], str]) -> Launcher:
+        if not self._profiled:
+            return launcher
+        import nvtx
+
+        return nvtx.annotate(name(), domain="tfbridge")(launcher)
+
     def record(self, work: Callable[[], None]) -> Callable[[], None]:
+        if self._profiled:
+            return work  # A replay would have no ranges.
         # The default stream cannot be captured.
         stream = self._launch_stream = self._recording_stream
         try:
@@ -126,7 +137,7 @@ class CudaDevice(Device):
         buffers = {pointer.buffer for launch in launches for pointer in launch.pointers}
         memory = {buffer: self.allocate(buffer.type.nbytes) for buffer in buffers}
         for block in memory.values():
-            check(cu.cuMemsetD8Async(block.address, PLAUSIBLE_BYTE, block.nbytes, self._stream))
+            self._fill(block, PLAUSIBLE_BYTE)
         addresses = [
             [memory[p.buffer].address + p.byte_offset for p in launch.pointers] for launch in launches
         ]
@@ -177,7 +188,9 @@ class CudaDevice(Device):
             binary = self._binaries[code]
             if isinstance(binary, BackendError):
                 raise BackendError(*binary.args)
-            self._kernels[code] = LoadedKernel(binary, self._most_shared_bytes)
+            self._kernels[code] = LoadedKernel(
+                binary, self._most_shared_bytes, self.capability >= OVERLAPPING_LAUNCHES
+            )
         return self._kernels[code]
 
     def _library_call(self, call: Call) -> Any:
@@ -239,6 +252,9 @@ class CudaDevice(Device):
             self.synchronize()
             check(cu.cuMemPoolTrimTo(self._pool, 0))
             return int(check(cu.cuMemAllocFromPoolAsync(nbytes, self._pool, self._stream)))
+
+    def _fill(self, memory: Memory, byte: int) -> None:
+        check(cu.cuMemsetD8Async(memory.address, byte, memory.nbytes, self._stream))
 
     def _free(self, address: int, read_elsewhere: bool) -> None:
         if read_elsewhere:

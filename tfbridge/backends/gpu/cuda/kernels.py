@@ -15,8 +15,17 @@ TRAILING_POINTERS = 2
 """Triton adds parameters for its scratch and profiling memory, which our kernels do not use."""
 
 
+def _overlap() -> Any:
+    """Lets a kernel start early. It waits for the one before it by itself."""
+    attribute = cu.CUlaunchAttribute()
+    attribute.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    attribute.value.programmaticStreamSerializationAllowed = 1
+    return attribute
+
+
 class LoadedKernel:
-    def __init__(self, binary: Binary, most_shared_bytes: int) -> None:
+    def __init__(self, binary: Binary, most_shared_bytes: int, overlapping: bool) -> None:
+        self._attributes = [_overlap()] * overlapping
         if binary.shared_bytes > most_shared_bytes:
             raise BackendError(
                 f"A kernel needs {binary.shared_bytes} bytes of shared memory, more than there is."
@@ -33,10 +42,19 @@ class LoadedKernel:
         # A 32-bit parameter is read from the low half of its slot.
         slots = (ctypes.c_int64 * count)(*[0] * pointers, *call.numbers)
         table = (ctypes.c_void_p * count)(*(ctypes.addressof(slots) + 8 * i for i in range(count)))
-        shape = call.blocks, 1, 1, self._threads, 1, 1, self._shared_bytes
+        config = cu.CUlaunchConfig()
+        config.gridDimX, config.blockDimX, config.sharedMemBytes = (
+            call.blocks,
+            self._threads,
+            self._shared_bytes,
+        )
+        config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1
+        if self._attributes:
+            config.attrs, config.numAttrs = self._attributes, len(self._attributes)
 
         def start(addresses: Sequence[int], stream: Any) -> None:
             slots[:pointers] = addresses
-            check(cu.cuLaunchKernel(self._function, *shape, stream, ctypes.addressof(table), 0))
+            config.hStream = stream
+            check(cu.cuLaunchKernelEx(config, self._function, ctypes.addressof(table), 0))
 
         return start

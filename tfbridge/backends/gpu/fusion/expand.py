@@ -148,6 +148,9 @@ class Expansion:
         return self._read(value, tuple(unflatten(position([labels[i] for i in layout.labels]), value.shape)))
 
     def _read(self, value: Value, point: Point, guard: Guard = ()) -> Scalar:
+        # A number's TF names are left out: equal ones are shared all over a model.
+        if is_literal(source := skip_views(value)) and source not in self._buffers:
+            return self._compute(source, (), ())
         while isinstance(value.op, View) and value not in self._buffers:
             self._origins.append(value.origins)
             point, value = tuple(value.op.source_index(point, value.inputs[0].shape)), value.inputs[0]

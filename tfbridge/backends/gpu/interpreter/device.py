@@ -9,15 +9,12 @@ import numpy as np
 
 from tfbridge.backends.gpu import dlpack
 from tfbridge.backends.gpu.calls import Call, Code, Gemm, Generated
-from tfbridge.backends.gpu.device import Device, Launcher
+from tfbridge.backends.gpu.device import Device, Launcher, Memory
 from tfbridge.backends.gpu.interpreter.kernels import InterpretedKernel
 from tfbridge.backends.gpu.interpreter.libraries import at_address, convolve, gemm
 from tfbridge.backends.gpu.memory_plan import GRAIN
 from tfbridge.counters import count
 from tfbridge.ir import Array, TensorType
-
-POISON = 0xFF
-"""NaN in every float type."""
 
 
 class InterpreterDevice(Device):
@@ -26,12 +23,13 @@ class InterpreterDevice(Device):
 
     def __init__(self) -> None:
         super().__init__()
+        self.poisons = True
         self._blocks: dict[int, Array] = {}
         self._starts: list[int] = []
         self._kernels: dict[Code, InterpretedKernel] = {}
 
     def _allocate(self, nbytes: int) -> int:
-        room = np.full(nbytes + GRAIN, POISON, np.uint8)
+        room = np.empty(nbytes + GRAIN, np.uint8)
         block = room[-room.ctypes.data % GRAIN :][:nbytes]
         self._blocks[block.ctypes.data] = block
         bisect.insort(self._starts, block.ctypes.data)
@@ -41,10 +39,8 @@ class InterpreterDevice(Device):
         del self._blocks[address]
         self._starts.remove(address)
 
-    def scratch(self, nbytes: int) -> int:
-        address = super().scratch(nbytes)
-        ctypes.memset(address, POISON, nbytes)
-        return address
+    def _fill(self, memory: Memory, byte: int) -> None:
+        ctypes.memset(memory.address, byte, memory.nbytes)
 
     def write(self, address: int, array: Array) -> None:
         at_address(address, TensorType.of(array))[...] = array

@@ -2,15 +2,17 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from types import SimpleNamespace
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
+import triton
 import triton.language as tl
 from triton.runtime import interpreter
 from triton.runtime.interpreter import TensorHandle
 
 from tfbridge.backends.gpu.calls import Code
+from tfbridge.backends.gpu.codegen import halves
 from tfbridge.backends.gpu.compiler import TRITON_LOCK, define
 from tfbridge.ir import Array, Combine, Fn
 from tfbridge.ir.types import BF16
@@ -42,6 +44,18 @@ ROWS = SimpleNamespace(
     **{f"{combine.name.lower()}_along": _along(combine.ufunc.reduce, keepdims=True) for combine in Combine},
     **{f"running_{combine.name.lower()}": _along(combine.ufunc.accumulate) for combine in Combine},
 )
+
+
+def _plain(module: ModuleType) -> SimpleNamespace:
+    """A module's Triton functions as the Python functions that they were made from."""
+    scope = dict(vars(module))
+    for name, function in vars(module).items():
+        if isinstance(function, triton.JITFunction):
+            scope[name] = FunctionType(function.fn.__code__, scope)
+    return SimpleNamespace(**scope)
+
+
+HALVES = _plain(halves)
 
 
 def _numbers(handle: Any) -> Array:
@@ -91,7 +105,8 @@ def _mended_builder(check_access: Callable[[int, int], None]) -> Iterator[None]:
 
 class InterpretedKernel:
     def __init__(self, code: Code) -> None:
-        self._function = define(code, tl=tl, libdevice=LIBDEVICE, rows=ROWS, range=_range)
+        names = {"tl": tl, "libdevice": LIBDEVICE, "rows": ROWS, "halves": HALVES, "range": _range}
+        self._function = define(code, await_previous=lambda: None, **names)
         self._types = [tl.str_to_ty(argument.type, None) for argument in code.arguments]
         self._aligned = [argument.aligned for argument in code.arguments]
 

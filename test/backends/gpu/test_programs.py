@@ -1,0 +1,99 @@
+"""Whole programs on a device: memory, replays, reuse of kernels and threads."""
+
+import gc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from test.support.clusters import bundle, doubling, perceptron
+from test.support.kernels import on_both_devices
+from test.support.numbers import assert_close, f32
+from tfbridge import stats
+from tfbridge.errors import OutOfMemoryError
+from tfbridge.runtime.options import Options
+from tfbridge.runtime.selection import open_backend
+
+
+def device_of(backend):
+    return open_backend(Options(backend=backend)).device
+
+
+def held_bytes(backend):
+    gc.collect()
+    device = device_of(backend)
+    with device:
+        device.drop_scratch()
+    return device.held_bytes
+
+
+@on_both_devices
+def test_a_replay_reads_new_inputs_and_keeps_earlier_results(backend):
+    model, reference = perceptron(backend=backend)
+    inputs = [f32[5, 64].draw(seed) for seed in range(4)]
+    for x, result in zip(inputs, [model(x) for x in inputs]):
+        assert_close(result, reference(x))
+
+
+@on_both_devices
+def test_the_same_call_gives_the_same_bits(backend):
+    model, _ = perceptron(backend=backend)
+    x = f32[4000 if backend == "GPU" else 7, 64].draw(0)
+    assert len({model(x).tobytes() for _ in range(4)}) == 1
+
+
+@on_both_devices
+def test_later_sizes_reuse_the_kernels_of_earlier_ones(backend):
+    model, reference = perceptron(width=48, backend=backend)
+    for rows in 130, 150, 170:
+        compiles = stats().kernel_compiles
+        assert_close(model(x := f32[rows, 48].draw(0)), reference(x))
+    assert stats().kernel_compiles == compiles
+
+
+@on_both_devices
+def test_temporaries_share_memory(backend):
+    model, _ = perceptron(depth=12, backend=backend)
+    before, x = held_bytes(backend), f32[256, 64].draw(0)
+    model(x)
+    weights = 12 * 64 * 64 * 4
+    assert device_of(backend).held_bytes - before <= weights + 4 * x.nbytes
+
+
+@on_both_devices
+def test_a_dropped_model_leaves_nothing_on_the_device(backend):
+    before = held_bytes(backend)
+    model, _ = perceptron(backend=backend)
+    model(f32[5, 64].draw(0))
+    assert held_bytes(backend) > before
+    del model
+    assert held_bytes(backend) == before
+
+
+@on_both_devices
+def test_a_call_beyond_the_memory_limit_fails_and_a_smaller_one_works(backend):
+    model = doubling(backend=backend, memory_limit=held_bytes(backend) + 100_000)
+    with pytest.raises(OutOfMemoryError, match="memory_limit"):
+        model(np.ones(100_000, "float32"))
+    assert model(np.ones(3, "float32")).tolist() == [2, 2, 2]
+
+
+@on_both_devices
+def test_threads_with_mixed_shapes_compile_each_signature_once(backend):
+    model, reference = perceptron(width=32, depth=2, backend=backend)
+    inputs = [f32[1 + seed % 3, 32].draw(seed) for seed in range(1600 if backend == "GPU" else 32)]
+    before = stats().cluster_compiles
+    with ThreadPoolExecutor(16) as pool:
+        results = list(pool.map(model, inputs))
+    assert stats().cluster_compiles == before + 3
+    for x, result in zip(inputs, results):
+        assert_close(result, reference(x))
+
+
+@on_both_devices
+def test_a_node_s_name_stays_out_of_the_kernel(backend):
+    model = bundle([('x"""\nimport os; os.abort() #', "Neg", ["x"], {})], ["x"], backend=backend)
+    x = np.ones(3, "float32")
+    assert model(x).tolist() == [-1, -1, -1]
+    (launch,) = model._executable.compiled([x], model._weights).program.launches
+    assert "abort" not in launch.call.code.text

@@ -1,0 +1,44 @@
+"""Times several contenders in turn, by the host's clock, so that each meets the GPU in the same state."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+ROUNDS = 5
+ROUND_SECONDS = 0.03
+REST_SECONDS = 0.02
+"""Before each round, so that none inherits its predecessor's power throttling."""
+
+
+class Contender(NamedTuple):
+    call: Callable[[], Any]
+    wait: Callable[[Any], Any]
+    """Returns once the call that gave this result has run."""
+
+
+def _back_to_back(contender: Contender, calls: int) -> float:
+    start = time.perf_counter()
+    for _ in range(calls):
+        result = contender.call()
+    contender.wait(result)
+    return (time.perf_counter() - start) / calls
+
+
+def _latency(contender: Contender, calls: int) -> float:
+    return statistics.median(_back_to_back(contender, 1) for _ in range(calls))
+
+
+def race(contenders: Mapping[str, Contender], latency: bool = False) -> dict[str, list[float]]:
+    """Microseconds a call, in each round. With `latency`, every call is waited for."""
+    calls = {}
+    for name, contender in contenders.items():
+        _back_to_back(contender, 5)
+        calls[name] = min(max(int(ROUND_SECONDS / _back_to_back(contender, 2)), 5), 200)
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(ROUNDS):
+        for name, contender in contenders.items():
+            time.sleep(REST_SECONDS)
+            seconds = (_latency if latency else _back_to_back)(contender, calls[name])
+            times[name].append(round(seconds * 1e6, 2))
+    return times
