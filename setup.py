@@ -40,7 +40,6 @@ setup(
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
     install_requires=[
         "absl-py",
-        "filelock",
         "graphviz",
         "ml_dtypes",
         "numpy",
