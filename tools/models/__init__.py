@@ -1,0 +1,1 @@
+"""Whole models, with weights that can be drawn again from a seed, for the accuracy table and benchmarks."""

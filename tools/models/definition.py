@@ -1,0 +1,47 @@
+"""What a model's builder returns."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import tensorflow as tf
+
+from tools.models.recipes import LENGTH, Input, Size
+
+BATCHES = (Size(1), Size(3))
+SHARP_ATTENTION = {"attention|attn": 1.5}
+"""Gains without which a mask barely moves the outputs of a shallow transformer."""
+
+
+@dataclass(frozen=True)
+class Model:
+    network: Any
+    """A model of Keras 3 or of tf-keras."""
+    inputs: Sequence[Input]
+    sizes: Sequence[Size] = BATCHES
+    select: Callable[[Any], Any] = lambda outputs: outputs
+    """Picks the outputs to compare from what the network returns."""
+    gains: Mapping[str, float] = field(default_factory=dict)
+    """Factors for the spread of the random weights whose names match a regular expression."""
+    pretrained: bool = False
+    stablehlo_sizes: Sequence[Size] = ()
+
+    @property
+    def variables(self) -> list[Any]:
+        return [*self.network.trainable_variables, *self.network.non_trainable_variables]
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        named = {each.name: value for each, value in zip(self.inputs, inputs, strict=True)}
+        outputs = self.network(inputs[0] if len(inputs) == 1 else named, training=False)
+        return tf.nest.flatten(self.select(outputs))
+
+    def trace(self) -> Any:
+        """A new concrete function, for any batch size and sequence length."""
+        specs = [
+            tf.TensorSpec([None, *(None if n == LENGTH else n for n in each.shape)], each.dtype, each.name)
+            for each in self.inputs
+        ]
+        return tf.function(self.__call__).get_concrete_function(*specs)
+
+    def draw_inputs(self, size: Size, seed: int = 0) -> list[Any]:
+        return [tf.constant(each.array(size, seed)) for each in self.inputs]

@@ -1,0 +1,119 @@
+"""A model on disk without its random weights. Reading and running one needs no TensorFlow.
+
+Each model has a folder:
+
+    model.tfb                 the bundle, less the model's variables
+    recipe.json               how to draw the variables and the inputs, and what the export measured
+    variables.npz             the variables that are not drawn
+    answers.npz               TensorFlow's outputs in float64 arithmetic, sampled
+    stablehlo_<size>.mlir.gz  for benchmark models, what TensorFlow hands to XLA
+"""
+
+import gzip
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfbridge.runtime import bundle
+from tools.models.comparison import Answer, relative_error
+from tools.models.recipes import Recipe, Size, checksum
+
+Directory = str | os.PathLike[str]
+
+BUNDLE = "model.tfb"
+RECIPE = "recipe.json"
+_VARIABLES = "variables.npz"
+_ANSWERS = "answers.npz"
+_STABLEHLO = "stablehlo_{}.mlir.gz"
+
+
+def stored_names(directory: Directory) -> list[str]:
+    return sorted(path.parent.name for path in Path(directory).glob(f"*/{RECIPE}"))
+
+
+def load_recipe(directory: Directory, name: str) -> Recipe:
+    return Recipe.from_json(Path(directory, name, RECIPE).read_text())
+
+
+def load_variables(directory: Directory, name: str) -> list[np.ndarray]:
+    """The model's variables as they were at export, the trainable ones first."""
+    arrays = []
+    with np.load(Path(directory, name, _VARIABLES)) as kept:
+        for number, variable in enumerate(load_recipe(directory, name).variables):
+            arrays.append(variable.draw.array() if variable.draw else kept[str(number)])
+            if checksum(arrays[-1]) != variable.checksum:
+                raise ValueError(
+                    f"The variable {variable.name!r} of {name} is not the one that was exported. "
+                    f"Export it again with this NumPy, {np.__version__}."
+                )
+    return arrays
+
+
+def load_contents(directory: Directory, name: str) -> bundle.Contents:
+    contents = bundle.read(Path(directory, name, BUNDLE))
+    variables = load_variables(directory, name)
+    left_out = {port: variables[number] for port, number in load_recipe(directory, name).ports.items()}
+    return replace(contents, weights={**contents.weights, **left_out})
+
+
+def load_stored(directory: Directory, name: str, **options: Any) -> bundle.Bundle:
+    """The model, as `tfbridge.load` would give it. It returns a list of outputs."""
+    return bundle.Bundle(load_contents(directory, name), **options)
+
+
+def draw_inputs(directory: Directory, name: str, batch: int, length: int | None = None) -> list[np.ndarray]:
+    """Inputs of any size. The length defaults to the first at which answers are stored."""
+    recipe = load_recipe(directory, name)
+    size = Size(batch, recipe.sizes[0].length if length is None else length)
+    return [each.array(size, seed=0) for each in recipe.inputs]
+
+
+def load_answers(directory: Directory, name: str, size: Size) -> list[Answer]:
+    with np.load(Path(directory, name, _ANSWERS)) as file:
+        outputs = [key.removesuffix("/shape") for key in file if key.endswith("/shape")]
+        return [
+            Answer(tuple(file[f"{output}/shape"].tolist()), file[f"{output}/samples"])
+            for output in outputs
+            if output.startswith(f"{size}/")
+        ]
+
+
+def measure_error(directory: Directory, name: str, model: Any) -> float:
+    """The largest error of `model`, a function from inputs to a list of outputs, at the stored sizes."""
+    errors = [
+        relative_error(model(*draw_inputs(directory, name, *size)), load_answers(directory, name, size))
+        for size in load_recipe(directory, name).sizes
+    ]
+    return float(np.max(errors))
+
+
+def load_stablehlo(directory: Directory, name: str, batch: int, length: int | None = None) -> str:
+    """A module whose arguments are `draw_inputs` and then `load_variables`."""
+    return gzip.decompress(
+        Path(directory, name, _STABLEHLO.format(Size(batch, length))).read_bytes()
+    ).decode()
+
+
+def store(
+    folder: Path,
+    recipe: Recipe,
+    variables: Sequence[np.ndarray],
+    answers: Mapping[Size, Sequence[Answer]],
+    stablehlo: Mapping[Size, str],
+) -> None:
+    """Write all but the bundle. The recipe comes last, since it marks the folder as whole."""
+    kept = {str(n): array for n, array in enumerate(variables) if recipe.variables[n].draw is None}
+    np.savez(folder / _VARIABLES, **kept)
+    arrays = {}
+    for size, outputs in answers.items():
+        for number, answer in enumerate(outputs):
+            arrays[f"{size}/{number}/shape"] = np.array(answer.shape, np.int64)
+            arrays[f"{size}/{number}/samples"] = answer.samples
+    np.savez(folder / _ANSWERS, **arrays)
+    for size, text in stablehlo.items():
+        (folder / _STABLEHLO.format(size)).write_bytes(gzip.compress(text.encode()))
+    (folder / RECIPE).write_text(recipe.to_json())
