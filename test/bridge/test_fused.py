@@ -2,11 +2,12 @@
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.framework import op_def_library
+from tensorflow.python.framework import op_def_library, op_def_registry
 
 import tfbridge
 from test.support.graphs import check_rewrite, rewritten, run
 from test.support.numbers import assert_close, draw, f32
+from tfbridge.bridge.nodes import to_value
 
 nn = tf.nn
 ACTIVATIONS = {
@@ -25,6 +26,11 @@ WINDOW = {"strides": [1, 1, 1, 1], "padding": "SAME"}
 
 
 def fused(op, **arguments):
+    definition = op_def_registry.get(op)
+    inferred = {name for x in definition.input_arg for name in (x.type_attr, x.number_attr, x.type_list_attr)}
+    for attr in definition.attr:
+        if attr.HasField("default_value") and attr.name not in inferred:
+            arguments.setdefault(attr.name, to_value(attr.default_value))
     result = op_def_library.apply_op(op, name=op.lstrip("_"), **arguments)
     return result[0] if isinstance(result, list | tuple) else result
 
@@ -119,16 +125,15 @@ def test_normalizations_and_activations():
         yield fused("_MklFusedMish", features=x), x * tf.tanh(nn.softplus(x))
         yield fused("_UnaryOpsComposition", x=x, op_names=["Exp", "Inv", "Tanh"]), tf.tanh(1 / tf.exp(x))
 
-    check_pairs(build, f32[2, 3, 5, 3], f32[3], f32[3])
+    check_pairs(build, f32[2, 4, 5, 4], f32[4], f32[4])
 
 
 def test_a_fused_op_that_no_cluster_takes_stays_fused():
     def build(x):
         return fused("_UnaryOpsComposition", x=x, op_names=["Exp", "Tanh"])
 
-    result = check_rewrite(
-        build, f32[3], clusters=0, left=["_UnaryOpsComposition"], options={"offload": "profitable"}
-    )
+    options = {"offload": "profitable"}
+    result = check_rewrite(build, f32[()], clusters=0, left=["_UnaryOpsComposition"], options=options)
     assert "cannot pay" in result.fallbacks[0].reason
 
 

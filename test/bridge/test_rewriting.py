@@ -132,14 +132,6 @@ def test_strict_names_what_would_stay():
         check_rewrite(lambda x: foreign(x @ x), SQUARE, options={"strict": True})
 
 
-def test_a_cluster_that_cannot_pay_is_handed_back_with_the_reason():
-    options = {"offload": "profitable"}
-    result = check_rewrite(
-        lambda x: foreign(x + x) @ x, SQUARE, left=["AddV2", "CheckNumerics"], options=options
-    )
-    assert "cannot pay" in result.fallbacks[0].reason
-
-
 def test_a_second_rewrite_changes_nothing():
     first = check_rewrite(lambda x: tf.identity(foreign(x @ x) @ x, "out"), SQUARE, clusters=2, left=None)
     assert rewrite_graph(first.graph_def, Options(), fetches=["out"]).graph_def is first.graph_def

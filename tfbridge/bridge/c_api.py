@@ -34,6 +34,18 @@ class Output(ctypes.Structure):
     _fields_ = [("operation", Pointer), ("index", c_int)]
 
 
+class Original(ctypes.Structure):
+    """The shim's record of a session that runs a cluster's original nodes."""
+
+    _fields_ = [
+        ("session", Pointer),
+        ("feeds", POINTER(Output)),
+        ("fetches", POINTER(Output)),
+        ("targets", POINTER(Pointer)),
+        ("target_count", c_int),
+    ]
+
+
 def _declare(library: ctypes.CDLL, name: str, result: Any, *arguments: Any) -> Any:
     function = library[name]
     function.restype, function.argtypes = result, arguments
@@ -53,7 +65,8 @@ delete_status = _quick("DeleteStatus", None, Pointer)
 get_code = _quick("GetCode", c_int, Pointer)
 get_message = _quick("Message", c_char_p, Pointer)
 _set_status = _quick("SetStatus", None, Pointer, c_int, c_char_p)
-delete_buffer = _quick("DeleteBuffer", None, Pointer)
+new_buffer = _quick("NewBuffer", POINTER(Buffer))
+_delete_buffer = _quick("DeleteBuffer", None, Pointer)
 
 allocate_tensor = _quick("AllocateTensor", Pointer, c_int, Pointer, c_int, c_size_t)
 delete_tensor = _quick("DeleteTensor", None, Pointer)
@@ -78,6 +91,16 @@ get_input = _quick("GetInput", None, Pointer, c_int, Pointer, Pointer)
 
 load_plugin = _slow("LoadPluggableDeviceLibrary", Pointer, c_char_p, Pointer)
 
+clear_caches = _declare(_tensorflow_slow, "TFE_ContextClearCaches", None, Pointer)
+capsule_name = _declare(ctypes.pythonapi, "PyCapsule_GetName", c_char_p, py_object)
+capsule_pointer = _declare(ctypes.pythonapi, "PyCapsule_GetPointer", Pointer, py_object, c_char_p)
+
+new_properties = _slow("NewGraphProperties", Pointer, Pointer)
+delete_properties = _quick("DeleteGraphProperties", None, Pointer)
+infer_statically = _slow("InferStatically", None, Pointer, *[c_bool] * 4, Pointer)
+count_output_properties = _quick("GetOutputPropertiesListSize", None, Pointer, c_char_p, Pointer, Pointer)
+get_output_properties = _quick("GetOutputPropertiesList", None, Pointer, c_char_p, Pointer, c_int, Pointer)
+
 new_graph = _quick("NewGraph", Pointer)
 delete_graph = _quick("DeleteGraph", None, Pointer)
 new_import_options = _quick("NewImportGraphDefOptions", Pointer)
@@ -94,7 +117,7 @@ set_rewriter = _declare(_shim, "tfb_set_rewriter", None, py_object, c_char_p)
 add_demand = _declare(_shim, "tfb_add_demand", None, c_int)
 skipped_graphs = _declare(_shim, "tfb_skipped_graphs", c_int)
 set_kernel_factory = _declare(_shim, "tfb_set_kernel_factory", None, py_object, c_size_t)
-run_session = _declare(_shim_slow, "tfb_run_session", None, *[Pointer] * 6, c_int)
+run_original = _declare(_shim_slow, "tfb_run_original", None, Pointer, Pointer, Pointer)
 KERNEL_CALLBACKS = _shim["tfb_create"], _shim["tfb_compute"], _shim["tfb_delete"]
 
 
@@ -112,6 +135,13 @@ def checked_status() -> Iterator[int]:
 
 def set_status(status: int, code: int, message: str) -> None:
     _set_status(status, code, message.encode(errors="replace").replace(b"\0", b"\\0"))
+
+
+def take_bytes(buffer: Any) -> bytes:
+    """The contents of a TF_Buffer, which is deleted."""
+    content = ctypes.string_at(buffer.contents.data, buffer.contents.length)
+    _delete_buffer(buffer)
+    return content
 
 
 def node_names(item: int, kind: str) -> list[str]:

@@ -12,6 +12,7 @@ from tfbridge.bridge.library import Library
 from tfbridge.bridge.marking import Marks, list_webs, mark
 from tfbridge.bridge.normalize import Normalizer
 from tfbridge.bridge.partition import partition
+from tfbridge.bridge.shapes import InferShape
 from tfbridge.runtime.options import Options
 
 
@@ -39,21 +40,40 @@ def place(
     options: Options,
     disabled_ops: Collection[str] = (),
     inline_all: bool = False,
+    infer: InferShape | None = None,
 ) -> Placement:
     """Normalise, mark and cluster. What was taken apart in vain is left whole in a further attempt."""
     keep: dict[str, str] = {}
+    judge = profit.Judge(infer) if options.offload == "profitable" else None
+    losses: dict[str, str] = {}
     while True:
         graph = Normalizer(library, keep, None if inline_all else options)(source)
         marks = mark(graph, disabled_ops)
-        clusters = _cluster(graph, marks, options)
+        if judge:
+            marks.refuse(profit.updated_lookups(graph), profit.UPDATED_TABLE)
+        _hand_back(marks, losses)
+        clusters = _cluster(graph, marks)
+        if judge:
+            losses |= judge.losses(graph, clusters)
+            _hand_back(marks, losses)
+            clusters = [cluster for cluster in clusters if cluster[0].name in marks]
         in_vain = {name: why for name, why in _taken_apart_in_vain(graph, marks).items() if name not in keep}
         if not in_vain:
             break
         keep |= in_vain
     reasons = marks.reasons | keep
     left = (node for node in graph.nodes.values() if node.name in marks.reasons and kinds.is_compute(node.op))
-    fallbacks = [Fallback(n.name, n.op, reasons[n.name]) for n in left if not _is_bridged_call(n, library)]
+    fallbacks = [
+        Fallback(scopes.plain_name(node.name), node.op, scopes.plain_name(reasons[node.name]))
+        for node in left
+        if not _is_bridged_call(node, library)
+    ]
     return Placement(graph, clusters, fallbacks)
+
+
+def _hand_back(marks: Marks, losses: dict[str, str]) -> None:
+    for name, reason in losses.items():
+        marks.refuse([name], reason)
 
 
 def _is_bridged_call(node: Node, library: Library) -> bool:
@@ -72,7 +92,7 @@ def _taken_apart_in_vain(graph: Graph, marks: Marks) -> dict[str, str]:
                 partly_used.add(whole.name)
             elif node.name in marks.reasons:
                 reason = marks.reasons[node.name]
-                if not node.bodies and reason != profit.REASON:
+                if not node.bodies and not profit.is_hand_back(reason):
                     reason = f"it holds {node.op} '{node.name}', and {reason}"
                 in_vain.setdefault(whole.name, reason)
             elif node.bodies and node.name not in marks:
@@ -80,7 +100,7 @@ def _taken_apart_in_vain(graph: Graph, marks: Marks) -> dict[str, str]:
     return {name: reason for name, reason in in_vain.items() if name not in partly_used}
 
 
-def _cluster(graph: Graph, marks: Marks, options: Options) -> list[list[Node]]:
+def _cluster(graph: Graph, marks: Marks) -> list[list[Node]]:
     """Group the marked nodes, and take the mark from those that end up with TensorFlow after all."""
     webs = list_webs(graph)
     while True:
@@ -88,15 +108,9 @@ def _cluster(graph: Graph, marks: Marks, options: Options) -> list[list[Node]]:
         home = {node.name: number for number, cluster in enumerate(clusters) for node in cluster}
         torn = [web for web in webs if len({home.get(name) for name in web}) > 1]
         if not torn:
-            break
+            return clusters
         for web in torn:
             marks.refuse(web, "its TensorList would have to cross a cluster's edge")
-    if options.offload == "all":
-        return clusters
-    for cluster in clusters:
-        if not profit.could_pay(cluster):
-            marks.refuse((node.name for node in cluster), profit.REASON)
-    return [cluster for cluster in clusters if cluster[0].name in marks]
 
 
 def _group(graph: Graph, marks: Marks) -> list[list[Node]]:

@@ -89,7 +89,6 @@ def encode(cluster: Graph, weight_count: int, options: Options) -> dict[str, Att
         "Targs": types_attr(types[:split]),
         "Tweights": types_attr(types[split:]),
         "Tout": types_attr(result_types(cluster)),
-        "output_shapes": AttrValue(list=AttrValue.ListValue()),
         "cluster": AttrValue(s=content),
     }
 

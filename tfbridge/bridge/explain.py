@@ -69,7 +69,7 @@ class _Explainer:
     def add(self, source: Graph, library: Library, placeholders: Mapping[str, Any], prefix: str = "") -> None:
         placement = place(source, library, self.options, state.ops_left_alone(), inline_all=True)
         graph = placement.graph
-        clusters, _ = extract(placement)
+        clusters, _ = extract(graph, placement.clusters)
         probe = Probe(graph, library, placeholders)
         self.clusters += [self._plan(each, probe, prefix, bool(placement.fallbacks)) for each in clusters]
         crossing = _bytes_crossing(graph, clusters, probe)

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from tfbridge.bridge import encapsulate, kinds
-from tfbridge.bridge.clustering import Placement
 from tfbridge.bridge.graph import Graph, Node, alias, placeholder
 from tfbridge.bridge.nodes import CONTROL
+from tfbridge.bridge.updates import updated_reads
 from tfbridge.runtime.options import Options
 from tfbridge.translate import Ref
 
@@ -25,13 +25,12 @@ class Extracted:
     controls: list[str]
 
 
-def extract(placement: Placement) -> tuple[list[Extracted], set[str]]:
+def extract(graph: Graph, groups: list[list[Node]]) -> tuple[list[Extracted], set[str]]:
     """The clusters, and the members of theirs that TensorFlow also keeps because they cost it nothing."""
-    graph = placement.graph
-    home = {node.name: number for number, members in enumerate(placement.clusters) for node in members}
+    home = {node.name: number for number, members in enumerate(groups) for node in members}
     # A constant, or an input passed straight through, need not cross to the device and back.
     trivial: set[str] = set()
-    for node in (node for members in placement.clusters for node in members):
+    for node in (node for members in groups for node in members):
         sources = (ref.node for ref in node.inputs)
         if node.op in ("Const", "Identity") and all(
             n in trivial or home.get(n) != home[node.name] for n in sources
@@ -42,7 +41,7 @@ def extract(placement: Placement) -> tuple[list[Extracted], set[str]]:
     wanted += graph.results
     for name in sorted(graph.fetched):
         wanted += [Ref(name, i) for i in range(len(graph.nodes[name].output_types()) if name in home else 0)]
-    results: list[dict[Ref, None]] = [{} for _ in placement.clusters]
+    results: list[dict[Ref, None]] = [{} for _ in groups]
     shared: set[str] = set()
     for ref in wanted:
         if ref.node in trivial and ref.node not in shared:
@@ -50,8 +49,9 @@ def extract(placement: Placement) -> tuple[list[Extracted], set[str]]:
             wanted += graph.nodes[ref.node].inputs
         elif ref.node in home and ref.node not in trivial:
             results[home[ref.node]][ref] = None
-    clusters = [_without_idle(graph, members, trivial) for members in placement.clusters]
-    return [_lift(graph, *pair) for pair in zip(clusters, results)], shared
+    clusters = [_without_idle(graph, members, trivial) for members in groups]
+    updated = updated_reads(graph)
+    return [_lift(graph, *pair, updated) for pair in zip(clusters, results)], shared
 
 
 def _without_idle(graph: Graph, members: list[Node], trivial: set[str]) -> list[Node]:
@@ -68,7 +68,7 @@ def _without_idle(graph: Graph, members: list[Node], trivial: set[str]) -> list[
     return kept[::-1]
 
 
-def _lift(graph: Graph, members: list[Node], results: Iterable[Ref]) -> Extracted:
+def _lift(graph: Graph, members: list[Node], results: Iterable[Ref], updated: set[str]) -> Extracted:
     inside = Graph.of(members)
     names = set(inside.nodes)
     bound: dict[Ref, Ref] = {}
@@ -86,8 +86,8 @@ def _lift(graph: Graph, members: list[Node], results: Iterable[Ref]) -> Extracte
                 continue
             name = inside.fresh(f"{ref.node}_{ref.output}" if ref.output else ref.node)
             bound[ref] = inside.add(placeholder(name, node.input_types()[position]))
-            is_weight = kinds.is_weight(graph.nodes[graph.origin(ref, _SAME_BUFFER).node])
-            (weights if is_weight else args).append(ref)
+            origin = graph.nodes[graph.origin(ref, _SAME_BUFFER).node]
+            (weights if kinds.is_weight(origin) and origin.name not in updated else args).append(ref)
         inputs = tuple(bound.get(ref, ref) for ref in node.inputs)
         inside.add(replace(node, inputs=inputs, controls=tuple(c for c in node.controls if c in names)))
     inside.arguments = [bound[ref].node for ref in args + weights]

@@ -16,7 +16,6 @@ MAX_HOST_ELEMENTS = 16
 """An integer input with no more elements than this is taken for a shape or a permutation."""
 
 _SHAPE_OPS = frozenset({"Shape", "ShapeN", "Size", "Rank", "VariableShape"})
-_FORWARDS = frozenset({"Enter", "Switch", "_SwitchN", "Identity"})
 
 # No input of these is larger than the result, so a small result shows that the inputs are small.
 _NEVER_SHRINK = frozenset(
@@ -39,7 +38,7 @@ def _closure(graph: Graph, translated: Mapping[str, TFNode], is_seed: Callable[[
                 if all(plain.inputs[i] in found for i in needed_inputs(plain, [number])):
                     found.add(Ref(node.name, number))
         elif (plain and all(plain.inputs[i] in found for i in needed_inputs(plain, [0]))) or (
-            node.op in _FORWARDS and node.inputs[0] in found
+            node.op in kinds.FORWARDS and node.inputs[0] in found
         ):
             found.update(Ref(node.name, i) for i in range(len(node.output_types())))
     return found

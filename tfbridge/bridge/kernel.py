@@ -1,6 +1,6 @@
 """The Python half of the encapsulate kernel: from the shim's views to the runtime's door and back."""
 
-import ctypes
+import functools
 import threading
 import weakref
 from collections import deque
@@ -20,6 +20,7 @@ from tfbridge.errors import BridgeError, InputError, NotProfitable, OutOfMemoryE
 from tfbridge.ir import Array, DType
 from tfbridge.runtime.executable import Executable
 from tfbridge.runtime.selection import get_backend
+from tfbridge.translate import host_ports
 
 IDLE_CLUSTERS_KEPT = 16
 """So many clusters keep their programs without a kernel, as when TensorFlow's kernel cache is cleared."""
@@ -48,6 +49,11 @@ class Cluster:
                     subgraph = self._encapsulated.subgraph
                     self._executables[switches] = Executable(subgraph, self.options, switches[1])
         return self._executables[switches]
+
+    @functools.cached_property
+    def follows_shapes(self) -> bool:
+        """Whether a call's shapes alone decide its program."""
+        return not host_ports(self._encapsulated.subgraph)
 
     def original(self) -> OriginalNodes:
         if self._original is None:
@@ -108,8 +114,13 @@ class Kernel:
         constants = node.attr[CONSTANT_WEIGHTS].list.i
         self._binding = WeightBinding(len(self._argument_dtypes), _dtypes(node, "Tweights"), constants)
 
-    def run(self, context: int, status: int, views: Sequence[_View], records: bytes) -> tuple[Array, ...]:
-        """Return the results, or none after setting the outputs in `context` or an error in `status`."""
+    def run(
+        self, context: int, status: int, views: Sequence[_View], records: bytes
+    ) -> tuple[Array, ...] | int:
+        """Return the results, or none after setting the outputs in `context` or an error in `status`.
+
+        An address tells the shim to run those original nodes, now and for every call with these shapes.
+        """
         cluster = self._cluster
         try:
             inputs = [
@@ -118,7 +129,8 @@ class Kernel:
             ]
             return self._checked(cluster.executable().run(inputs, self._binding.weights(context, records)))
         except NotProfitable:
-            pass
+            if cluster.follows_shapes:
+                return cluster.original().address
         except Exception as error:
             if isinstance(error, InputError) or cluster.options.strict:
                 c_api.set_status(status, _status_code(error), describe(error))
@@ -139,8 +151,7 @@ def make_kernel(construction: int, status: int) -> object:
     """Return the callable that the shim runs for a node, or set an error in `status`."""
     with c_api.checked_status() as read_status:
         buffer = c_api.get_node_def(construction, read_status)
-    node = tf.compat.v1.NodeDef.FromString(ctypes.string_at(buffer.contents.data, buffer.contents.length))
-    c_api.delete_buffer(buffer)
+    node = tf.compat.v1.NodeDef.FromString(c_api.take_bytes(buffer))
     try:
         if node.op == REFUSAL:
             raise UnsupportedError(node.attr["message"].s.decode())

@@ -19,6 +19,8 @@ SWITCHES = frozenset({"Switch", "RefSwitch", "_SwitchN"})
 MERGES = frozenset({"Merge", "RefMerge"})
 ENTERS = frozenset({"Enter", "RefEnter"})
 EXITS = frozenset({"Exit", "RefExit"})
+FORWARDS = SWITCHES | ENTERS | {"Identity"}
+"""Ops whose every output is their first input."""
 DATAFLOW = SWITCHES | MERGES | ENTERS | EXITS | {"NextIteration", "RefNextIteration", "LoopCond"}
 
 REFERENCE_VARIABLES = frozenset({"Variable", "VariableV2"})
@@ -48,7 +50,11 @@ MAX_INLINE_ELEMENTS = 256
 
 def is_compute(op: str) -> bool:
     """Any op but inputs, outputs, constants, Identity, NoOp, and variable reads and writes."""
-    return op not in _NOT_COMPUTE and not op.startswith(_WRITE_PREFIXES)
+    return op not in _NOT_COMPUTE and not writes_variable(op)
+
+
+def writes_variable(op: str) -> bool:
+    return op.startswith(_WRITE_PREFIXES)
 
 
 def is_small_constant(node: Node) -> bool:

@@ -102,11 +102,11 @@ def _signature(signatures: Mapping[str, Any], name: str | None) -> Any:
 
 def _trace_keras(model: Any, arguments: Sequence[Any] | None) -> Any:
     try:
-        declared = getattr(model, "_inputs_struct", None) or model.inputs or None
+        declared = model._inputs_struct if hasattr(model, "_inputs_struct") else model.inputs
     except (AttributeError, ValueError):
         declared = None
-    if isinstance(declared, list) and len(declared) == 1:
-        declared = declared[0]
+    if isinstance(declared, list) and len(declared) <= 1:
+        declared = declared[0] if declared else None
     if arguments is None:
         if declared is None:
             raise ValueError("This Keras model has no declared inputs. Pass input_signature.")

@@ -37,7 +37,6 @@ _register(
         "Targs: list(type) >= 0",
         "Tweights: list(type) >= 0",
         "Tout: list(type) >= 0",
-        "output_shapes: list(shape) = []",
         "cluster: string",
     ],
     inputs=["args: Targs", "weights: Tweights"],

@@ -60,11 +60,15 @@ class OriginalNodes:
         session = _open_session(self._graph)
         weakref.finalize(self, _close_session, session).atexit = False
         operations = (c_api.Pointer * len(targets))(*map(self._operation, targets))
-        self._arguments = session, self._outputs(feeds), self._outputs(fetches), operations, len(targets)
+        self._record = c_api.Original(
+            session, self._outputs(feeds), self._outputs(fetches), operations, len(targets)
+        )
+        self.address = ctypes.addressof(self._record)
+        """For the shim, which may use it for as long as this object lives."""
 
     def run(self, context: int, status: int) -> None:
         """An error arrives in `status` just as TensorFlow reported it."""
-        c_api.run_session(context, status, *self._arguments)
+        c_api.run_original(context, status, self.address)
 
     def _operation(self, name: str) -> int:
         operation = c_api.operation_by_name(self._graph, name.encode())

@@ -5,11 +5,12 @@ import functools
 import os
 import sys
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import tensorflow as tf
 from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.core.framework.graph_pb2 import GraphDef
+from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context
 
 from tfbridge.bridge import c_api, encapsulate, layouts, notices, scopes
@@ -17,11 +18,15 @@ from tfbridge.bridge.kernel import describe
 from tfbridge.bridge.labelling import label_clusters
 from tfbridge.bridge.nodes import parse_input
 from tfbridge.bridge.op import REFUSAL
-from tfbridge.bridge.rewriting import rewrite_graph
+from tfbridge.bridge.rewriting import Rewritten, rewrite_graph
+from tfbridge.bridge.shapes import InferredShapes, InferShape
 from tfbridge.bridge.state import disabled_by_environment, state
 from tfbridge.counters import count
 from tfbridge.runtime.options import Options
 from tfbridge.runtime.selection import open_backend
+
+placement_listeners: list[Callable[[Rewritten], None]] = []
+"""Each is told of every graph that the placement log would show."""
 
 _options_by_thread: dict[int, Options] = {}
 _loading = threading.Lock()
@@ -45,6 +50,15 @@ def _load() -> None:
     # TensorFlow's Python wrapper for this call would also undo tf.config.set_visible_devices.
     with c_api.checked_status() as status:
         c_api.load_plugin(os.fsencode(c_api.SHIM_PATH), status)
+    pywrap_tfe.TFE_ContextClearCaches = _clear_caches
+
+
+def _clear_caches(handle: object) -> None:
+    """TensorFlow's own wrapper keeps the GIL while it waits for async calls, whose kernels need it.
+
+    `disable` comes here, and so does `tf.random.set_seed`.
+    """
+    c_api.clear_caches(c_api.capsule_pointer(handle, c_api.capsule_name(handle)))
 
 
 @contextlib.contextmanager
@@ -66,6 +80,7 @@ def bridge_graph(
     fetches: Iterable[str],
     feeds: Iterable[str] = (),
     preserve: Iterable[str] = (),
+    infer: InferShape | None = None,
 ) -> GraphDef:
     """Rewrite a graph under the process's switches. Returns the same object if nothing is offloaded."""
     rewritten = rewrite_graph(
@@ -76,11 +91,14 @@ def bridge_graph(
         preserve=preserve,
         disabled_ops=state.ops_left_alone(),
         find_function=_find_function,
+        infer=infer,
     )
     # Grappler comes twice, and the second time there is nothing new to say.
     is_news = rewritten.clusters or (rewritten.fallbacks and not _has_op(graph_def, encapsulate.OP))
     if is_news and state.logs_placement():
         print(rewritten.describe(), file=sys.stderr, flush=True)
+    for listener in placement_listeners if is_news else ():
+        listener(rewritten)
     if rewritten.clusters:
         label_clusters(rewritten.graph_def, [cluster.name for cluster in rewritten.clusters])
     return rewritten.graph_def
@@ -146,7 +164,8 @@ def _optimize(serialized: memoryview, item: int, thread: int) -> bytes:
     notices.mention_skipped_graphs()
     fetches, preserve = c_api.node_names(item, "FetchNodes"), c_api.node_names(item, "NodesToPreserve")
     try:
-        bridged = bridge_graph(graph_def, options, fetches, preserve=preserve)
+        with contextlib.closing(InferredShapes(item)) as infer:
+            bridged = bridge_graph(graph_def, options, fetches, preserve=preserve, infer=infer)
         return b"" if bridged is graph_def else bridged.SerializeToString()
     except Exception as error:
         if options.strict:

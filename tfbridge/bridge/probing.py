@@ -13,7 +13,8 @@ from tensorflow.python.framework import versions
 from tfbridge.bridge import kinds
 from tfbridge.bridge.graph import RESOURCE, Graph, Node
 from tfbridge.bridge.library import Library, bare, define_bodies
-from tfbridge.bridge.nodes import to_dtype, to_shape
+from tfbridge.bridge.nodes import to_dtype
+from tfbridge.bridge.shapes import declared_shape
 from tfbridge.ir import Array, TensorType
 from tfbridge.translate import ForeignType, Ref
 
@@ -51,15 +52,8 @@ class Probe:
         known = self._placeholders.get(holder)
         if known is not None and known.dtype != tf.resource:
             shape = None if known.shape.rank is None else tuple(known.shape)
-        elif node.op == "Const":
-            shape = to_shape(node.attr["value"].tensor.tensor_shape)
-        elif node.op in kinds.REFERENCE_VARIABLES:
-            shape = to_shape(node.attr["shape"].shape)
-        elif self._graph.nodes[holder].op == "VarHandleOp" and holder != node.name:
-            shape = to_shape(self._graph.nodes[holder].attr["shape"].shape)
         else:
-            shapes = node.get("_output_shapes").list.shape
-            shape = to_shape(shapes[ref.output]) if ref.output < len(shapes) else None
+            shape = declared_shape(self._graph, ref)
         types = node.output_types()
         if (
             shape is None

@@ -10,12 +10,14 @@ from pathlib import Path
 from absl import logging
 from tensorflow.core.framework.graph_pb2 import GraphDef
 
-from tfbridge.bridge import kinds
+from tfbridge.bridge import kinds, scopes
 from tfbridge.bridge.clustering import Fallback, place
 from tfbridge.bridge.extraction import Extracted, extract, substitute
 from tfbridge.bridge.graph import Graph, Node
 from tfbridge.bridge.library import FindFunction, Library
 from tfbridge.bridge.nodes import parse_input
+from tfbridge.bridge.profit import is_hand_back
+from tfbridge.bridge.shapes import InferShape
 from tfbridge.errors import UnsupportedError
 from tfbridge.runtime.options import Options
 
@@ -34,7 +36,8 @@ class Cluster:
     @classmethod
     def of(cls, extracted: Extracted) -> "Cluster":
         nodes = [node for node in extracted.members if kinds.is_compute(node.op)]
-        return cls(extracted.name, tuple(node.name for node in nodes), tuple(node.op for node in nodes))
+        names = tuple(scopes.plain_name(node.name) for node in nodes)
+        return cls(extracted.name, names, tuple(node.op for node in nodes))
 
     def describe(self) -> str:
         counts = ", ".join(f"{count} {op}" for op, count in Counter(self.ops).most_common())
@@ -73,8 +76,9 @@ def refuse(headline: str, fallbacks: Sequence[Fallback], advice: str = "") -> Un
 
 
 def enforce_strict(options: Options, fallbacks: Sequence[Fallback]) -> None:
-    if options.strict and fallbacks:
-        raise refuse("With strict=True no compute op may stay with TensorFlow, but these would:", fallbacks)
+    """What a caller asked to be handed back is no failure."""
+    if options.strict and (failures := [each for each in fallbacks if not is_hand_back(each.reason)]):
+        raise refuse("With strict=True no compute op may stay with TensorFlow, but these would:", failures)
 
 
 def rewrite_graph(
@@ -86,6 +90,7 @@ def rewrite_graph(
     preserve: Iterable[str] = (),
     disabled_ops: Collection[str] = frozenset(),
     find_function: FindFunction | None = None,
+    infer: InferShape | None = None,
 ) -> Rewritten:
     """Cluster what the fetches need. Nodes that they do not need stay as they are.
 
@@ -97,6 +102,7 @@ def rewrite_graph(
       preserve: Grappler's list of nodes to keep. Outside a function, those that are not fetched may be fed.
       disabled_ops: Op types to leave to TensorFlow.
       find_function: Gives the definition of a function that the graph's library has only a stub of.
+      infer: Gives the shapes that the graph's attributes do not, for weighing what a cluster would gain.
 
     Raises:
       UnsupportedError: `options.strict` is set and a compute op would stay with TensorFlow.
@@ -120,11 +126,11 @@ def rewrite_graph(
     may_read = any(original.nodes[name].inputs for name in unused)
     source.fetched = frozenset(source.targets if may_read else [*fetched, *fed])
 
-    placement = place(source, Library(graph_def.library, find_function), options, disabled_ops)
+    placement = place(source, Library(graph_def.library, find_function), options, disabled_ops, infer=infer)
     enforce_strict(options, placement.fallbacks)
     if not placement.clusters:
         return Rewritten(graph_def, [], placement.fallbacks)
-    clusters, shared = extract(placement)
+    clusters, shared = extract(placement.graph, placement.clusters)
     graph = substitute(placement.graph, clusters, shared, options)
     for node in graph.having((kinds.FED,)):
         graph.add(replace(node, op=original.nodes[node.name].op))

@@ -8,6 +8,7 @@ from tfbridge.runtime.options import Options
 
 PREFIX = "tfbridge_scope_"
 _SCOPE = re.compile(PREFIX + "[0-9a-f]{8}")
+_WRAPPING = re.compile(_SCOPE.pattern + r"(_\d+)?/((Stateful)?PartitionedCall(_\d+)?/)?")
 _options_by_scope: dict[str, Options] = {}
 
 
@@ -24,3 +25,8 @@ def options_of(node_names: Iterable[str]) -> Options | None:
         if (scope := _SCOPE.search(name)) and scope[0] in _options_by_scope:
             return _options_by_scope[scope[0]]
     return None
+
+
+def plain_name(node_name: str) -> str:
+    """The name that a node has in the user's own function."""
+    return _WRAPPING.sub("", node_name)

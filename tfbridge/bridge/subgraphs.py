@@ -1,9 +1,8 @@
 """Turns normalised graphs into the subgraphs that translators take."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 
-from tfbridge.bridge import kinds
+from tfbridge.bridge import kinds, scopes
 from tfbridge.bridge.graph import STRING, VARIANT, Graph, Node
 from tfbridge.bridge.library import body_attrs
 from tfbridge.bridge.nodes import to_array, to_attrs, to_dtype, to_shape
@@ -43,9 +42,10 @@ def to_plain(node: Node, nodes: Mapping[str, Node]) -> TFNode:
 def to_subgraph(graph: Graph, weights: Sequence[str] = ()) -> Subgraph:
     """The graph's arguments become the inputs, except for those named in `weights`."""
     lists: dict[Ref, Ref] = {}
+    names = _plain_names(graph)
 
     def resolved(refs: Iterable[Ref]) -> tuple[Ref, ...]:
-        return tuple(lists.get(ref, ref) for ref in refs)
+        return tuple(lists.get(ref) or Ref(names.get(ref.node, ref.node), ref.output) for ref in refs)
 
     arguments = set(graph.arguments)
     nodes = []
@@ -54,10 +54,22 @@ def to_subgraph(graph: Graph, weights: Sequence[str] = ()) -> Subgraph:
             lists[Ref(node.name)] = resolved(node.inputs)[0]
         elif node.name not in arguments and not is_untranslated(node):
             plain = to_plain(node, graph.nodes)
-            nodes.append(replace(plain, inputs=resolved(plain.inputs)) if lists else plain)
+            nodes.append(
+                TFNode(names.get(node.name, node.name), node.op, resolved(plain.inputs), plain.attrs)
+            )
     ports = {name: _to_port(graph.nodes[name]) for name in graph.arguments}
     weight_ports = tuple(ports.pop(name) for name in weights)
     return Subgraph(tuple(ports.values()), tuple(nodes), resolved(graph.results), weight_ports)
+
+
+def _plain_names(graph: Graph) -> dict[str, str]:
+    """Errors and profiles name nodes as the user does, wherever that leaves the names distinct."""
+    taken, arguments, names = set(graph.nodes), set(graph.arguments), {}
+    for name in graph.nodes:
+        if name not in arguments and (plain := scopes.plain_name(name)) not in taken:
+            taken.add(plain)
+            names[name] = plain
+    return names
 
 
 def _to_port(node: Node) -> Port:

@@ -33,11 +33,13 @@ def switch_to(options: Options | None) -> None:
 def enable(**options: Any) -> None:
     """Bridge every graph that TensorFlow optimises from now on. A second call replaces the options.
 
+    `offload` is "profitable" by default, unless `strict` asks that nothing be left to TensorFlow.
+
     Raises:
       TypeError, ValueError: An option is unknown or invalid.
       RuntimeError: The backend that was asked for cannot work here.
     """
-    switch_to(Options.parse(options, offload="profitable"))
+    switch_to(Options.parse(options, offload="all" if options.get("strict") else "profitable"))
 
 
 def disable() -> None:

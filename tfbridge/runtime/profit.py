@@ -1,15 +1,66 @@
-"""Whether a call is large enough to pay for its trip to the GPU, judged from its IR."""
+"""Whether a call is large enough to pay for its trip to the GPU, judged from its IR before any pass.
 
+Times are in microseconds. tools/overhead.py measures the host's figures; docs/clustering.md has the method.
+They are those of TensorFlow's fastest kernels, so that a close call stays with TensorFlow.
+"""
+
+import itertools
 import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from tfbridge.ir import BatchMatMulTranspose, Convolving, Graph, Node, Parameter, View
+from tfbridge.ir import BatchMatMulTranspose, Convolving, Graph, Node, Parameter, Reduce, Transpose, View
 from tfbridge.passes.dependence import weight_only
 
-# The host's figures are a large server's, so that a doubtful call stays with TensorFlow.
-HOST_OPERATIONS_PER_MICROSECOND = 500_000
-HOST_BYTES_PER_MICROSECOND = 50_000
-LINK_BYTES_PER_MICROSECOND = 8_000
-CALL_MICROSECONDS = 100
+HOST_OP = 0.1
+HOST_PRODUCT = 1.0
+"""What a product or a convolution takes besides, however small it is."""
+CORE_OPERATIONS_PER_MICROSECOND = 130_000
+CORE_BYTES_PER_MICROSECOND = 80_000
+LEAST_SHARE = 10.0
+"""No core is given less of an op than this."""
+MOST_CORES = 16
+
+TENSORFLOW_CALL = 100.0
+HAND_BACK = 10.0
+"""What the encapsulate op adds to a call that it has TensorFlow run."""
+ENCAPSULATE = 15.0
+PER_WEIGHT = 0.5
+
+GPU_CALL = 60.0
+GPU_KERNEL = 2.0
+LINK_BYTES_PER_MICROSECOND = 10_000
+
+
+@dataclass(frozen=True)
+class Times:
+    host: float
+    trip: float
+
+    @property
+    def pays(self) -> bool:
+        return self.host >= self.trip
+
+    def describe_loss(self) -> str:
+        return (
+            f"it cannot pay for its copies: TensorFlow needs about {self.host:,.0f} µs, "
+            f"and the trip to the GPU about {self.trip:,.0f} µs"
+        )
+
+
+def host_cores() -> int:
+    return min(len(os.sched_getaffinity(0)), MOST_CORES)
+
+
+def _spread(one_core: float, cores: int) -> float:
+    """The time of an op that scales perfectly, down to the least share."""
+    return max(one_core / cores, min(one_core, LEAST_SHARE))
+
+
+def least_host_time(op_count: int, weight_bytes: int) -> float:
+    """For a cluster whose shapes are not known: it starts each op and reads each weight."""
+    return op_count * HOST_OP + _spread(weight_bytes / CORE_BYTES_PER_MICROSECOND, host_cores())
 
 
 def _operations(node: Node) -> int:
@@ -22,17 +73,47 @@ def _operations(node: Node) -> int:
     return 0
 
 
+def _is_heavy(node: Node) -> bool:
+    """Whether a node reads all of its operands, and needs a kernel of its own on the GPU."""
+    return isinstance(node.op, BatchMatMulTranspose | Convolving | Reduce)
+
+
+def _stored_bytes(value: Node) -> int:
+    least = value.type.nbytes
+    while isinstance(value.op, View):
+        value = value.inputs[0]
+        least = min(least, value.type.nbytes)
+    return least
+
+
+def _host_time(nodes: Sequence[Node], cores: int) -> float:
+    """The time of one TF op, which computes or moves its result and operands, whichever takes longer."""
+    written = [n.type.nbytes for n in nodes if not isinstance(n.op, View) or isinstance(n.op, Transpose)]
+    read = [sum(map(_stored_bytes, node.inputs)) for node in nodes if _is_heavy(node)]
+    operations = sum(map(_operations, nodes))
+    one_core = max(
+        operations / CORE_OPERATIONS_PER_MICROSECOND,
+        (max(written, default=0) + sum(read)) / CORE_BYTES_PER_MICROSECOND,
+    )
+    return HOST_OP + HOST_PRODUCT * bool(operations) + _spread(one_core, cores)
+
+
+def estimate(graph: Graph) -> Times:
+    # What follows from shapes and constants is folded on both sides. Work on weights only the GPU saves.
+    varying = {*graph.inputs, *graph.weights}
+    for node in graph.nodes:
+        if not varying.isdisjoint(node.inputs):
+            varying.add(node)
+    work = [node for node in graph.nodes if node in varying and not isinstance(node.op, Parameter)]
+    cores, once = host_cores(), weight_only(graph)
+    host = sum(_host_time(list(op), cores) for _, op in itertools.groupby(work, lambda node: node.origins))
+    kernels = 1 + sum(_is_heavy(node) and node not in once for node in work)
+    crossing = sum(value.type.nbytes for value in [*graph.inputs, *graph.outputs])
+    fixed = ENCAPSULATE + PER_WEIGHT * len(graph.weights) + GPU_CALL
+    return Times(host, fixed + GPU_KERNEL * kernels + crossing / LINK_BYTES_PER_MICROSECOND)
+
+
 def loss(graph: Graph) -> str | None:
     """Why the host would finish first, if it would."""
-    static = weight_only(graph)
-    work = [node for node in graph.nodes if node not in static and not isinstance(node.op, Parameter | View)]
-    touched = sum(node.type.nbytes for node in work)
-    touched += sum(x.type.nbytes for node in work if _operations(node) for x in node.inputs if x in static)
-    host = (
-        sum(map(_operations, work)) / HOST_OPERATIONS_PER_MICROSECOND + touched / HOST_BYTES_PER_MICROSECOND
-    )
-    crossing = sum(value.type.nbytes for value in [*graph.inputs, *graph.outputs])
-    trip = CALL_MICROSECONDS + crossing / LINK_BYTES_PER_MICROSECOND
-    if host >= trip:
-        return None
-    return f"its trip to the GPU would take about {trip:.0f} µs, and its work on the host about {host:.0f} µs"
+    times = estimate(graph)
+    return None if times.pays else times.describe_loss()

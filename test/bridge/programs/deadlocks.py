@@ -1,6 +1,7 @@
 """Each step hangs or crashes a plugin that takes the GIL carelessly. All run with one inter-op thread."""
 
 import atexit
+import faulthandler
 import gc
 import os
 import signal
@@ -34,13 +35,18 @@ def falling_back_with_a_full_pool():
         assert_close(fn(X), X @ W)
 
 
+def switch_off_and_on():
+    tfbridge.disable()
+    tfbridge.enable(**ON_CPU)
+
+
 def async_eager():
     with context.execution_mode(context.ASYNC), counted(cluster_runs=6):
-        for _ in range(3):
+        for wait in (context.context().clear_kernel_cache, lambda: tf.random.set_seed(0), switch_off_and_on):
             fn = new_function()
             fn(X)
             result = fn(X)
-            context.context().clear_kernel_cache()
+            wait()
             assert_close(result, X @ W)
             del fn, result
             gc.collect()
@@ -119,6 +125,7 @@ def last_words():
     os.write(1, b"the last handler ran\n")
 
 
+faulthandler.dump_traceback_later(240, exit=True)
 tf.config.threading.set_inter_op_parallelism_threads(1)
 tfbridge.enable(**ON_CPU)
 late = new_function()

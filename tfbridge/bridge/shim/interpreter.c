@@ -20,6 +20,8 @@ static atomic_bool release_scheduled;
 static atomic_bool closed;
 static atomic_int visitors;
 static _Thread_local int depth;
+/* What a signal's handler has raised during this visit, as Ctrl-C does. It is meant for TensorFlow's caller. */
+static _Thread_local PyObject *interruption;
 
 static void forget_other_threads(void) { visitors = depth; }
 
@@ -63,6 +65,24 @@ void release_later(PyObject *object) {
     release_scheduled = false;
 }
 
+static void hold_interruption(void) {
+  PyObject *type, *exception, *traceback;
+  PyErr_Fetch(&type, &exception, &traceback);
+  PyErr_NormalizeException(&type, &exception, &traceback);
+  Py_DecRef(type);
+  Py_DecRef(traceback);
+  Py_DecRef(interruption);
+  interruption = exception;
+}
+
+static int raise_on_main_thread(void *exception) {
+  PyObject *type = PyObject_Type(exception);
+  PyErr_SetObject(type, exception);
+  Py_DecRef(type);
+  Py_DecRef(exception);
+  return -1;
+}
+
 bool enter_python(int *gil) {
   visitors++;
   if (closed) {
@@ -70,12 +90,20 @@ bool enter_python(int *gil) {
     return false;
   }
   *gil = PyGILState_Ensure();
-  if (depth++ == 0) release_now();
+  if (depth++ == 0) {
+    /* On the main thread this runs the signals' handlers, whose errors a destructor would swallow. */
+    if (Py_MakePendingCalls() != 0) hold_interruption();
+    release_now();
+  }
   return true;
 }
 
 void leave_python(int gil) {
-  if (depth == 1) release_now();
+  if (depth == 1) {
+    release_now();
+    if (interruption) Py_AddPendingCall(raise_on_main_thread, interruption);
+    interruption = NULL;
+  }
   depth--;
   PyGILState_Release(gil);
   visitors--;
@@ -87,26 +115,23 @@ void pin_thread_state(void) {
   pinned = true;
 }
 
-static int raise_on_main_thread(void *exception) {
-  PyObject *type = PyObject_Type(exception);
-  PyErr_SetObject(type, exception);
-  Py_DecRef(type);
-  Py_DecRef(exception);
-  return -1;
+PyObject *call_to_the_end(PyObject *function, PyObject *arguments) {
+  if (!arguments) return NULL;
+  PyObject *result = PyObject_CallObject(function, arguments);
+  if (!result && !PyErr_ExceptionMatches(PyExc_Exception)) {
+    hold_interruption();
+    result = PyObject_CallObject(function, arguments);
+  }
+  Py_DecRef(arguments);
+  return result;
 }
 
 void fail_with_exception(TF_Status *status) {
   if (PyErr_ExceptionMatches(PyExc_Exception)) {
     PyErr_WriteUnraisable(NULL);
     tf.SetStatus(status, TF_INTERNAL, "tfbridge failed; its traceback is on standard error.");
-    return;
+  } else {
+    hold_interruption();
+    tf.SetStatus(status, TF_CANCELLED, "Interrupted.");
   }
-  /* A signal's handler raised this, as Ctrl-C does. It is meant for TensorFlow's caller. */
-  PyObject *type, *exception, *traceback;
-  PyErr_Fetch(&type, &exception, &traceback);
-  PyErr_NormalizeException(&type, &exception, &traceback);
-  Py_DecRef(type);
-  Py_DecRef(traceback);
-  Py_AddPendingCall(raise_on_main_thread, exception);
-  tf.SetStatus(status, TF_CANCELLED, "Interrupted.");
 }

@@ -5,11 +5,22 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { TENSOR_ALIGNMENT = 64, SMALLEST_HANDOVER = 16384, SHUTDOWN_GRACE_SECONDS = 2 };
+enum { TENSOR_ALIGNMENT = 64, SMALLEST_HANDOVER = 16384, SHUTDOWN_GRACE_SECONDS = 2, REMEMBERED_SHAPES = 509 };
+
+/* A session with a cluster's original nodes. original.py fills it in. */
+typedef struct {
+  void *session;
+  const TF_Output *feeds, *fetches;
+  void **targets;
+  int target_count;
+} Original;
 
 typedef struct {
   PyObject *run;
   int32_t argument_count;
+  _Atomic(const Original *) original;
+  /* Hashes of the shapes that are too small to pay. Such a call never enters Python again. */
+  _Atomic uint64_t handed_back[REMEMBERED_SHAPES];
 } Kernel;
 
 /* Equal records mean equal contents, as long as somebody holds the tensor. variables.py reads them. */
@@ -53,10 +64,26 @@ static void delete_tensors(TF_Tensor **tensors, int count) {
   free(tensors);
 }
 
+static uint64_t mix(uint64_t hash, uint64_t number) {
+  hash = (hash ^ number) * 0x9e3779b97f4a7c15;
+  return hash ^ hash >> 32;
+}
+
+static uint64_t hash_shape(TF_Tensor *tensor) {
+  uint64_t hash = 0xcbf29ce484222325;
+  for (int axis = 0, rank = tf.NumDims(tensor); axis < rank; axis++) hash = mix(hash, tf.Dim(tensor, axis));
+  return hash;
+}
+
+/* Never 0, which marks a free place. */
+static uint64_t hash_shapes(TF_Tensor **tensors, int count) {
+  uint64_t hash = 0;
+  for (int i = 0; i < count; i++) hash = mix(hash, hash_shape(tensors[i]));
+  return hash | 1;
+}
+
 static WeightRecord record_of(TF_Tensor *tensor) {
-  WeightRecord record = {0, 0, 0xcbf29ce484222325};
-  for (int axis = 0, rank = tf.NumDims(tensor); axis < rank; axis++)
-    record.shape_hash = (record.shape_hash ^ tf.Dim(tensor, axis)) * 0x9e3779b97f4a7c15;
+  WeightRecord record = {0, 0, hash_shape(tensor)};
   if (tf.TensorByteSize(tensor) == 0) return record;
   record.data = (uintptr_t)tf.TensorData(tensor);
   if (buffer_offset) memcpy(&record.buffer, *(char **)tensor + buffer_offset, sizeof record.buffer);
@@ -104,58 +131,84 @@ static void set_output(TF_OpKernelContext *context, int index, PyObject *array, 
   PyBuffer_Release(&view);
 }
 
-/* Python returns the results, or none if it has set the outputs or the status itself. */
-static void call_python(Kernel *kernel, TF_OpKernelContext *context, TF_Tensor **inputs,
-                        WeightRecord *records, int weight_count, TF_Status *status) {
+/* Python returns the results, none if it has set the outputs or the status itself, or an Original to run. */
+static const Original *call_python(Kernel *kernel, TF_OpKernelContext *context, TF_Tensor **inputs,
+                                   WeightRecord *records, int weight_count, TF_Status *status) {
   PyObject *arguments = PyTuple_New(kernel->argument_count);
   for (int i = 0; i < kernel->argument_count; i++) arguments = with_item(arguments, i, view_of(inputs[i]));
   PyObject *weights = PyBytes_FromStringAndSize((char *)records, weight_count * sizeof *records);
-  PyObject *results = PyObject_CallFunction(kernel->run, "kkNN", (unsigned long)context,
-                                            (unsigned long)status, arguments, weights);
-  if (!results) {
+  PyObject *results = call_to_the_end(
+      kernel->run, Py_BuildValue("kkNN", (unsigned long)context, (unsigned long)status, arguments, weights));
+  const Original *original = NULL;
+  if (!results)
     fail_with_exception(status);
-    return;
-  }
-  for (int i = 0; i < PyTuple_Size(results) && ok(status); i++)
-    set_output(context, i, PyTuple_GetItem(results, i), status);
+  else if (PyNumber_Check(results))
+    original = PyLong_AsVoidPtr(results);
+  else
+    for (int i = 0; i < PyTuple_Size(results) && ok(status); i++)
+      set_output(context, i, PyTuple_GetItem(results, i), status);
   Py_DecRef(results);
+  return original;
+}
+
+static const Original *run_bridge(Kernel *kernel, TF_OpKernelContext *context, TF_Tensor **inputs,
+                                  TF_Status *status) {
+  int gil, weight_count = tf.NumInputs(context) - kernel->argument_count;
+  const Original *original = NULL;
+  WeightRecord *records = allocate(weight_count, sizeof *records, status);
+  if (!records) return NULL;
+  for (int i = 0; i < weight_count; i++) records[i] = record_of(inputs[kernel->argument_count + i]);
+  if (enter_python(&gil)) {
+    pin_thread_state();
+    original = call_python(kernel, context, inputs, records, weight_count, status);
+    leave_python(gil);
+  } else {
+    refuse_at_shutdown(status);
+  }
+  free(records);
+  return original;
+}
+
+/* Feed the op's inputs to the session and set its outputs from the fetches. Copies nothing; needs no GIL. */
+static void run_original(const Original *original, TF_OpKernelContext *context, TF_Tensor **inputs,
+                         TF_Status *status) {
+  int count = tf.NumOutputs(context);
+  TF_Tensor **outputs = allocate(count, sizeof *outputs, status);
+  if (ok(status))
+    tf.SessionRun(original->session, NULL, original->feeds, inputs, tf.NumInputs(context), original->fetches,
+                  outputs, count, original->targets, original->target_count, NULL, status);
+  for (int i = 0; i < count && ok(status); i++) tf.SetOutput(context, i, outputs[i], status);
+  delete_tensors(outputs, count);
 }
 
 EXPORT void tfb_compute(void *self, TF_OpKernelContext *context) {
   Kernel *kernel = self;
   TF_Status *status = tf.NewStatus();
-  int gil, count = tf.NumInputs(context), weight_count = count - kernel->argument_count;
+  int count = tf.NumInputs(context);
   TF_Tensor **inputs = get_inputs(context, count, status);
-  WeightRecord *records = allocate(weight_count, sizeof *records, status);
   if (ok(status)) {
-    for (int i = 0; i < weight_count; i++) records[i] = record_of(inputs[kernel->argument_count + i]);
-    if (enter_python(&gil)) {
-      pin_thread_state();
-      call_python(kernel, context, inputs, records, weight_count, status);
-      leave_python(gil);
-    } else {
-      refuse_at_shutdown(status);
+    const Original *original = kernel->original;
+    uint64_t shapes = original ? hash_shapes(inputs, count) : 0;
+    if (!original || kernel->handed_back[shapes % REMEMBERED_SHAPES] != shapes) {
+      if ((original = run_bridge(kernel, context, inputs, status))) {
+        shapes = hash_shapes(inputs, count);
+        kernel->original = original;
+        kernel->handed_back[shapes % REMEMBERED_SHAPES] = shapes;
+      }
     }
+    if (original) run_original(original, context, inputs, status);
   }
   if (!ok(status)) tf.OpKernelContext_Failure(context, status);
-  free(records);
   delete_tensors(inputs, count);
   tf.DeleteStatus(status);
 }
 
-/* Feed the op's inputs to a session and set its outputs from the fetches. Copies nothing; needs no GIL. */
-EXPORT void tfb_run_session(TF_OpKernelContext *context, TF_Status *status, void *session,
-                            const TF_Output *feeds, const TF_Output *fetches, void **targets,
-                            int target_count) {
-  int input_count = tf.NumInputs(context), output_count = tf.NumOutputs(context);
-  TF_Tensor **inputs = get_inputs(context, input_count, status);
-  TF_Tensor **outputs = allocate(output_count, sizeof *outputs, status);
-  if (ok(status))
-    tf.SessionRun(session, NULL, feeds, inputs, input_count, fetches, outputs, output_count, targets,
-                  target_count, NULL, status);
-  for (int i = 0; i < output_count && ok(status); i++) tf.SetOutput(context, i, outputs[i], status);
-  delete_tensors(outputs, output_count);
-  delete_tensors(inputs, input_count);
+/* For one call that the bridge has failed to run. */
+EXPORT void tfb_run_original(TF_OpKernelContext *context, TF_Status *status, const Original *original) {
+  int count = tf.NumInputs(context);
+  TF_Tensor **inputs = get_inputs(context, count, status);
+  if (ok(status)) run_original(original, context, inputs, status);
+  delete_tensors(inputs, count);
 }
 
 EXPORT void *tfb_create(void *construction) {
@@ -165,7 +218,7 @@ EXPORT void *tfb_create(void *construction) {
   int32_t unused;
   if (kernel && enter_python(&gil)) {
     kernel->run =
-        PyObject_CallFunction(make_kernel, "kk", (unsigned long)construction, (unsigned long)status);
+        call_to_the_end(make_kernel, Py_BuildValue("kk", (unsigned long)construction, (unsigned long)status));
     if (!kernel->run) fail_with_exception(status);
     leave_python(gil);
   } else if (kernel) {

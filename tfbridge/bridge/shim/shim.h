@@ -35,6 +35,9 @@ int PyGILState_Check(void);
 int PyGILState_Ensure(void);
 void PyGILState_Release(int);
 int Py_AddPendingCall(int (*)(void *), void *);
+int Py_MakePendingCalls(void);
+PyObject *Py_BuildValue(const char *, ...);
+PyObject *PyObject_CallObject(PyObject *, PyObject *);
 void Py_IncRef(PyObject *);
 void Py_DecRef(PyObject *);
 PyObject *PyObject_CallFunction(PyObject *, const char *, ...);
@@ -43,6 +46,8 @@ void PyBuffer_Release(Py_buffer *);
 PyObject *PyBytes_FromStringAndSize(const char *, ssize_t);
 PyObject *PyMemoryView_FromMemory(char *, ssize_t, int);
 PyObject *PyLong_FromLongLong(long long);
+void *PyLong_AsVoidPtr(PyObject *);
+int PyNumber_Check(PyObject *);
 PyObject *PyTuple_New(ssize_t);
 ssize_t PyTuple_Size(PyObject *);
 PyObject *PyTuple_GetItem(PyObject *, ssize_t);
@@ -111,6 +116,10 @@ void leave_python(int gil);
 
 /* Keep this thread's Python state between calls. Needs the GIL. */
 void pin_thread_state(void);
+
+/* Call a function, and drop the tuple of its arguments. Like an op of TensorFlow's own, a call that Ctrl-C
+ * hits is finished first: TensorFlow would lose the KeyboardInterrupt while it raised an error of its own. */
+PyObject *call_to_the_end(PyObject *function, PyObject *arguments);
 
 /* Turn the pending Python exception into a status. Needs the GIL. */
 void fail_with_exception(TF_Status *status);
