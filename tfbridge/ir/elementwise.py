@@ -43,6 +43,11 @@ def _divide(x: Array, y: Array) -> Array:
     return (x - np.fmod(x, y)) // y if x.dtype in INTEGERS else x / y
 
 
+def _power(x: Array, y: Array) -> Array:
+    # NumPy takes a broadcast exponent of 0.5 for a square root, which makes NaN of minus infinity.
+    return np.power(np.where(np.isneginf(x) & (y == 0.5), np.inf, x), y)
+
+
 def _complex(real: Array, imag: Array) -> Array:
     result = np.array(real, C64 if real.dtype == F32 else C128)
     result.imag = imag
@@ -91,7 +96,7 @@ class Fn(enum.Enum):
     MUL = 2, NUMBERS, np.multiply
     DIV = 2, NUMBERS, _divide
     REM = 2, REALS, np.fmod
-    POW = 2, FLOATS, np.power
+    POW = 2, FLOATS, _power
     ATAN2 = 2, FLOATS, np.arctan2
     MAX = 2, REALS, np.maximum
     MIN = 2, REALS, np.minimum
