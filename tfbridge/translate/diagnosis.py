@@ -2,12 +2,21 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from tfbridge.errors import ShapeError
 from tfbridge.ir import Array, DType, Op, TensorType, Value
 from tfbridge.translate.driver import Translation
 from tfbridge.translate.mismatch import Mismatch
 from tfbridge.translate.nodes import TFNode
-from tfbridge.translate.unknown import MARK, Undecided, UnknownSize, blames_unknown, count_unknown
+from tfbridge.translate.unknown import (
+    MARK,
+    Undecided,
+    UnknownElement,
+    UnknownSize,
+    blames_unknown,
+    count_unknown,
+)
 
 TracedOperand = tuple[DType, Sequence[int | None] | None, Array | None]
 """A dtype, a shape with None for what is unknown, and the elements if they are constant."""
@@ -21,6 +30,15 @@ class _Rehearsal(Translation):
         if any(count_unknown(*x.shape) > count_unknown(*value.shape) for x in inputs):
             raise Undecided
         return value
+
+    def _on_host(self, node: TFNode, name: str, operand: Value) -> Array:
+        if (known := self.known(operand)) is not None:
+            return known
+        if count_unknown(*operand.shape):
+            raise Undecided
+        elements = np.empty(operand.shape, object)
+        elements.fill(UnknownElement())
+        return elements
 
     def operand(self, dtype: DType, shape: Sequence[int | None] | None, elements: Array | None) -> Value:
         if elements is not None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfbridge.errors import ShapeError, UnsupportedError
-from tfbridge.ir import Array, Builder, Check, Graph, TensorType, Value, constant_value
+from tfbridge.ir import Array, Builder, Check, Combine, Graph, TensorType, Value, constant_value
 from tfbridge.translate.host_values import needed_ports
 from tfbridge.translate.mismatch import ListedOperand, Mismatch, name_node
 from tfbridge.translate.nodes import Ref, Subgraph, TFNode
@@ -36,18 +36,22 @@ class Translation(Builder):
         self.origins = outer
         return [values[ref] for ref in subgraph.outputs]
 
-    def require(self, holds: Value, before: str, detail: Value, after: str) -> None:
-        """Fail the call unless `holds`, with the value of `detail` between two texts as the rule it broke.
+    def require(self, holds: Value, before: str, detail: Value | None = None, after: str = "") -> None:
+        """Fail the call unless all of `holds` is true. The rule is two texts with `detail` between them.
 
         The run checks it only if the answer is not known by now.
         """
+        holds = self.reduce(Combine.MIN, holds, range(holds.rank), keep_dims=False)
         verdict = self.known(holds)
         if verdict is None:
             heading = name_node(self._node)
             rest = Mismatch(after).describe(self._node, self._listed()).removeprefix(heading)
-            self.emit(Check((heading + before, rest)), holds, detail)
+            if detail is None:
+                self.emit(Check((heading + before + rest,)), holds)
+            else:
+                self.emit(Check((heading + before, rest)), holds, detail)
         elif not verdict:
-            raise Mismatch(f"{before}{self.known(detail)}{after}")
+            raise Mismatch(f"{before}{'' if detail is None else self.known(detail)}{after}")
 
     def translate_node(self, node: TFNode, operands: Sequence[Any]) -> Sequence[Any]:
         if reason := refusal(node):

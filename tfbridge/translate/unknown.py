@@ -28,12 +28,18 @@ class UnknownSize(int):
     def _undecided(self, *other: object) -> bool:
         raise Undecided
 
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _unknown  # type: ignore[assignment]
-    __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _unknown  # type: ignore[assignment]
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _unknown
+    __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _unknown
     __lt__ = __le__ = __gt__ = __ge__ = __hash__ = _undecided
 
     def __repr__(self) -> str:
         return MARK
+
+
+class UnknownElement(UnknownSize):
+    """An element of a fed permutation or shape. It can be counted and printed, and nothing else."""
+
+    __eq__ = __ne__ = __int__ = __bool__ = __hash__ = UnknownSize._undecided
 
 
 def count_unknown(*sizes: int) -> int:

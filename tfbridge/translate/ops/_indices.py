@@ -29,7 +29,7 @@ def take(b: Builder, x: Value, indices: Value, axis: int, batch_dims: int = 0) -
     return b.reshape(taken, replaced(x.shape, axis, *indices.shape[batch_dims:]))
 
 
-def require_in_range(b: Translation, indices: Value, size: int, where: str) -> None:
+def require_in_range(b: Translation, indices: Value, size: int, where: str, noun: str = "index") -> None:
     """Fail the call unless all indices are from 0 to `size` - 1."""
     lowest, highest = (
         b.reduce(end, indices, range(indices.rank), False) for end in (Combine.MIN, Combine.MAX)
@@ -38,7 +38,7 @@ def require_in_range(b: Translation, indices: Value, size: int, where: str) -> N
     holds = b.apply(Fn.AND, b.apply(Fn.GE, lowest, 0), fits_above)
     b.require(
         holds,
-        "index ",
+        f"{noun} ",
         b.select(fits_above, lowest, highest),
         f" is not in [0, {size}), the range of {where}",
     )

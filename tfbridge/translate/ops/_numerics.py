@@ -3,9 +3,8 @@
 import ml_dtypes
 import numpy as np
 
-from tfbridge.ir import Builder, Check, Combine, DType, Fn, Operand, Value
+from tfbridge.ir import Builder, Combine, DType, Fn, Operand, Value
 from tfbridge.ir.types import BOOL, FLOATS, accumulator
-from tfbridge.translate.driver import Translation
 
 
 def widen(b: Builder, x: Value) -> Value:
@@ -53,23 +52,3 @@ def repeat(b: Builder, x: Value, axis: int, times: int) -> Value:
 def along(b: Builder, vector: Value, axis: int, rank: int) -> Value:
     """A vector shaped to broadcast along one axis of a tensor."""
     return b.reshape(vector, (vector.size,) + (1,) * (rank - 1 - axis % rank))
-
-
-def require_everywhere(b: Translation, holds: Value, message: str) -> None:
-    """Fail the call unless every element of `holds` is true."""
-    everywhere = b.reduce(Combine.MIN, holds, range(holds.rank), keep_dims=False)
-    if not b.known(everywhere):
-        b.emit(Check((message,)), everywhere)
-
-
-def require_below(b: Translation, indices: Value, limit: int, subject: str) -> None:
-    """Fail the call, showing an index at fault, unless all are from 0 to `limit` - 1."""
-    least, most = (
-        b.reduce(combine, indices, range(indices.rank), keep_dims=False)
-        for combine in (Combine.MIN, Combine.MAX)
-    )
-    none_negative = b.apply(Fn.GE, least, 0)
-    holds = b.apply(Fn.AND, none_negative, b.apply(Fn.LT, most, limit))
-    if not b.known(holds):
-        parts = f"{subject} must be in the range [0, {limit}), but one is ", "."
-        b.emit(Check(parts), holds, b.select(none_negative, most, least))

@@ -45,7 +45,7 @@ def host_int(name: str, array: Array) -> int:
 def host_ints(name: str, array: Array, scalar_too: bool = False) -> Shape:
     """The values of a host input that must be a vector."""
     require_rank(name, array, *((0, 1) if scalar_too else (1,)))
-    return tuple(map(int, array.reshape(-1)))
+    return tuple(array.reshape(-1).tolist())
 
 
 def host_sizes(name: str, array: Array, scalar_too: bool = False) -> Shape:

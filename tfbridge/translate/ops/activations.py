@@ -83,7 +83,7 @@ def elu_gradient(b: Builder, gradients: Value, outputs: Value) -> Value:
 @translates("SeluGrad", dtypes=FLOATS)
 def selu_gradient(b: Builder, gradients: Value, outputs: Value) -> Value:
     dy, y = _gradient_operands(b, gradients, "outputs", outputs)
-    slope = b.select(b.apply(Fn.LT, y, 0), b.add(y, _SELU_SCALE_TIMES_ALPHA), _SELU_SCALE)
+    slope = b.select(b.apply(Fn.GE, y, 0), _SELU_SCALE, b.add(y, _SELU_SCALE_TIMES_ALPHA))
     return b.cast(b.mul(dy, slope), gradients.dtype)
 
 

@@ -21,7 +21,7 @@ from tfbridge.ir.types import (
 from tfbridge.translate.broadcasting import require_broadcast
 from tfbridge.translate.driver import Translation
 from tfbridge.translate.nodes import TFNode
-from tfbridge.translate.ops._numerics import require_everywhere, widen
+from tfbridge.translate.ops._numerics import widen
 from tfbridge.translate.ops._shared import require_same_shape
 from tfbridge.translate.registry import translates
 
@@ -65,9 +65,9 @@ def atan2(b: Builder, y: Value, x: Value) -> Value:
     return b.apply(Fn.ATAN2, y, x)
 
 
-def _check_division(b: Translation, x: Value, y: Value, node: TFNode) -> None:
+def _check_division(b: Translation, x: Value, y: Value) -> None:
     if math.prod(require_broadcast(x=x, y=y)) and y.dtype in INTEGERS:
-        require_everywhere(b, b.apply(Fn.NE, y, 0), f"{node.op} '{node.name}': Integer division by zero.")
+        b.require(b.apply(Fn.NE, y, 0), "Integer division by zero")
 
 
 def _truncation_rounded_up(b: Builder, remainder: Value, y: Value) -> Value:
@@ -77,22 +77,22 @@ def _truncation_rounded_up(b: Builder, remainder: Value, y: Value) -> Value:
 
 
 @translates("Div", dtypes=NUMBERS)
-def divide(b: Translation, x: Value, y: Value, *, node: TFNode) -> Value:
-    _check_division(b, x, y, node)
+def divide(b: Translation, x: Value, y: Value) -> Value:
+    _check_division(b, x, y)
     return b.div(x, y)
 
 
 @translates("TruncateDiv", dtypes=REALS)
-def truncate_divide(b: Translation, x: Value, y: Value, *, node: TFNode) -> Value:
-    quotient = divide(b, x, y, node=node)
+def truncate_divide(b: Translation, x: Value, y: Value) -> Value:
+    quotient = divide(b, x, y)
     if x.dtype in INTEGERS:
         return quotient
     return b.select(b.apply(Fn.LT, quotient, 0), b.apply(Fn.CEIL, quotient), b.apply(Fn.FLOOR, quotient))
 
 
 @translates("FloorDiv", dtypes=REALS)
-def floor_divide(b: Translation, x: Value, y: Value, *, node: TFNode) -> Value:
-    quotient = divide(b, x, y, node=node)
+def floor_divide(b: Translation, x: Value, y: Value) -> Value:
+    quotient = divide(b, x, y)
     if x.dtype in FLOATS:
         return b.apply(Fn.FLOOR, quotient)
     if x.dtype in UNSIGNED:
@@ -101,14 +101,14 @@ def floor_divide(b: Translation, x: Value, y: Value, *, node: TFNode) -> Value:
 
 
 @translates("Mod", "TruncateMod", dtypes=frozenset({F32, F64, I32, I64}))
-def truncate_mod(b: Translation, x: Value, y: Value, *, node: TFNode) -> Value:
-    _check_division(b, x, y, node)
+def truncate_mod(b: Translation, x: Value, y: Value) -> Value:
+    _check_division(b, x, y)
     return b.apply(Fn.REM, x, y)
 
 
 @translates("FloorMod", dtypes=REALS)
-def floor_mod(b: Translation, x: Value, y: Value, *, node: TFNode) -> Value:
-    remainder = truncate_mod(b, x, y, node=node)
+def floor_mod(b: Translation, x: Value, y: Value) -> Value:
+    remainder = truncate_mod(b, x, y)
     if x.dtype in UNSIGNED:
         return remainder
     return b.select(_truncation_rounded_up(b, remainder, y), b.add(remainder, y), remainder)
@@ -134,7 +134,7 @@ def xlogy(b: Builder, x: Value, y: Value, *, node: TFNode) -> Value:
 
 
 @translates("Pow", dtypes=FLOATS | SIGNED)
-def power(b: Translation, x: Value, y: Value, *, node: TFNode) -> Value:
+def power(b: Translation, x: Value, y: Value) -> Value:
     shape = require_broadcast(x=x, y=y)
     exponents = b.known(y)
     # Squares and cubes fill norms and GELUs, and a general power costs dozens of instructions.
@@ -144,8 +144,7 @@ def power(b: Translation, x: Value, y: Value, *, node: TFNode) -> Value:
     if x.dtype in FLOATS:
         return b.apply(Fn.POW, x, y)
     if math.prod(shape):
-        message = f"Pow '{node.name}': Integers to negative integer powers are not allowed."
-        require_everywhere(b, b.apply(Fn.GE, y, 0), message)
+        b.require(b.apply(Fn.GE, y, 0), "Integers to negative integer powers are not allowed")
     bits = 8 * y.dtype.itemsize - 1 if exponents is None else int(exponents.max(initial=0)).bit_length()
     result = b.full(shape, 1, x.dtype)
     for bit in range(bits):

@@ -105,7 +105,7 @@ def _blend(b: Builder, old: Value, new: Value, share: float) -> Value:
     return new if share == 1 else b.add(b.mul(old, 1 - share), b.mul(new, share))
 
 
-@translates("FusedBatchNormGrad", "FusedBatchNormGradV2", "FusedBatchNormGradV3", dtypes=HALVES | {F32})
+@translates("FusedBatchNormGrad", "FusedBatchNormGradV2", dtypes=HALVES | {F32})
 def batch_norm_gradient(
     b: Builder,
     y_backprop: Value,
@@ -113,7 +113,6 @@ def batch_norm_gradient(
     scale: Value,
     mean: Value,
     variance: Value,
-    scratch: Value | None = None,
     *,
     epsilon: float,
     data_format: str,
@@ -132,6 +131,22 @@ def batch_norm_gradient(
         dy = b.sub(b.sub(dy, level), b.mul(normalized, slope))
     dx = b.mul(dy, channels.spread(b.mul(scale, inverse_deviation)))
     return [b.cast(dx, x.dtype), dscale, doffset, b.constant([], F32), b.constant([], F32)]
+
+
+@translates("FusedBatchNormGradV3", dtypes=HALVES | {F32})
+def batch_norm_gradient_v3(
+    b: Builder,
+    y_backprop: Value,
+    x: Value,
+    scale: Value,
+    mean: Value,
+    variance: Value,
+    scratch: Value,
+    *,
+    node: TFNode,
+) -> list[Value]:
+    attrs = {name: node.attrs[name] for name in ("epsilon", "data_format", "is_training")}
+    return batch_norm_gradient(b, y_backprop, x, scale, mean, variance, **attrs)
 
 
 @translates(

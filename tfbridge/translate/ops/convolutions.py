@@ -60,7 +60,7 @@ def _forward(node: TFNode, image: Shape, filters: Shape) -> _Forward:
         if len(shape) != sliding.rank:
             raise Mismatch(f"{name} must have rank {sliding.rank}, but has rank {len(shape)}")
     groups, window = _groups(sliding, image, filters, depthwise), filters[:-2]
-    if 0 in window:
+    if 0 in window and "BackpropFilter" not in node.op:
         raise Mismatch(f"the filter's window cannot be empty, but dimension {window.index(0)} is 0")
     if depthwise:
         filters = (*window, 1, filters[-2] * filters[-1])

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from tfbridge.ir import Array, Builder, Fn, Value
-from tfbridge.ir.types import FLOATS, I32, I64, format_shape
+from tfbridge.ir.types import DTYPES, FLOATS, I32, I64, U16, format_shape
 from tfbridge.translate.mismatch import Mismatch
 from tfbridge.translate.ops._shared import (
     host_int,
@@ -90,7 +90,7 @@ def broadcast_gradient_args(b: Builder, s0: Array, s1: Array) -> list[Value]:
     ]
 
 
-@translates("Tile", host_inputs=("multiples",))
+@translates("Tile", dtypes=DTYPES - {U16}, host_inputs=("multiples",))
 def tile(b: Builder, input: Value, multiples: Array) -> Value:
     counts = host_sizes("multiples", multiples)
     require_one_per_axis("multiples", len(counts), input)

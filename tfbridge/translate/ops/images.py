@@ -10,15 +10,8 @@ from tfbridge.ir import Array, Builder, Fn, Gather, Shape, Value
 from tfbridge.ir.types import BF16, F32, I32, I64, REALS, U32, U64
 from tfbridge.translate.driver import Translation
 from tfbridge.translate.mismatch import Mismatch
-from tfbridge.translate.nodes import TFNode
-from tfbridge.translate.ops._numerics import (
-    along,
-    is_finite,
-    repeat,
-    require_below,
-    require_everywhere,
-    round_half_up,
-)
+from tfbridge.translate.ops._indices import require_in_range
+from tfbridge.translate.ops._numerics import along, is_finite, repeat, round_half_up
 from tfbridge.translate.ops._shared import host_ints, replaced, require_rank, require_same_shape
 from tfbridge.translate.registry import translates
 
@@ -118,15 +111,14 @@ def crop_and_resize(
     *,
     method: str,
     extrapolation_value: float,
-    node: TFNode,
 ) -> Value:
     _require_pixels("image", image, 1, 2)
     require_rank("box_ind", box_ind, 1)
     require_same_shape("boxes", boxes.shape, "four corners for each of box_ind", (box_ind.size, 4))
     batch, height, width, channels = image.shape
     shape = box_ind.size, *_height_and_width("crop_size", crop_size), channels
-    require_below(b, box_ind, batch, f"{node.op} '{node.name}': box_ind")
-    require_everywhere(b, is_finite(b, boxes), f"{node.op} '{node.name}': boxes must be finite.")
+    require_in_range(b, box_ind, batch, "dimension 0 of image")
+    b.require(is_finite(b, boxes), "boxes must be finite")
     if 0 in (batch, *shape):
         return b.full(shape, 0, F32)
     ys, xs = (_box_coordinates(b, boxes, axis, image.shape[axis], shape[axis]) for axis in (1, 2))

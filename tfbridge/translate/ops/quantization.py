@@ -8,14 +8,7 @@ from tfbridge.ir.types import F32, F64
 from tfbridge.translate.driver import Translation
 from tfbridge.translate.mismatch import Mismatch
 from tfbridge.translate.nodes import TFNode
-from tfbridge.translate.ops._numerics import (
-    along,
-    clip,
-    finite_range,
-    require_everywhere,
-    round_half_up,
-    without_nan,
-)
+from tfbridge.translate.ops._numerics import along, clip, finite_range, round_half_up, without_nan
 from tfbridge.translate.ops._shared import host_int, normalize_axis, require_rank, require_same_shape
 from tfbridge.translate.registry import translates
 
@@ -62,7 +55,13 @@ def _invalid_bits(num_bits: int, signed: bool) -> str | None:
 def _invalid_quantize(attrs: Mapping[str, Any]) -> str | None:
     if attrs["axis"] < -1:
         return "axis must be a dimension's number, or -1 for none"
-    return _invalid_bits(attrs["num_bits"], attrs["signed_input"]) if "num_bits" in attrs else None
+    return None
+
+
+def _invalid_quantize_v2(attrs: Mapping[str, Any]) -> str | None:
+    if attrs["axis"] >= 0 and attrs["range_given"]:
+        return "TensorFlow's CPU takes a range for each slice only in QuantizeAndDequantizeV3"
+    return _invalid_quantize(attrs) or _invalid_bits(attrs["num_bits"], attrs["signed_input"])
 
 
 def _range(b: Translation, x: Value, low: Value, high: Value, node: TFNode) -> tuple[Value, Value]:
@@ -79,8 +78,7 @@ def _range(b: Translation, x: Value, low: Value, high: Value, node: TFNode) -> t
             require_same_shape(name, bound.shape, f"dimension {axis} of input", (x.shape[axis],))
     if axis is not None:
         return along(b, low, axis, x.rank), along(b, high, axis, x.rank)
-    message = f"{node.op} '{node.name}': input_min cannot be greater than input_max."
-    require_everywhere(b, b.apply(Fn.LE, low, high), message)
+    b.require(b.apply(Fn.LE, low, high), "input_min cannot be greater than input_max")
     return low, high
 
 
@@ -90,7 +88,7 @@ def _scale_to_reach(b: Builder, level: float, bound: Value) -> Value:
     return b.select(same_sign, b.div(level, bound), finite_range(bound.dtype)[1])
 
 
-@translates("QuantizeAndDequantizeV2", dtypes=frozenset({F32, F64}), refuses=_invalid_quantize)
+@translates("QuantizeAndDequantizeV2", dtypes=frozenset({F32, F64}), refuses=_invalid_quantize_v2)
 def quantize_and_dequantize(
     b: Translation, input: Value, input_min: Value, input_max: Value, *, num_bits: int, node: TFNode
 ) -> Value:

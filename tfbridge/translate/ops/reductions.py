@@ -39,10 +39,11 @@ def reduce(b: Builder, input: Value, axis: Array, *, keep_dims: bool, node: TFNo
 def mean(b: Builder, input: Value, axis: Array, *, keep_dims: bool) -> Value:
     axes = _axes(axis, input.rank)
     count = math.prod(input.shape[each] for each in axes)
-    if count == 1:
+    # The mean of nothing is NaN only for real floats. TensorFlow gives 0 for the other types.
+    if count == 1 or (count == 0 and input.dtype not in FLOATS):
         return b.reduce(Combine.SUM, input, axes, keep_dims)
     if input.dtype in INTEGERS:
-        wide, count = b.cast(input, I64 if input.dtype in SIGNED else U64), max(count, 1)
+        wide = b.cast(input, I64 if input.dtype in SIGNED else U64)
     else:
         wide = widen(b, input)
     return b.cast(b.div(b.reduce(Combine.SUM, wide, axes, keep_dims), count), input.dtype)

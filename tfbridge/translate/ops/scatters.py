@@ -124,7 +124,5 @@ def invert_permutation(b: Translation, x: Value) -> Value:
     inverse = _last_writers(b, x, x.size)
     repeats = b.apply(Fn.NE, take(b, inverse, x, 0), b.iota(x.shape, 0))
     repeated = b.reduce(Combine.MAX, b.select(repeats, x, -1), [0], keep_dims=False)
-    b.require(
-        b.apply(Fn.LT, repeated, 0), "a permutation names each index once, but x repeats ", repeated, ""
-    )
+    b.require(b.apply(Fn.LT, repeated, 0), "a permutation names each index once, but x repeats ", repeated)
     return b.cast(inverse, x.dtype)

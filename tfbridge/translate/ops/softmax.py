@@ -5,8 +5,8 @@ from tfbridge.ir.types import FLOATS
 from tfbridge.translate.broadcasting import require_broadcast
 from tfbridge.translate.driver import Translation
 from tfbridge.translate.mismatch import Mismatch
-from tfbridge.translate.nodes import TFNode
-from tfbridge.translate.ops._numerics import require_below, widen
+from tfbridge.translate.ops._indices import require_in_range
+from tfbridge.translate.ops._numerics import widen
 from tfbridge.translate.ops._shared import require_min_rank, require_rank
 from tfbridge.translate.registry import translates
 
@@ -50,7 +50,7 @@ def dense_cross_entropy(b: Builder, features: Value, labels: Value) -> list[Valu
 
 
 @translates("SparseSoftmaxCrossEntropyWithLogits", dtypes=FLOATS)
-def sparse_cross_entropy(b: Translation, features: Value, labels: Value, *, node: TFNode) -> list[Value]:
+def sparse_cross_entropy(b: Translation, features: Value, labels: Value) -> list[Value]:
     require_rank("features", features, 2)
     require_rank("labels", labels, 1)
     rows, classes = features.shape
@@ -58,6 +58,6 @@ def sparse_cross_entropy(b: Translation, features: Value, labels: Value, *, node
         raise Mismatch(f"each row needs one label, but dimension 0 differs: {rows} vs {labels.size}")
     if classes == 0:
         raise Mismatch("there must be at least one class, but dimension 1 of features is 0")
-    require_below(b, labels, classes, f"{node.op} '{node.name}': labels")
+    require_in_range(b, labels, classes, "the classes in dimension 1 of features", "label")
     is_label = b.apply(Fn.EQ, b.iota(features.shape, 1, labels.dtype), b.reshape(labels, (rows, 1)))
     return _cross_entropy(b, features, is_label)
