@@ -8,18 +8,26 @@ import re
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import tfbridge
 from test.support.numbers import draw
-from test.support.recordings import RUN, Recording, flatten
+from test.support.recordings import RUN, Recording, leaves
 
 tf = pytest.importorskip("tensorflow")
 
+_REFUSALS = (
+    ValueError,
+    tf.errors.InvalidArgumentError,
+    tf.errors.OutOfRangeError,
+    tf.errors.UnimplementedError,
+    tf.errors.InternalError,  # TruncateDiv's and TruncateMod's division by zero.
+)
 _recordings_by_test = collections.Counter()
 
 
-def check(fn, *inputs, kernels=None, tolerance=None, dynamic=False, tf32=False, seed=0, interpret=False):
+def check(fn, *inputs, kernels=None, tolerance=None, dynamic=False, tf32=False, seed=0, reference=None):
     """Assert that the bridge runs all of `fn` and gives TensorFlow's answer. Returns the bridge's answer.
 
     Args:
@@ -30,15 +38,16 @@ def check(fn, *inputs, kernels=None, tolerance=None, dynamic=False, tf32=False, 
       dynamic: Whether to trace with unknown sizes.
       tf32: TensorFlow's TF32 switch during the export.
       seed: What the Random specs are drawn from.
-      interpret: Whether a run without --backends tries INTERPRETER too.
+      reference: What TensorFlow runs in place of `fn`, where its CPU has no kernel or a less exact one.
     """
     arrays = draw(inputs, seed)
     tensors = [tf.constant(x) for x in arrays]
-    expected = flatten(fn(*tensors))
+    # NumPy cannot convert a bfloat16 scalar tensor by itself.
+    expected = [np.asarray(y.numpy() if tf.is_tensor(y) else y) for y in leaves((reference or fn)(*tensors))]
     assert expected, "the function returns nothing to compare"
     specs = [tf.TensorSpec([None] * x.ndim if dynamic else x.shape, x.dtype) for x in arrays]
     with _exported(fn, specs, tf32) as bundle:
-        result = _replay(Recording(bundle, list(inputs), expected, tolerance, seed=seed), interpret)
+        result = _replay(Recording(bundle, list(inputs), expected, tolerance, seed=seed))
     if kernels is not None:
         report = tfbridge.explain(_traceable(fn), *tensors)
         assert len(report.kernels) <= kernels, f"{len(report.kernels)} launches, not {kernels}:\n{report}"
@@ -52,7 +61,7 @@ def check_error(fn, *inputs, match=()):
     TensorFlow may refuse a constant one while tracing. Returns the bridge's message.
     """
     arrays = draw(inputs)
-    with pytest.raises((tf.errors.InvalidArgumentError, tf.errors.UnimplementedError, ValueError)):
+    with pytest.raises(_REFUSALS):
         fn(*map(tf.constant, arrays))
     texts = [match] if isinstance(match, str) else list(match)
     with _exported(fn, [tf.TensorSpec(None, x.dtype) for x in arrays], tf32=False) as bundle:
@@ -78,11 +87,10 @@ def _exported(fn, specs, tf32):
         yield bundle
 
 
-def _replay(recording, interpret=False):
+def _replay(recording):
     if RUN.record:
         recording.save(RUN.record / _next_file_name())
-    extra = ["INTERPRETER"] if interpret and not RUN.backends_were_named else []
-    results = [recording.replay(backend) for backend in RUN.backends + extra]
+    results = [recording.replay(backend) for backend in RUN.backends]
     return results[0]
 
 

@@ -20,19 +20,22 @@ class Run:
     """What the command line asks of the oracle. conftest.py fills it in."""
 
     backends: list = field(default_factory=lambda: ["CPU"])
-    backends_were_named: bool = False
     record: Path | None = None
 
 
 RUN = Run()
 
 
-def flatten(nest):
+def leaves(nest):
     if isinstance(nest, Mapping):
-        return flatten([nest[key] for key in sorted(nest)])
+        return leaves([nest[key] for key in sorted(nest)])
     if isinstance(nest, list | tuple):
-        return [leaf for item in nest for leaf in flatten(item)]
-    return [] if nest is None else [np.asarray(nest)]
+        return [leaf for item in nest for leaf in leaves(item)]
+    return [] if nest is None else [nest]
+
+
+def flatten(nest):
+    return [np.asarray(leaf) for leaf in leaves(nest)]
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,7 @@ class Recording:
             try:
                 assert_close(actual, expected, self.tolerance)
             except AssertionError as failure:
-                failure.add_note(f"in output {number} on {backend}")
+                failure.add_note(f"in output {number}, {expected.dtype}{list(expected.shape)}, on {backend}")
                 raise
         return result
 

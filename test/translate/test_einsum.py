@@ -1,14 +1,9 @@
-import functools
-
 import numpy as np
 import pytest
 
 import tfbridge
-from test.support import oracle
 from test.support.numbers import Random, f32
-from test.support.oracle import tf
-
-check = functools.partial(oracle.check, interpret=True)
+from test.support.oracle import check, tf
 
 SIZES = dict(zip("abcdhijkqI01", [2, 3, 4, 5, 2, 3, 4, 5, 6, 2, 3, 4]))
 
@@ -35,7 +30,8 @@ TWO_OPERANDS = (
     ",-> ,ij->ji i,->i i,i-> i,i->i i,j->ji i,j-> ij,ij-> ij,ji->ij ij,j->i i,ij->j ij,jk->ik ij,jk->ki "
     "ji,kj->ik ij,jk->ijk ij,jk-> ij,jk->j bij,bjk->bik ibj,kjb->kbi bij,jk->bik abc,cdi->abdi abcd,cdi->abi "
     "abcd,dci->iab bqhd,bkhd->bhqk bhqk,bkhd->bqhd abc,cd->d iij,jk->ik ii,jj->ij iji,kjk->ki ij,jk->iik "
-    "iI,Ij->ij 01,1j->0j ...ij,...jk->...ik i...j,j...k->k...i ...i,ij->...j ij...,...jk->i...k ...i,...i->..."
+    "iI,Ij->ij 01,1j->0j ...ij,...jk->...ik i...j,j...k->k...i ...i,ij->...j ij...,...jk->i...k"
+    " ...i,...i->..."
 )
 
 

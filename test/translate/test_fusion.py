@@ -1,14 +1,9 @@
 """TensorFlow programs, and the most launches that each may take on the GPU."""
 
-import functools
-
 import pytest
 
-from test.support import oracle
 from test.support.numbers import f32
-from test.support.oracle import tf
-
-check = functools.partial(oracle.check, interpret=True)
+from test.support.oracle import check, tf
 
 
 def standardized(x, axis):

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.parametrize("dynamic", [False, True], ids=["static", "d
 
 def agree(fn, reference, *inputs, dynamic):
     """Holds the bridge to NumPy as well, in case TensorFlow shares a fault."""
-    assert_close(check(fn, *inputs, dynamic=dynamic, interpret=True), reference(*draw(inputs)))
+    assert_close(check(fn, *inputs, dynamic=dynamic), reference(*draw(inputs)))
 
 
 def batch_product(x, y):

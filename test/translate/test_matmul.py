@@ -1,16 +1,13 @@
-import functools
 import itertools
 
 import numpy as np
 import pytest
 
 import tfbridge
-from test.support import oracle
 from test.support.numbers import TF32_TOLERANCE, Random, assert_close, c64, draw, f32
-from test.support.oracle import tf
+from test.support.oracle import check, tf
 
 raw = tf.raw_ops
-check = functools.partial(oracle.check, interpret=True)
 
 FLAGS = list(itertools.product([False, True], repeat=2))
 DTYPES = ["float16", "bfloat16", "float32", "float64", "complex64", "complex128", "int16", "int32", "int64"]

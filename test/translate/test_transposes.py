@@ -12,7 +12,7 @@ from test.support.oracle import tf
 from tfbridge.ir.types import DTYPE_BY_NAME
 
 raw = tf.raw_ops
-check = functools.partial(oracle.check, tolerance=0, interpret=True)
+check = functools.partial(oracle.check, tolerance=0)
 
 
 @pytest.mark.parametrize("shape", [(), (5,), (3, 5), (2, 3, 5), (2, 3, 4, 5), (3, 1, 3), (2, 0, 3)], ids=str)

@@ -1,0 +1,56 @@
+"""TensorLists outside any loop. test/bridge/test_control_flow.py has them inside."""
+
+import numpy as np
+import pytest
+
+from test.support.numbers import f32
+from test.support.oracle import check, check_error, tf
+from test.translate.helpers import raw
+
+FLOAT = tf.float32
+UNKNOWN = -1
+
+
+def test_elements_are_set_and_read():
+    def shuffle(x):
+        rows = raw.TensorListFromTensor(x, [UNKNOWN])
+        rows = raw.TensorListSetItem(rows, 0, raw.TensorListGetItem(rows, 2, UNKNOWN, FLOAT) * 2)
+        picked = raw.TensorListGather(rows, [2, 0, 2], UNKNOWN, FLOAT)
+        return picked, raw.TensorListStack(rows, UNKNOWN, FLOAT), raw.TensorListLength(rows)
+
+    check(shuffle, f32[3, 4], dynamic=True)
+
+
+def test_unset_elements_are_zeros():
+    def sparse(x):
+        rows = raw.TensorListSetItem(raw.TensorListReserve(UNKNOWN, 3, FLOAT), 1, x)
+        rows = raw.TensorListSetItem(rows, 4, x, resize_if_index_out_of_bounds=True)
+        return raw.TensorListGetItem(rows, 0, UNKNOWN, FLOAT), raw.TensorListStack(rows, UNKNOWN, FLOAT)
+
+    check(sparse, f32[2])
+
+
+def test_push_and_pop():
+    def stack(x, y):
+        empty = raw.EmptyTensorList([2], UNKNOWN, FLOAT)
+        both = raw.TensorListPushBack(raw.TensorListPushBack(empty, x), y)
+        rest, last = raw.TensorListPopBack(both, UNKNOWN, FLOAT)
+        return last, raw.TensorListStack(rest, UNKNOWN, FLOAT), raw.TensorListStack(empty, UNKNOWN, FLOAT)
+
+    check(stack, f32[2], f32[2])
+
+
+@pytest.mark.parametrize("index", [-1, 3])
+def test_no_such_element(index):
+    def read(x, index):
+        return raw.TensorListGetItem(raw.TensorListFromTensor(x, UNKNOWN), index, UNKNOWN, FLOAT)
+
+    check_error(read, f32[3, 2], np.int32(index), match=f"no element {index} in a list of 3")
+
+
+def test_elements_of_different_shapes_do_not_stack():
+    def stack(x, y):
+        rows = raw.TensorListPushBack(raw.TensorListFromTensor(x, UNKNOWN), y)
+        return raw.TensorListStack(rows, UNKNOWN, FLOAT)
+
+    check_error(stack, f32[1, 2], f32[3], match="[2] vs [3]")
