@@ -87,7 +87,7 @@ def _bind_weights(graph: Graph, traced: models.Traced) -> dict[str, Array]:
         if node.op == "Const" and kinds.is_weight(node):
             bind(node.name, enum, to_array(node.attr["value"].tensor))
         elif node.op == "Placeholder" and node.name in traced.captures:
-            bind(node.name, enum, np.asarray(traced.captures[node.name]))
+            bind(node.name, enum, np.asarray(traced.captures[node.name].numpy()))
         elif node.op == "ReadVariableOp" and (handle := graph.origin(node.inputs[0]).node) in traced.captures:
             if handle not in by_handle:
                 by_handle[handle] = bind(
@@ -105,7 +105,7 @@ def _bind_weights(graph: Graph, traced: models.Traced) -> dict[str, Array]:
 
 def _read(variable: Any, enum: int) -> Array:
     handle = getattr(variable, "handle", variable)
-    return np.asarray(tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.as_dtype(enum)))
+    return np.asarray(tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.as_dtype(enum)).numpy())
 
 
 def _refuse_unsupported(graph: Graph) -> None:

@@ -10,6 +10,7 @@ from tfbridge.bridge.updates import updated_reads
 from tfbridge.runtime.options import Options
 from tfbridge.translate import Ref
 
+_ANCHOR_PREFIX = "ConstantFoldingCtrl/"
 _SAME_BUFFER = ("Identity", "Enter")
 
 
@@ -125,9 +126,24 @@ def substitute(source: Graph, clusters: list[Extracted], shared: set[str], optio
                 graph.add(alias(node, node.name, outputs, types, [] if outputs else [cluster.name]))
     for ref in dict.fromkeys(source.origin(ref, _SAME_BUFFER) for each in clusters for ref in each.weights):
         _read_without_copy(graph, graph.nodes[ref.node])
-    graph.redirect(moves)
+    graph.redirect(moves | _rename_anchors(graph))
     graph.prune()
     return graph
+
+
+def _rename_anchors(graph: Graph) -> dict[Ref, Ref]:
+    """Grappler hangs a branch's constants on an Identity of the Switch, which it finds again by name.
+
+    Once a cluster has taken one of the pair, its next round folds the Switch anew, makes the other Identity
+    wait for itself, and may crash on that cycle.
+    """
+    moves: dict[Ref, Ref] = {}
+    for node in graph.having(("Identity",)):
+        if node.name.startswith(_ANCHOR_PREFIX) and node.name not in graph.targets:
+            name = graph.fresh(f"anchor/{node.name}")
+            graph.add(replace(node, name=name))
+            moves |= graph.supplant(node, [Ref(name)], node.output_types(), name)
+    return moves
 
 
 def _read_without_copy(graph: Graph, read: Node) -> None:
