@@ -1,0 +1,92 @@
+"""The inputs on which an op is not compared: those without one right answer, and TensorFlow's own slips."""
+
+import numpy as np
+from tensorflow.python.util._pywrap_util_port import IsMklEnabled
+
+from test.fuzz.program import flat
+from test.fuzz.rounding import INEXACT, Rounding, rounding_of, wide
+from tfbridge.ir.types import COMPLEX, F64, INTEGERS, SIGNED
+
+USES_ONEDNN = IsMklEnabled()
+
+_DIVISIONS = {"Div", "FloorDiv", "FloorMod", "Mod", "TruncateDiv", "TruncateMod"}
+_ONEDNN_LOSES_NAN = ("Elu", "FusedBatchNorm", "LeakyRelu", "MaxPool", "Relu", "Softmax", "Tanh")
+
+
+def _is_finite(*arrays):
+    return all(x.dtype not in INEXACT or np.isfinite(x).all() for x in arrays)
+
+
+def _fits(x, dtype):
+    x, limits = wide(x).real, np.iinfo(dtype)
+    return bool(((x >= limits.min) & (x < limits.max)).all())
+
+
+def _multiplies_padding(op, arrays, attrs):
+    """The operands of a convolution that its kernel may multiply by zeros which stand for no element."""
+    if "BackpropInput" in op:
+        return arrays[1:]
+    if "BackpropFilter" in op:
+        return arrays if max(attrs["strides"]) > 1 else arrays[2:]
+    return arrays[1:] if attrs["padding"] != "VALID" else []
+
+
+def _starts_inside(shape, attrs):
+    """Whether a SAME pool's windows leave two or more elements over at the end of an axis."""
+    axes = zip(shape, attrs["ksize"], attrs["strides"])
+    return attrs["padding"] == "SAME" and any((size - 1) % step + 1 - taps > 1 for size, taps, step in axes)
+
+
+def _why_undefined(op, arrays, attrs):
+    x = arrays[0]
+    if op == "Cast" and x.dtype in INEXACT and attrs["DstT"] in INTEGERS and not _fits(x, attrs["DstT"]):
+        return "C++ leaves a cast to an integer undefined out of range"
+    if (
+        op in _DIVISIONS
+        and x.dtype in SIGNED
+        and (x == np.iinfo(x.dtype).min).any()
+        and (arrays[1] == -1).any()
+    ):
+        return "the quotient overflows, which traps"
+    if op in ("Bitcast", "TopKV2", "Unique") and x.dtype in INEXACT and np.isnan(x).any():
+        return "the bits and the rank of a NaN are unspecified"
+    if x.dtype in COMPLEX and rounding_of(op) is not Rounding.MOVES and not _is_finite(*arrays):
+        return "complex arithmetic on infinity differs between Eigen's scalar and vector code"
+    if "Conv" in op and not _is_finite(*_multiplies_padding(op, arrays, attrs)):
+        return "a kernel may skip the padding or multiply by it"
+    if op.startswith("FusedBatchNorm") and not _is_finite(*(each for each in arrays if each.ndim == 1)):
+        return "with an infinite scale or mean, it matters whether the formula is multiplied out"
+    if op == "Range" and not _is_finite(*arrays):
+        return "the length is undefined"
+    return None
+
+
+def _why_tensorflow_slips(op, arrays, attrs):
+    x = arrays[0]
+    if op in ("Erf", "Erfc") and x.dtype == F64 and np.isinf(x).any():
+        return "Eigen's float64 erf of infinity is NaN"
+    if op == "LRN" and not _is_finite(x):
+        return "a band matrix spreads NaN to channels outside the window"
+    if "Pool3D" in op and _starts_inside(x.tolist() if "Grad" in op and x.ndim == 1 else x.shape, attrs):
+        return "Eigen pads by a negative amount, against the documented rule"
+    if op.startswith("FusedBatchNorm") and x.ndim == 5 and not x.size:
+        return "the result has rank 4, against the op's shape function"
+    if op.startswith("DepthwiseConv2dNativeBackprop") and max(attrs.get("dilations", [1])) > 1:
+        return "the kernel ignores the dilations"
+    if "Conv" in op and "Backprop" in op and 0 in arrays[-1].shape[1:-1]:
+        return "the kernel crashes on an image without pixels"
+    if (
+        USES_ONEDNN
+        and ("Conv" in op or "Pool" in op or "Norm" in op)
+        and not all(each.size for each in arrays)
+    ):
+        return "oneDNN's result for an empty operand breaks the op's shape function"
+    if USES_ONEDNN and op.startswith(_ONEDNN_LOSES_NAN) and not _is_finite(*arrays):
+        return "oneDNN puts NaN elsewhere than TensorFlow's own kernel"
+    return None
+
+
+def why_not_compared(op, inputs, attrs):
+    """Why the op must not be compared on these inputs, or None."""
+    arrays = [x for x in flat(inputs) if isinstance(x, np.ndarray)]
+    return (_why_undefined(op, arrays, attrs) or _why_tensorflow_slips(op, arrays, attrs)) if arrays else None

@@ -1,0 +1,63 @@
+"""Matrix products and Einsum."""
+
+from test.fuzz.generators.registry import generates
+from tfbridge.ir.types import BF16, I8, I32, U8
+
+
+def _operands(g, x, batch, flags):
+    """`x` on either side of a product, with a partner that fits."""
+    on_left = g.chance(0.6)
+    own, other = flags if on_left else flags[::-1]
+    inner = x.shape[-1 if on_left != own else -2]
+    matrix = (inner, g.size())[:: 1 if on_left != other else -1]
+    return [x, g.like(x.dtype, (*batch, *matrix))][:: 1 if on_left else -1]
+
+
+@generates("MatMul", weight=5)
+def matmul(g, op):
+    flags = g.flags("transpose_a", "transpose_b")
+    g.emit(op, *_operands(g, g.operand(rank=2), (), list(flags.values())), **flags)
+
+
+@generates("BatchMatMulV2", weight=5)
+@generates("BatchMatMul BatchMatMulV3", weight=2)
+def batch_matmul(g, op):
+    x, attrs = g.operand(least_rank=2), g.flags("adj_x", "adj_y")
+    batch = x.shape[:-2] if op == "BatchMatMul" else g.broadcast_shape(x.shape[:-2])
+    operands = _operands(g, x, batch, list(attrs.values()))
+    if op == "BatchMatMulV3":
+        attrs["Tout"] = x.dtype
+        if g.chance(0.25):
+            first, second, attrs["Tout"] = g.pick([(I8, I8, I32), (U8, I8, I32), (BF16, I8, BF16)])
+            operands = [g.fresh(dtype, each.shape) for dtype, each in zip((first, second), operands)]
+    g.emit(op, *operands, **attrs)
+
+
+@generates("Einsum", weight=7)
+def einsum(g, op):
+    x, unused, sizes = g.operand(), list("abcdefghijk"), {}
+
+    def label(size):
+        same = [name for name in sizes if sizes[name] == size]
+        name = g.pick(same) if same and g.chance(0.15) else unused.pop(0)
+        sizes[name] = size
+        return name
+
+    start = g.between(0, x.rank)
+    stop = g.between(start, x.rank) if g.chance(0.35) else start
+    dots = ["..."] if stop > start or g.chance(0.1) else []
+    terms = [[*map(label, x.shape[:start]), *dots, *map(label, x.shape[stop:])]]
+    operands = [x]
+    if g.chance(0.8):
+        second = [name for name in sizes if g.chance(0.6)] + [label(g.size()) for _ in range(g.between(0, 2))]
+        second += dots * g.chance(0.7)
+        g.random.shuffle(second)
+        covered = g.broadcast_shape(x.shape[start:stop])
+        shape = [size for name in second for size in (covered if name == "..." else [sizes[name]])]
+        terms.append(second)
+        operands.append(g.like(x.dtype, shape))
+    output = [name for name in sizes if g.chance(0.4 if all(name in term for term in terms) else 0.85)]
+    output += output[:1] * g.chance(0.05) + dots
+    g.random.shuffle(output)
+    order = g.pick([1, -1])
+    g.emit(op, operands[::order], equation=",".join(map("".join, terms[::order])) + "->" + "".join(output))

@@ -1,0 +1,27 @@
+"""Ops without a translator, which cut a graph into several clusters."""
+
+from test.fuzz.generators.registry import generates
+from tfbridge.ir.types import BOOL, F32, F64, I32, I64, INTEGERS
+
+_DTYPES = {
+    "BesselI0e": {F32, F64},
+    "DeepCopy": None,
+    "Invert": INTEGERS,
+    "Where": {BOOL, F32, I32},
+}
+
+
+@generates(" ".join(_DTYPES), weight=2, exportable=False)
+def unary(g, op):
+    g.emit(op, g.operand(dtypes=_DTYPES[op]))
+
+
+@generates("Unique", weight=2, exportable=False)
+def unique(g, op):
+    g.emit(op, g.operand(rank=1, dtypes={F32, I32, I64}))
+
+
+@generates("ReverseSequence", weight=2, exportable=False)
+def reverse_sequence(g, op):
+    x = g.operand(least_rank=2)
+    g.emit(op, x, g.indices(x.shape[:1], x.shape[1] + 1), seq_dim=1)

@@ -1,0 +1,47 @@
+"""What the fuzzers found, each cut down to a small test."""
+
+import numpy as np
+import pytest
+
+import tfbridge
+from test.support.bridge import ON_CPU, counted
+from test.support.numbers import assert_close, f32
+from test.support.oracle import check
+
+tf = pytest.importorskip("tensorflow")
+raw = tf.raw_ops
+
+
+def test_a_cluster_in_one_branch_leaves_grappler_no_cycle(capfd):
+    variable = tf.Variable([1.0, 2.0])
+
+    @tf.function(autograph=False)
+    def choose(x, n):
+        return tf.cond(n > 1, lambda: variable * x, lambda: tf.cos(x))
+
+    x = tf.constant([0.5, 3.0])
+    expected = [choose(x, tf.constant(n)) for n in (0, 2)]
+    tfbridge.enable(**ON_CPU)
+    try:
+        with counted() as added:
+            results = [choose(x, tf.constant(n)) for n in (0, 2)]
+    finally:
+        tfbridge.disable()
+    assert added.cluster_runs >= 2
+    assert "topological" not in capfd.readouterr().err
+    assert_close(np.stack(results), np.stack(expected))
+
+
+@pytest.mark.parametrize("hold", [tf.Variable, tf.identity], ids=["variable", "captured"])
+def test_a_bfloat16_scalar_is_exported(hold):
+    scale = hold(tf.constant(1.5, tf.bfloat16))
+    check(lambda x: tf.cast(x, tf.bfloat16) * scale, f32[3])
+
+
+def test_the_gradient_of_a_filter_with_an_empty_window_is_empty():
+    def gradient(x, dy):
+        return raw.Conv2DBackpropFilter(
+            input=x, filter_sizes=[0, 2, 4, 4], out_backprop=dy, strides=[1, 2, 2, 1], padding="SAME"
+        )
+
+    check(gradient, f32[2, 1, 5, 4], f32[2, 1, 3, 4])
