@@ -35,7 +35,7 @@ setup(
     ],
     python_requires=">=3.11",
     packages=find_packages(include=["tfbridge", "tfbridge.*"]),
-    package_data={"tfbridge": ["py.typed"]},
+    package_data={"tfbridge": ["py.typed", "cli/graph_page/template.html"]},
     ext_modules=[SHIM],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
     install_requires=[

@@ -163,7 +163,7 @@ def test_products_join_when_only_one_has_a_bias():
         return [b.add(dense(b, x, first), bias), dense(b, x, second)]
 
     graph = check_pass(function, f32[3, 4], weights=[f32[4, 5], f32[4, 5], f32[5]])
-    assert op_names(graph).count("Dot") == 1
+    assert op_names(graph).split().count(PRODUCT) == op_names(graph).split().count("add") == 1
 
 
 def test_products_that_must_not_join():

@@ -65,7 +65,7 @@ def check_graph(backend, graph, arrays, kernels=None, tolerance=None, tf32=False
                 continue
             raise
         for result, wanted in itertools.zip_longest(results, expected):
-            assert_close(result, wanted, TF32_TOLERANCE if tf32 else tolerance)
+            assert_close(result, wanted, TF32_TOLERANCE if tf32 and tolerance is None else tolerance)
     return schedule
 
 

@@ -1,6 +1,6 @@
 """The meaning of a graph, computed with NumPy."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -32,8 +32,13 @@ def evaluate(graph: Graph, inputs: Sequence[Array], weights: Sequence[Array] = (
     return [arrays[value] for value in graph.outputs]
 
 
-def constant_value(value: Value, known: dict[Value, Array | None]) -> Array | None:
-    """The array of a value that depends on no parameter, or None. `known` remembers answers between calls."""
+def constant_value(
+    value: Value, known: dict[Value, Array | None], affords: Callable[[Node], bool] = lambda node: True
+) -> Array | None:
+    """The array of a value that depends on no parameter, or None. `known` remembers answers between calls.
+
+    A node that `affords` refuses counts as unknown.
+    """
     pending = [value]
     while pending:
         node = pending[-1]
@@ -43,7 +48,8 @@ def constant_value(value: Value, known: dict[Value, Array | None]) -> Array | No
         elif isinstance(node.op, Parameter) or any(array is None for array in inputs):
             known[node] = None
         elif len(inputs) == len(node.inputs):
-            known[node] = evaluate_node(node, [array for array in inputs if array is not None])
+            arrays = [array for array in inputs if array is not None]
+            known[node] = evaluate_node(node, arrays) if affords(node) else None
         else:
             pending.extend(operand for operand in node.inputs if operand not in known)
     return known[value]

@@ -6,7 +6,7 @@ and only where the ranges of the terms do not decide them.
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -26,7 +26,7 @@ class Axis(Atom):
     extent: int
     serial: int = field(default_factory=itertools.count().__next__)
 
-    @property
+    @cached_property
     def index(self) -> "Index":
         return Index.of(self)
 
@@ -74,12 +74,11 @@ class Index:
     def stride(self, atom: Atom) -> int:
         return self.terms.get(atom, 0)
 
-    def atoms(self) -> Iterator[Atom]:
+    @cached_property
+    def atoms(self) -> tuple[Atom, ...]:
         """Every atom, those inside digits too."""
-        for atom in self.terms:
-            yield atom
-            if isinstance(atom, Digit):
-                yield from atom.source.atoms()
+        inner = [atom for digit in self.terms if isinstance(digit, Digit) for atom in digit.source.atoms]
+        return *self.terms, *inner
 
     def substitute(self, replace: Callable[[Atom], "Index | None"]) -> "Index":
         """Rebuild with the atoms for which `replace` gives an index exchanged."""

@@ -1,11 +1,13 @@
 """Joins products of one operand with several weights, such as an attention's Q, K and V, into a wider one."""
 
+import itertools
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
-from tfbridge.ir import Builder, Elementwise, Fn, Graph, Node, Shape, Value, merge_origins
+from tfbridge.ir import Builder, Elementwise, Fn, Graph, Node, Value, merge_origins
 from tfbridge.passes.dependence import weight_only
-from tfbridge.passes.labels import Product, emit_product, normalized, swapped
+from tfbridge.passes.labels import Labels, Product, swapped
 from tfbridge.passes.rebuild import Copies, rebuild, sole_users
 from tfbridge.passes.view_chains import emit_chain, without_repeats
 
@@ -19,19 +21,28 @@ class _Member:
     shared: Value
     weight: Value
 
-    @property
-    def label(self) -> int:
-        """The label along which the group is joined."""
-        return self.op.columns[0]
+    def in_x(self, role: Labels) -> Labels:
+        """The labels in the shared operand's order, on which a group agrees."""
+        return tuple(label for label in self.op.x.labels if label in role)
 
     @property
-    def out_sizes(self) -> Shape:
-        return self.op.sizes(self.op.out.labels)
+    def roles(self) -> tuple[Labels, Labels, Labels, Labels]:
+        """Batch, rows, depth and columns."""
+        op = self.op
+        return self.in_x(op.batch), self.in_x(op.rows), self.in_x(op.contracted), op.columns
 
     @property
     def group(self) -> Hashable:
-        others = [extent for label, extent in enumerate(self.op.extents) if label != self.label]
-        return self.shared, self.op.x, self.op.y, self.op.out, *others
+        """Members agree on how the shared operand is read, however finely each splits its axes."""
+        role = {label: number for number, labels in enumerate(self.roles) for label in labels}
+        runs = itertools.groupby(self.op.x.labels, role.get)
+        return self.shared, *((number, math.prod(self.op.sizes(labels))) for number, labels in runs)
+
+    def matrices(self, b: Builder, value: Value, labels: Labels, *roles: Labels) -> Value:
+        """A tensor that is laid out as `labels`, with one axis for each role."""
+        order = [labels.index(label) for role in roles for label in role]
+        ordered = b.transpose(b.reshape(value, self.op.sizes(labels)), order)
+        return b.reshape(ordered, [math.prod(self.op.sizes(role)) for role in roles])
 
 
 def join_products(graph: Graph) -> Graph:
@@ -56,53 +67,58 @@ def join_products(graph: Graph) -> Graph:
 
 
 def _member(node: Node, static: set[Value]) -> _Member | None:
-    if not isinstance(node.op, Product) or node in static:
+    if not isinstance(node.op, Product) or node in static or node.op.x.conjugate or node.op.y.conjugate:
         return None
     for op, (x, y) in ((node.op, node.inputs), (swapped(node.op), node.inputs[::-1])):
         if y in static and op.columns:
-            return _Member(node, normalized(op, x.shape, y.shape), x, y)
+            return _Member(node, op, x, y)
     return None
 
 
 def _bias(member: _Member, user: dict[Value, Node], static: set[Value]) -> tuple[Node, Value] | None:
     """The add that alone reads the product, and its other operand, if that is the same for every row."""
-    add = user.get(member.node)
+    add, labels = user.get(member.node), member.op.out.labels
     if add is None or add.op != Elementwise(Fn.ADD):
         return None
     bias = add.inputs[add.inputs[0] is member.node]
     if bias not in static:
         return None
-    sizes = dict(zip(member.op.out.labels, without_repeats(bias, member.out_sizes)[1].shape))
+    sizes = dict(zip(labels, without_repeats(bias, member.op.sizes(labels))[1].shape))
     return (add, bias) if all(sizes[label] == 1 for label in member.op.rows) else None
 
 
 def _join(
     b: Builder, group: list[_Member], biases: list[tuple[Node, Value] | None], copies: Copies
 ) -> dict[Node, Value]:
-    """The new value of each product and, if all have one, of each bias add."""
-    op, label = group[0].op, group[0].label
-    axis = op.out.labels.index(label)
+    """The new value of each product, or of its bias add."""
+    first = group[0]
     b.origins = merge_origins(*(member.node.origins for member in group))
-    weights = [b.reshape(copies[member.weight], member.op.sizes(op.y.labels)) for member in group]
-    widths = [member.op.extents[label] for member in group]
-    extents = (*op.extents[:label], sum(widths), *op.extents[label + 1 :])
-    wide = Product(extents, op.x, op.y, op.out, tuple(extents[i] for i in op.out.labels))
-    result = emit_product(b, wide, copies[group[0].shared], b.concat(weights, op.y.labels.index(label)))
-    ends = [member.node for member in group]
-    if len(adds := [bias for bias in biases if bias]) == len(group):
-        ends = [add for add, _ in adds]
-        b.origins = merge_origins(*(add.origins for add in ends))
-        parts = [_one_row(b, member, bias, copies) for member, (_, bias) in zip(group, adds)]
-        result = b.add(result, b.concat(parts, axis))
+    x = first.matrices(b, copies[first.shared], first.op.x.labels, *first.roles[:3])
+    weights = [m.matrices(b, copies[m.weight], m.op.y.labels, m.roles[0], *m.roles[2:]) for m in group]
+    result = b.product(x, "bmk", b.concat(weights, 2), "bkn", "bmn")
+    if any(biases):
+        b.origins = merge_origins(*(bias[0].origins for bias in biases if bias))
+        parts = [_one_row(b, member, bias and bias[1], copies) for member, bias in zip(group, biases)]
+        result = b.add(result, b.concat(parts, 2))
     values, start = {}, 0
-    for end, width in zip(ends, widths):
-        b.origins = end.origins
-        values[end] = b.reshape(b.slice_axis(result, axis, range(start, start + width)), end.shape)
-        start += width
+    for member, bias, weight in zip(group, biases, weights):
+        end, (batch, rows, _, columns) = bias[0] if bias else member.node, member.roles
+        b.origins, labels = end.origins, batch + rows + columns
+        part = b.slice_axis(result, 2, range(start, start + weight.shape[2]))
+        values[end] = b.reshape(member.matrices(b, part, labels, member.op.out.labels), end.shape)
+        start += weight.shape[2]
     return values
 
 
-def _one_row(b: Builder, member: _Member, bias: Value, copies: Copies) -> Value:
-    source, view = without_repeats(bias, member.out_sizes)
-    shape = [1 if label in member.op.rows else member.op.extents[label] for label in member.op.out.labels]
-    return b.broadcast(emit_chain(b, copies[source], view.shortest_chain()), shape)
+def _one_row(b: Builder, member: _Member, bias: Value | None, copies: Copies) -> Value:
+    """The bias as [batch, 1, columns]. Adding -0.0 changes no number."""
+    op, (batch, _, _, columns) = member.op, member.roles
+    labels = tuple(label for label in op.out.labels if label not in op.rows)
+    if bias is None:
+        return member.matrices(
+            b, b.full(op.sizes(labels), -0.0, member.node.dtype), labels, batch, (), columns
+        )
+    source, view = without_repeats(bias, op.sizes(op.out.labels))
+    shape = [1 if label in op.rows else op.extents[label] for label in op.out.labels]
+    row = b.broadcast(emit_chain(b, copies[source], view.shortest_chain()), shape)
+    return member.matrices(b, row, labels, batch, (), columns)

@@ -57,4 +57,4 @@ class Heirs:
 def _kind(node: Node) -> Hashable:
     if isinstance(node.op, Elementwise):
         return node.op.fn
-    return BatchMatMulTranspose if isinstance(node.op, BatchMatMulTranspose) else type(node.op)
+    return "product" if isinstance(node.op, BatchMatMulTranspose) else type(node.op).__name__

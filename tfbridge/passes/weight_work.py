@@ -12,6 +12,8 @@ from tfbridge.ir import (
     Pad,
     Parameter,
     Reshape,
+    Scan,
+    Scatter,
     Slice,
     Value,
     View,
@@ -25,6 +27,8 @@ from tfbridge.passes.splats import is_splat
 
 _PADDING_GROWTH = 16
 """Padding channels for alignment makes a filter up to about this many times larger."""
+_SMALL_TABLE = 1 << 20
+"""A result of up to this many elements is kept, where making it would take kernels of its own."""
 
 
 def split_weight_work(graph: Graph) -> tuple[Graph, Graph]:
@@ -107,7 +111,9 @@ def _compact_values(graph: Graph) -> set[Value]:
         else:
             sources = sum(stored[value] for value in node.inputs)
             growth = _PADDING_GROWTH if isinstance(node.op, Pad) and node.inputs[0].size == sources else 1
-            if node.size <= max(sources * growth, 1):
+            if (isinstance(node.op, Scatter | Scan) and node.size <= _SMALL_TABLE) or node.size <= max(
+                sources * growth, 1
+            ):
                 compact.add(node)
             stored[node] = node.size if node in compact else sources
     return compact

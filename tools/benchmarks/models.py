@@ -98,7 +98,7 @@ def time_startup(directory: Path, work: Workload) -> dict[str, Any]:
 
 
 def run_table_model(directory: Path, name: str) -> dict[str, Any]:
-    """In TF32, TensorFlow's default. The timed size is the larger one that TensorFlow's answers are stored for."""
+    """In TF32, TensorFlow's default, at the larger size that TensorFlow's answers are stored for."""
     recipe, model = (
         stored.load_recipe(directory, name),
         stored.load_stored(directory, name, backend="GPU", precision="tf32"),

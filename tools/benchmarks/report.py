@@ -62,30 +62,46 @@ def _models(rows: Sequence[Row]) -> list[str]:
 
 
 def _host(rows: Sequence[Row]) -> list[str]:
-    cells = (
-        [row["test"], _ours(row), _number(median(row, "on the GPU"))]
-        + [_number((faster := _speedup(row, "on the GPU")) and 1 / faster, 2)]
-        for row in rows
-    )
+    cells = []
+    for row in rows:
+        speedup = _speedup(row, "on the GPU")
+        cells.append(
+            [row["test"], _ours(row), _number(median(row, "on the GPU")), _number(speedup and 1 / speedup, 2)]
+        )
     return _table(["Call", "Host arrays", "GPU arrays", "Ratio"], cells)
 
 
 def _rates(rows: Sequence[Row]) -> list[str]:
-    cells = (
-        [row["test"], str(row["batch"]), _ours(row)]
-        + [_number((time := median(row, "tfbridge")) and row["batch"] * 1e6 / time)]
-        for row in rows
-    )
+    cells = []
+    for row in rows:
+        time = median(row, "tfbridge")
+        cells.append(
+            [row["test"], str(row["batch"]), _ours(row), _number(time and row["batch"] * 1e6 / time)]
+        )
     return _table(["Model", "Batch", "tfbridge", "Samples a second"], cells)
 
 
 def _startup(startups: Sequence[Row], rows: Sequence[Row]) -> list[str]:
     xla = {row["test"]: row.get("xla", {}) for row in rows}
-    heading = "Model", "XLA's compile, s", "Empty cache, s", "Warm cache, s", "Second size, s"
+    heading = (
+        "Model",
+        "XLA's compile, s",
+        "Opening the GPU, s",
+        "Empty cache, s",
+        "Warm cache, s",
+        "Second size, s",
+    )
     cells = []
     for each in startups:
         theirs, (first, second, *later) = xla.get(each["test"], {}), each["empty_cache"]["seconds"]
-        seconds = theirs.get("compile_seconds"), first, each["warm_cache"]["seconds"][0], second, max(later)
+        seconds = (
+            theirs.get("compile_seconds"),
+            each["warm_cache"]["opening_seconds"],
+            first,
+            each["warm_cache"]["seconds"][0],
+            second,
+            max(later),
+        )
         megabytes = each["warm_cache"]["peak_bytes"] / 1e6, theirs["peak_bytes"] / 1e6 if theirs else None
         cells.append([each["test"], *(_number(s, 2) for s in seconds), *map(_number, megabytes)])
     return _table([*heading, "Slowest later size, s", "Peak MB", "XLA's peak MB"], cells)

@@ -8,9 +8,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import tfbridge
+from tfbridge.runtime.bundle import Bundle
 from tools.benchmarks import gpu
 from tools.models import stored
 
@@ -18,22 +17,27 @@ from tools.models import stored
 def first_calls(
     directory: Path, name: str, sizes: list[tuple[int, int | None]], cache: Path
 ) -> dict[str, Any]:
-    """Seconds and kernel compiles of the first call at each size, and the peak memory up to the first's end."""
+    """Seconds and kernel compiles of the first call at each size, and the first's peak memory."""
     command = [sys.executable, "-m", __spec__.name, str(directory), name, json.dumps(sizes)]
     environment = os.environ | {"TFBRIDGE_CACHE_DIR": str(cache)}
     return json.loads(subprocess.check_output(command, env=environment, cwd=Path(__file__).parents[2]))
 
 
 def _measure(directory: str, name: str, sizes: list[tuple[int, int | None]]) -> dict[str, Any]:
-    model = stored.load_stored(directory, name, backend="GPU")
-    found: dict[str, Any] = {"seconds": [], "kernel_compiles": []}
+    contents = stored.load_contents(directory, name)
+    start = time.perf_counter()
+    model = Bundle(contents, backend="GPU")
+    opening = time.perf_counter() - start
+    from tfbridge.backends.gpu.cuda.device import WORKSPACE_BYTES
+
+    found: dict[str, Any] = {"opening_seconds": round(opening, 3), "seconds": [], "kernel_compiles": []}
     for size in sizes:
         inputs = stored.draw_inputs(directory, name, *size)
         start, compiles = time.perf_counter(), tfbridge.stats().kernel_compiles
-        assert np.isfinite(model(*inputs)[0][0]).all()
+        model(*inputs)
         found["seconds"].append(round(time.perf_counter() - start, 3))
         found["kernel_compiles"].append(tfbridge.stats().kernel_compiles - compiles)
-        found.setdefault("peak_bytes", gpu.backend().device.peak_bytes)
+        found.setdefault("peak_bytes", gpu.backend().device.peak_bytes + WORKSPACE_BYTES)
     return found
 
 

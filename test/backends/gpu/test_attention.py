@@ -91,3 +91,26 @@ def test_softmax_over_the_queries_is_not_attention():
     check(
         "INTERPRETER", crossed, *[f32[20, 16]] * 3, kernels=["product", "reduction", "product"], choices=[0]
     )
+
+
+@on_both_devices
+@pytest.mark.parametrize("fill", [-np.inf, -1e9])
+@pytest.mark.parametrize("shape", [(2, 1, 37, 70), (2, 1, 1, 70), (2, 1, 37, 1)], ids=str)
+def test_weights_chosen_to_be_zero_hide_a_fully_masked_row(backend, fill, shape):
+    mask = boolean[shape].draw(0)
+    mask[0, 0, 0] = False
+
+    def masked(b, q, k, v, mask):
+        return attend(b, q, k, v, lambda s: b.select(mask, s, fill), lambda p: b.select(mask, p, 0))
+
+    check(backend, masked, *heads(f32), mask, kernels=["attention"], choices=[0])
+
+
+def test_a_mask_that_two_layers_share_is_computed_apart():
+    def two_layers(b, q, k, v, bias, mask):
+        both = b.add(bias, mask)
+        first = attend(b, q, k, v, before=lambda s: b.add(s, both))
+        return attend(b, first, k, v, before=lambda s: b.add(s, both))
+
+    inputs = *heads(f32, width=16), f32[2, 2, 37, 70], f32[2, 2, 37, 70]
+    check("INTERPRETER", two_layers, *inputs, kernels=["pointwise", "attention", "attention"], choices=[0])

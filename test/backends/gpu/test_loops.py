@@ -136,7 +136,7 @@ def test_a_wide_concatenation_is_written_in_place_by_its_parts(backend):
     def stacked(b, *parts):
         return b.cast(b.concat([b.reduce(Combine.SUM, part, [1]) for part in parts], 1), F32)
 
-    check(backend, stacked, *[f32[3, 20]] * 10, kernels=["reduction"] * 10, choices=[0])
+    check(backend, stacked, *[f32[3, 20]] * 10, kernels=["reduction"], choices=[0])
 
 
 @on_both_devices
@@ -162,3 +162,11 @@ def test_the_error_function_is_within_one_step_for_every_float16(backend, fn):
     exact = fn.meaning(x.astype("float64"))
     assert np.array_equal(np.isnan(result), np.isnan(x))
     assert (np.abs(result - exact)[~np.isnan(x)] <= np.spacing(np.abs(result[~np.isnan(x)]))).all()
+
+
+@on_both_devices
+def test_many_small_parts_of_one_result_are_one_kernel(backend):
+    def side_by_side(b, *parts):
+        return b.concat([b.mul(part, part) for part in parts], 1)
+
+    check(backend, side_by_side, *[f32[5, 3]] * 12, kernels=["pointwise"])

@@ -9,7 +9,7 @@ from tfbridge.backends.gpu.calls import Gemm, Launch
 from tfbridge.backends.gpu.choices.candidates import candidates
 from tfbridge.backends.gpu.codegen.source import Numbers
 from tfbridge.backends.gpu.lowering import lower
-from tfbridge.ir import Fn
+from tfbridge.ir import Combine, Fn
 from tfbridge.ir.types import F32, I8
 from tfbridge.passes import optimize
 
@@ -115,3 +115,55 @@ def test_the_library_reads_transposed_operands_without_a_copy(equation):
     (kernel,) = lower(optimize(graph)).kernels
     (step,) = candidates(kernel, tf32=False)["cuBLASLt 0"](Numbers())
     assert isinstance(step, Launch) and isinstance(step.call, Gemm)
+
+
+def bilinear(b, x, w, y):
+    return einsum(b, "jkb,bj->bk", einsum(b, "ijk,bi->jkb", w, x), y)
+
+
+def best_match(b, queries, documents, mask):
+    return b.reduce(Combine.MAX, b.add(einsum(b, "qd,ntd->qnt", queries, documents), mask), [2])
+
+
+@on_both_devices
+@pytest.mark.parametrize(
+    ("function", "inputs"),
+    [
+        (bilinear, [f16[70, 24], f16[24, 5, 40], f16[70, 5]]),
+        (best_match, [f16[33, 16], f16[35, 6, 16], f16[35, 6]]),
+    ],
+    ids=["bilinear", "best match"],
+)
+def test_a_shallow_product_is_reduced_as_it_is_computed(backend, function, inputs, monkeypatch):
+    monkeypatch.setattr("tfbridge.backends.gpu.fusion.reduced_products.LEAST_RESULTS", 1)
+    check(backend, function, *inputs, kernels=["reduced product"])
+
+
+def test_a_reduction_that_would_leave_few_tiles_stays_apart():
+    graph, _ = build(best_match, f16[33, 16], f16[35, 6, 16], f16[35, 6])
+    assert [kernel.kind for kernel in lower(optimize(graph)).kernels] == ["product", "reduction"]
+
+
+def test_a_result_that_is_widened_for_a_norm_is_stored_narrow():
+    def layer(b, x, skip, w):
+        wide = b.cast(b.add(einsum(b, "mk,kn->mn", x, w), skip), F32)
+        return b.sub(wide, b.reduce(Combine.SUM, wide, [1]))
+
+    product, _ = lower(optimize(build(layer, f16[8, 16], f16[8, 24], f16[16, 24])[0])).kernels
+    assert [store.value.dtype.name for store in product.stores] == ["float16"]
+
+
+@on_both_devices
+def test_repeated_layers_each_run_on_their_own_tensors(backend):
+    def layers(b, x, *weights):
+        for weight in weights:
+            x = b.apply(Fn.TANH, einsum(b, "mk,kn->mn", x, b.transpose(weight, [1, 0])))
+        return x
+
+    check(backend, layers, f32[9, 19], *[f32[19, 19].draw(seed) / 4 for seed in range(3)], weights=3)
+
+
+@pytest.mark.gpu
+def test_tf32_rounds_to_nearest():
+    just_below_one = np.full((64, 64), 1 - 2**-13, "float32")
+    check("GPU", product("mk,kn->mn"), just_below_one, just_below_one, tf32=True, tolerance=3e-4)

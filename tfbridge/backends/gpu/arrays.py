@@ -9,7 +9,7 @@ from tfbridge.ir import Array, DType, Shape, TensorType
 
 
 class DeviceArray:
-    """A contiguous array on a GPU. Other libraries take it with their `from_dlpack`; `np.asarray` copies it."""
+    """A contiguous array on a GPU. Other libraries take it with `from_dlpack`; `np.asarray` copies it."""
 
     __slots__ = ("__weakref__", "_device", "address", "dtype", "owner", "rearranged", "shape")
 

@@ -11,7 +11,7 @@ from tfbridge.backends.gpu.choices.candidates import candidates
 from tfbridge.backends.gpu.choices.planner import Planner, Site
 from tfbridge.backends.gpu.choices.tuning import Tuner
 from tfbridge.backends.gpu.codegen.source import Numbers
-from tfbridge.backends.gpu.device import Device
+from tfbridge.backends.gpu.device import Device, Loan
 from tfbridge.backends.gpu.lowering import lower
 from tfbridge.backends.gpu.packing import packing_kernel
 from tfbridge.backends.gpu.program import GpuProgram
@@ -56,7 +56,8 @@ class GpuBackend:
         tensor = dlpack.read(array.__dlpack__(stream=stream))
         if tensor.type.size and (tensor.strides or tensor.address % 16):
             return self._packed(tensor)
-        return DeviceArray(self.device, tensor.address, tensor.type.dtype, tensor.type.shape, tensor.capsule)
+        loan = Loan(self.device, tensor.capsule)
+        return DeviceArray(self.device, tensor.address, tensor.type.dtype, tensor.type.shape, loan)
 
     def _packed(self, tensor: dlpack.Borrowed) -> DeviceArray:
         """A contiguous, aligned copy."""

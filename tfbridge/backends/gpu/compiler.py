@@ -68,15 +68,15 @@ def _compile(code: Code, architecture: int) -> Binary | BackendError:
     from triton.compiler import ASTSource
     from triton.language.extra import libdevice
 
-    from tfbridge.backends.gpu.codegen import halves, overlap, rows
+    from tfbridge.backends.gpu.codegen import chip, halves, rows
 
     signature = {argument.name: argument.type for argument in code.arguments}
     hints = {(i,): [["tt.divisibility", 16]] for i, argument in enumerate(code.arguments) if argument.aligned}
     options = {"num_warps": code.warps, "num_stages": code.stages, "enable_fp_fusion": code.contract}
     try:
-        wait = overlap.await_previous if architecture >= OVERLAPPING_LAUNCHES else overlap.nothing
+        wait = chip.await_previous if architecture >= OVERLAPPING_LAUNCHES else chip.nothing
         names = {"tl": tl, "libdevice": libdevice, "rows": rows, "halves": halves, "await_previous": wait}
-        function = triton.jit(define(code, **names))
+        function = triton.jit(define(code, to_tf32=chip.to_tf32, **names))
         source = ASTSource(function, signature, {}, hints)
         compiled = triton.compile(source, target=GPUTarget("cuda", architecture, 32), options=options)
     except Exception as error:

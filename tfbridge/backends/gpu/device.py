@@ -5,6 +5,7 @@ import collections
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 from tfbridge.backends.gpu.calls import Call, Launch
@@ -29,11 +30,23 @@ class Memory:
         """Whether another library's stream may still be reading it."""
 
     def __del__(self) -> None:
-        self.device.release(self.address, self.nbytes, self.read_elsewhere)
+        self.device.release(partial(self.device.free, self.address, self.nbytes, self.read_elsewhere))
+
+
+class Loan:
+    """Another library's array. When the last reference goes, it is still held until our work has run."""
+
+    __slots__ = ("device", "owner")
+
+    def __init__(self, device: "Device", owner: object) -> None:
+        self.device, self.owner = device, owner
+
+    def __del__(self) -> None:
+        self.device.release(partial(self.device.keep_until_done, self.owner))
 
 
 class Device(abc.ABC):
-    """Work runs in the order in which it is given. Everything but `prepare` and `release` needs `with device`."""
+    """Work runs in the order given. Everything but `prepare` and `release` needs `with device`."""
 
     identity: str
     """The chip and libraries, as far as timings depend on them."""
@@ -47,7 +60,7 @@ class Device(abc.ABC):
         self.poisons = False
         """Whether new and scratch memory is filled with NaN, so that an element left unwritten shows."""
         self._lock = threading.Lock()
-        self._released: collections.deque[tuple[int, int, bool]] = collections.deque()
+        self._released: collections.deque[Callable[[], None]] = collections.deque()
         self._scratch: Memory | None = None
 
     def __enter__(self) -> None:
@@ -76,9 +89,13 @@ class Device(abc.ABC):
             self._fill(memory, POISON)
         return memory
 
-    def release(self, address: int, nbytes: int, read_elsewhere: bool) -> None:
+    def free(self, address: int, nbytes: int, read_elsewhere: bool) -> None:
+        self.held_bytes -= nbytes
+        self._free(address, max(nbytes, 1), read_elsewhere)
+
+    def release(self, how: Callable[[], None]) -> None:
         """Called by the garbage collector, from any thread and in the middle of anything."""
-        self._released.append((address, nbytes, read_elsewhere))
+        self._released.append(how)
         if self._is_usable() and self._lock.acquire(blocking=False):
             self._make_current()
             self.__exit__()
@@ -98,9 +115,7 @@ class Device(abc.ABC):
 
     def _free_released(self) -> None:
         while self._released and self._is_usable():
-            address, nbytes, read_elsewhere = self._released.popleft()
-            self.held_bytes -= nbytes
-            self._free(address, read_elsewhere)
+            self._released.popleft()()
 
     def require_usable(self) -> None:  # noqa: B027
         """Raise BackendError if nothing more can run."""
@@ -145,7 +160,7 @@ class Device(abc.ABC):
     def _allocate(self, nbytes: int) -> int: ...
 
     @abc.abstractmethod
-    def _free(self, address: int, read_elsewhere: bool) -> None: ...
+    def _free(self, address: int, nbytes: int, read_elsewhere: bool) -> None: ...
 
     @abc.abstractmethod
     def _fill(self, memory: Memory, byte: int) -> None: ...

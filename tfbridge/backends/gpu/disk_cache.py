@@ -1,7 +1,7 @@
 """Compiled kernels and timings, kept between processes.
 
-An entry is one file, named by a hash of its key, that starts with a hash of its key and contents. It is written
-whole and then renamed, so processes can share the folder. The cache is an aid: what it cannot do, it skips.
+An entry is one file, named by a hash of its key, that starts with a hash of its key and contents.
+It is written whole and then renamed, so processes can share the folder. What the cache cannot do, it skips.
 """
 
 import contextlib

@@ -17,11 +17,13 @@ from tfbridge.backends.gpu.scalars import (
     Reduction,
     Running,
     Scalar,
+    apply,
     axes_of,
+    cast,
     lookups,
     postorder,
 )
-from tfbridge.ir import Combine
+from tfbridge.ir import Combine, Fn
 from tfbridge.ir.index import ZERO, Axis, Digit, Index, flatten, unflatten
 
 S = TypeVar("S", bound=Scalar)
@@ -35,6 +37,7 @@ class Kind(enum.StrEnum):
     PRODUCT = enum.auto()
     CONVOLUTION = enum.auto()
     ATTENTION = enum.auto()
+    REDUCED_PRODUCT = "reduced product"
 
 
 def volume(axes: Iterable[Axis]) -> int:
@@ -103,7 +106,7 @@ class Kernel:
     def loads(self) -> list[Load]:
         return self.every(Load)
 
-    @property
+    @cached_property
     def accesses(self) -> list[Access]:
         return [*self.stores, *self.loads]
 
@@ -117,6 +120,8 @@ class Kernel:
         if contractions := self.every(Contraction):
             if len(contractions) > 1:
                 return Kind.ATTENTION
+            if self.every(Reduction):
+                return Kind.REDUCED_PRODUCT
             return Kind.CONVOLUTION if contractions[0].convolved else Kind.PRODUCT
         if any(store.combine for store in self.stores):
             return Kind.SCATTER
@@ -143,7 +148,7 @@ class Kernel:
             not axes_of(store.offset for store in self.stores).isdisjoint(self.reduced)
         )
 
-    @property
+    @cached_property
     def bytes_moved(self) -> int:
         touched: dict[Buffer, int] = {}
         for access in self.accesses:
@@ -160,14 +165,14 @@ class Kernel:
         """Every index that it computes, those inside digits too."""
         parts: list[Scalar | Store] = [*self.scalars, *self.stores]
         direct = [index for part in parts for index in part.indices]
-        nested = [atom.source for index in direct for atom in index.atoms() if isinstance(atom, Digit)]
+        nested = [atom.source for index in direct for atom in index.atoms if isinstance(atom, Digit)]
         return list(dict.fromkeys(direct + nested))
 
     def substituted(self, mapping: Mapping[Axis, Index]) -> "Kernel":
         """The same work over other axes, which `mapping` gives the old ones in terms of."""
 
         def new(axes: Sequence[Axis]) -> tuple[Axis, ...]:
-            atoms = (atom for axis in axes for atom in mapping.get(axis, axis.index).atoms())
+            atoms = (atom for axis in axes for atom in mapping.get(axis, axis.index).atoms)
             return tuple(dict.fromkeys(atom for atom in atoms if isinstance(atom, Axis)))
 
         change = Change(mapping)
@@ -177,6 +182,17 @@ class Kernel:
     def swapped(self, swap: Callable[[Scalar], Scalar]) -> "Kernel":
         change = Change(swap=swap)
         return replace(self, stores=tuple(store.rebuilt(change) for store in self.stores))
+
+    def without_contractions(self) -> "Kernel":
+        """With sums of multiplications instead, for dtypes and sizes that the tensor cores do not suit."""
+
+        def swap(scalar: Scalar) -> Scalar:
+            if not isinstance(scalar, Contraction):
+                return scalar
+            terms = apply(Fn.MUL, cast(scalar.x, scalar.dtype), cast(scalar.y, scalar.dtype))
+            return Reduction(scalar.dtype, Combine.SUM, terms, scalar.over)
+
+        return self.swapped(swap).simplified()
 
     def regrouped(self, groups: Sequence[Sequence[Axis]]) -> tuple["Kernel", list[Axis]]:
         """Make one axis of each group, whose last member varies fastest."""
@@ -226,7 +242,7 @@ class Kernel:
             if head and tail[0] is inner:
                 head += tail
                 chains.remove(tail)
-        mapping = {}
+        mapping: dict[Axis, Index] = {}
         for chain in chains:
             if len(chain) > 1:
                 mapping |= dict.fromkeys(chain, ZERO) | {chain[-1]: Axis(volume(chain)).index}

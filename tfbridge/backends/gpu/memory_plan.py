@@ -1,4 +1,4 @@
-"""Places a program's temporary buffers in one block, sharing room between those whose lives do not overlap."""
+"""Places a program's temporary buffers in one block, where those whose lives do not overlap share room."""
 
 import bisect
 from collections.abc import Container, Sequence

@@ -5,12 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from tfbridge.backends.base import Settings, WeightSet
 from tfbridge.backends.gpu.arrays import DeviceArray
 from tfbridge.backends.gpu.choices.planner import Launches, Setup
-from tfbridge.backends.gpu.device import Device, Memory
+from tfbridge.backends.gpu.device import Device
 from tfbridge.backends.gpu.fusion.schedule import Schedule
 from tfbridge.backends.gpu.memory_plan import plan_memory, rounded
 from tfbridge.backends.gpu.scalars import Buffer
@@ -63,9 +61,6 @@ class GpuProgram:
             if to_host:
                 addresses = bases[len(bases) - 1 - len(self._output_types) : -1]
                 return device.read(list(zip(addresses, self._output_types)))
-            borrowed = [x for x in inputs if isinstance(x, DeviceArray) and not isinstance(x.owner, Memory)]
-            if borrowed:
-                device.keep_until_done(borrowed)
             return outputs
 
     def time_launches(self, inputs: Sequence[Any], weights: WeightSet) -> list[float]:
@@ -83,9 +78,9 @@ class GpuProgram:
     ) -> tuple[tuple[int, ...], list[Any]]:
         """The address of each base. Arrays from or for the host lie after the temporary buffers."""
         device, resident = self._device, self._resident_addresses(weights)
-        outputs = [None if to_host else DeviceArray.empty(device, type) for type in self._output_types]
+        outputs = [None if to_host else DeviceArray.empty(device, each) for each in self._output_types]
         ports = [*inputs, *outputs]
-        staged = sum(size for port, size in zip(ports, self._port_bytes) if not isinstance(port, DeviceArray))
+        staged = sum([size for port, size in zip(ports, self._port_bytes) if type(port) is not DeviceArray])
         scratch = device.scratch(self.scratch_bytes + staged)
         addresses, free = [], scratch + self.scratch_bytes
         for port, size in zip(ports, self._port_bytes):
@@ -93,7 +88,7 @@ class GpuProgram:
                 addresses.append(port.address)
                 continue
             if port is not None and size:
-                device.write(free, np.asarray(port))
+                device.write(free, port)
             addresses.append(free)
             free += size
         return (*resident, *addresses, scratch), outputs

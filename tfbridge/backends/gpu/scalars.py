@@ -6,7 +6,7 @@ Equal expressions are one object, so work that two fused kernels share is done o
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -138,7 +138,8 @@ class Apply(Scalar):
         return self.arguments
 
     def rebuilt(self, change: "Change") -> Scalar:
-        return apply(self.op, *map(change.done.__getitem__, self.arguments))
+        arguments = tuple(map(change.done.__getitem__, self.arguments))
+        return self if arguments == self.arguments else apply(self.op, *arguments)
 
 
 @dataclass(frozen=True, eq=False)
@@ -247,7 +248,12 @@ def apply(op: Pointwise | Fn, *arguments: Scalar) -> Scalar:
             return loaded
         case Cast(dtype), (x,) if x.dtype == dtype:
             return x
-    return Apply(op.infer(*(TensorType(x.dtype, ()) for x in arguments)).dtype, op, arguments)
+    return Apply(_result_dtype(op, *[x.dtype for x in arguments]), op, arguments)
+
+
+@cache
+def _result_dtype(op: Pointwise, *dtypes: DType) -> DType:
+    return op.infer(*(TensorType(dtype, ()) for dtype in dtypes)).dtype
 
 
 def cast(x: Scalar, dtype: DType) -> Scalar:
@@ -262,17 +268,22 @@ def uncast(x: Scalar) -> Scalar:
 
 
 def lookups(indices: Iterable[Index]) -> tuple[Scalar, ...]:
-    return tuple(atom.value for index in indices for atom in index.atoms() if isinstance(atom, Lookup))
+    return tuple([atom.value for index in indices for atom in index.atoms if isinstance(atom, Lookup)])
 
 
 def axes_of(indices: Iterable[Index]) -> frozenset[Axis]:
-    indices = tuple(indices)
-    direct = frozenset(atom for index in indices for atom in index.atoms() if isinstance(atom, Axis))
-    return direct.union(*(value.axes for value in lookups(indices)))
+    axes: set[Axis] = set()
+    for index in indices:
+        for atom in index.atoms:
+            if isinstance(atom, Axis):
+                axes.add(atom)
+            elif isinstance(atom, Lookup):
+                axes |= atom.value.axes
+    return frozenset(axes)
 
 
 def postorder(roots: Iterable[Scalar], skip: Callable[[Scalar], bool] = lambda _: False) -> Iterator[Scalar]:
-    """Each expression once, after its children. What `skip` names is left out, with all that only it needs."""
+    """Each expression once, after its children. What `skip` names is left out, with what only it needs."""
     seen: set[Scalar] = set()
     stack = [(root, False) for root in reversed(list(roots))]
     while stack:
@@ -293,6 +304,7 @@ class Change:
     ) -> None:
         self._axes, self._swap = axes or {}, swap
         self.done: dict[Scalar, Scalar] = {}
+        self._indices: dict[Index, Index] = {}
 
     def scalar(self, root: Scalar) -> Scalar:
         for scalar in postorder([root], self.done.__contains__):
@@ -302,7 +314,9 @@ class Change:
         return self.done[root]
 
     def index(self, index: Index) -> Index:
-        return index.substitute(self._atom)
+        if index not in self._indices:
+            self._indices[index] = index.substitute(self._atom)
+        return self._indices[index]
 
     def guard(self, guard: Guard) -> Guard:
         return needed(Bound(self.index(bound.position), bound.limit) for bound in guard)

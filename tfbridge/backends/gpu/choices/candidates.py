@@ -2,13 +2,14 @@
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
 from tfbridge.backends.gpu.calls import Launch
 from tfbridge.backends.gpu.choices.convolve import convolve_steps, convolved
 from tfbridge.backends.gpu.choices.gemm import fits_library, gemm_steps
+from tfbridge.backends.gpu.choices.packed import packable, packed_steps
 from tfbridge.backends.gpu.codegen.attention import attention_tilings, write_attention
 from tfbridge.backends.gpu.codegen.functions import COMBINERS
 from tfbridge.backends.gpu.codegen.loops import write_loops
@@ -16,10 +17,10 @@ from tfbridge.backends.gpu.codegen.matrices import roles
 from tfbridge.backends.gpu.codegen.products import product_tilings, write_product
 from tfbridge.backends.gpu.codegen.source import Numbers
 from tfbridge.backends.gpu.codegen.tiling import tilings
+from tfbridge.backends.gpu.fusion.reduced_products import apart
 from tfbridge.backends.gpu.fusion.split_rows import in_stages
 from tfbridge.backends.gpu.kernel import Kernel, Kind, make_kernel, volume
-from tfbridge.backends.gpu.scalars import Change, Contraction, Reduction, Scalar, apply, axes_of, cast
-from tfbridge.ir import Combine, Fn
+from tfbridge.backends.gpu.scalars import Change, Reduction, Scalar, apply, axes_of
 from tfbridge.ir.index import Index
 from tfbridge.ir.types import F32, FLOATS, HALVES
 
@@ -31,18 +32,6 @@ MOST_UNROLLED = 16
 MOST_UNROLLED_SCALARS = 400
 LEAST_STAGED = 8192
 LIBRARY_ALGORITHMS = 3
-
-
-def _as_reduction(kernel: Kernel) -> Kernel:
-    """A product as a sum of multiplications, for dtypes and sizes that the tensor cores do not suit."""
-
-    def swap(scalar: Scalar) -> Scalar:
-        if not isinstance(scalar, Contraction):
-            return scalar
-        terms = apply(Fn.MUL, cast(scalar.x, scalar.dtype), cast(scalar.y, scalar.dtype))
-        return Reduction(scalar.dtype, Combine.SUM, terms, scalar.over)
-
-    return kernel.swapped(swap).simplified()
 
 
 def _unrolled(kernel: Kernel) -> Kernel:
@@ -69,9 +58,9 @@ def _loops(kernel: Kernel, prefix: str = "") -> dict[str, Candidate]:
     short = length <= MOST_UNROLLED and length * len(kernel.scalars) <= MOST_UNROLLED_SCALARS
     one_result_a_row = axes_of(store.offset for store in kernel.stores).isdisjoint(kernel.reduced)
     if kernel.kind is Kind.REDUCTION and short and one_result_a_row:
-        return _loops(_unrolled(kernel), "unrolled ") | loops
+        return _loops(_unrolled(kernel), "unrolled ") | dict(itertools.islice(loops.items(), 2))
     if kernel.kind is Kind.REDUCTION and kernel.loads and length >= LEAST_STAGED and kernel.passes > 1:
-        loops["in stages"] = lambda numbers: list(in_stages(kernel))
+        loops = dict(itertools.islice(loops.items(), 0, None, 2)) | {"in stages": _steps(in_stages, kernel)}
     return loops
 
 
@@ -79,8 +68,13 @@ def _bound(write: Callable[..., Launch], *arguments: object) -> Candidate:
     return lambda numbers: [write(*arguments, numbers)]
 
 
-def _library(steps: Callable[..., list[Step]], *arguments: object) -> Candidate:
-    return lambda numbers: steps(*arguments)
+def _steps(steps: Callable[..., Sequence[Step]], *arguments: object) -> Candidate:
+    return lambda numbers: list(steps(*arguments))
+
+
+def _dots(kernel: Kernel, tf32: bool) -> dict[str, Candidate]:
+    found = product_tilings(kernel, tf32)
+    return {f"dot {name}": _bound(write_product, kernel, tiling, tf32) for name, tiling in found.items()}
 
 
 def _products(kernel: Kernel, tf32: bool) -> dict[str, Candidate]:
@@ -91,19 +85,24 @@ def _products(kernel: Kernel, tf32: bool) -> dict[str, Candidate]:
     suits_tensor_cores = dtype in HALVES | {F32} and not tiny and max(rows, columns) > 1
     options: dict[str, Candidate] = {}
     if not suits_tensor_cores or min(rows, columns) == 1:
-        options |= _loops(_as_reduction(kernel))
+        options |= _loops(kernel.without_contractions())
     depthwise = kernel.kind is Kind.CONVOLUTION and min(rows, columns) == 1 and bool(found.batch)
     if suits_tensor_cores and not depthwise:
-        for name, tiling in product_tilings(kernel, tf32).items():
-            options[f"dot {name}"] = _bound(write_product, kernel, tiling, tf32)
+        dots = _dots(kernel, tf32)
+        if tf32 and packable(found):
+            dots = dict(itertools.islice(dots.items(), 1))
+            for name, tiling in product_tilings(kernel, tf32).items():
+                dots[f"packed {name}"] = functools.partial(packed_steps, kernel, tiling)
+        options |= dots
+    in_library = kernel.kind is Kind.PRODUCT and dtype in FLOATS and fits_library(found)
     for variant, algorithm in itertools.product((False, True), range(LIBRARY_ALGORITHMS)):
         if kernel.kind is Kind.CONVOLUTION:
             if len(convolved(kernel).op.geometry.strides) in (2, 3):
                 name = f"cuDNN{' fused' * variant} {algorithm}"
-                options[name] = _library(convolve_steps, kernel, tf32, variant, algorithm)
-        elif dtype in FLOATS and fits_library(kernel):
+                options[name] = _steps(convolve_steps, kernel, tf32, variant, algorithm)
+        elif in_library:
             name = f"cuBLASLt{' aligned' * variant} {algorithm}"
-            options[name] = _library(gemm_steps, kernel, tf32, variant, algorithm)
+            options[name] = _steps(gemm_steps, kernel, tf32, variant, algorithm)
     return options
 
 
@@ -111,6 +110,8 @@ def candidates(kernel: Kernel, tf32: bool) -> dict[str, Candidate]:
     kernel = replace(kernel, origins=())
     if kernel.kind in (Kind.PRODUCT, Kind.CONVOLUTION):
         return _products(kernel, tf32)
+    if kernel.kind is Kind.REDUCED_PRODUCT:
+        return _dots(kernel, tf32) | {"apart": _steps(apart, kernel)}
     if kernel.kind is Kind.ATTENTION:
         found = attention_tilings(kernel, tf32)
         return {name: _bound(write_attention, kernel, tiling, tf32) for name, tiling in found.items()}

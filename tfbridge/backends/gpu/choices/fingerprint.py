@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 from collections.abc import Container
+from typing import NamedTuple
 
 from tfbridge.backends.gpu.calls import ALIGNMENT
 from tfbridge.backends.gpu.kernel import Kernel, Store
@@ -10,9 +11,19 @@ from tfbridge.backends.gpu.scalars import Buffer, Lookup, Scalar
 from tfbridge.ir.index import Axis, Digit, Index
 
 
-def fingerprint(kernel: Kernel, stable: Container[Buffer] = ()) -> str:
+class Fingerprint(NamedTuple):
+    name: str
+    """Equal for kernels that run equally fast."""
+    details: tuple[int, ...]
+    """What else decides the launches: the constants of its indices, and its buffers' sizes."""
+    buffers: tuple[Buffer, ...]
+
+
+def fingerprint(kernel: Kernel, stable: Container[Buffer]) -> Fingerprint:
     """`stable` are the buffers that keep their contents between calls, and so are free to rearrange."""
     numbers: dict[object, int] = {item: i for i, item in enumerate([*kernel.axes, *kernel.scalars])}
+
+    constants: list[int] = []
 
     def fields(item: Scalar | Store | Digit | Lookup) -> str:
         values = (getattr(item, field.name) for field in dataclasses.fields(item))
@@ -25,7 +36,8 @@ def fingerprint(kernel: Kernel, stable: Container[Buffer] = ()) -> str:
             case Buffer():
                 return f"{numbers.setdefault(item, len(numbers))}:{item.type.dtype}:{item in stable}"
             case Index():
-                terms = sorted(f"{describe(atom)}*{weight}" for atom, weight in item.terms.items())
+                constants.append(item.constant)
+                terms = [f"{describe(atom)}*{weight}" for atom, weight in item.terms.items()]
                 return f"{terms}+{item.constant % ALIGNMENT}"
             case Digit() | Lookup():
                 return fields(item)
@@ -37,4 +49,6 @@ def fingerprint(kernel: Kernel, stable: Container[Buffer] = ()) -> str:
 
     extents = [[axis.extent for axis in axes] for axes in (kernel.rows, kernel.reduced)]
     parts: list[Scalar | Store] = [*kernel.scalars, *kernel.stores]
-    return hashlib.sha256("\n".join([str(extents), *map(fields, parts)]).encode()).hexdigest()
+    digest = hashlib.sha256("\n".join([str(extents), *map(fields, parts)]).encode()).hexdigest()
+    buffers = tuple(item for item in numbers if isinstance(item, Buffer))
+    return Fingerprint(f"{kernel} {digest}", (*constants, *(buffer.type.size for buffer in buffers)), buffers)

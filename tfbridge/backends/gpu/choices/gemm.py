@@ -87,8 +87,7 @@ def _arrangements(kernel: Kernel, aligned: bool) -> Iterator[_Arrangement]:
         yield _Arrangement(Roles(found.x, found.y, batch, rows, columns, depth), x, y, out)
 
 
-def fits_library(kernel: Kernel) -> bool:
-    found = roles(kernel)
+def fits_library(found: Roles) -> bool:
     return max(map(volume, (found.batch, found.rows, found.columns, found.depth))) <= LARGEST_SIZE
 
 

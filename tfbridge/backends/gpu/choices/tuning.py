@@ -8,7 +8,7 @@ from absl import logging
 from tfbridge.backends.gpu.calls import Launch
 from tfbridge.backends.gpu.device import Device
 from tfbridge.backends.gpu.disk_cache import DiskCache
-from tfbridge.backends.gpu.kernel import Kernel
+from tfbridge.backends.gpu.kernel import Kernel, Kind
 from tfbridge.backends.gpu.scalars import Buffer
 from tfbridge.errors import BackendError
 
@@ -37,10 +37,13 @@ class Tuner:
             self._winners[key] = json.loads(stored)["winner"]
         return self._winners.get(key)
 
+    def prepare(self, launches: Iterable[Launch]) -> None:
+        """Compile what will be timed, all in parallel."""
+        self._device.prepare(launch.call for launch in launches)
+
     def tune(self, contests: Mapping[str, Mapping[str, Sequence[Launch]]], memory_limit: int | None) -> None:
-        """Time the named candidates of each key, all compiled together first."""
-        entries = (launches for contest in contests.values() for launches in contest.values())
-        self._device.prepare(launch.call for launches in entries for launch in launches)
+        """Time the named candidates of each key."""
+        self.prepare(launch for contest in contests.values() for each in contest.values() for launch in each)
         for key, contest in contests.items():
             with self._device:
                 self._device.limit = memory_limit
@@ -69,4 +72,5 @@ class Tuner:
 
 def is_setup(kernel: Kernel, stable: Container[Buffer]) -> bool:
     """Whether a candidate's step only rearranges one weight, and so runs once."""
-    return len(kernel.reads) == 1 and kernel.reads[0] in stable
+    copies = kernel.kind is Kind.POINTWISE and len(kernel.reads) == len(kernel.stores) == 1
+    return copies and kernel.reads[0] in stable

@@ -26,16 +26,14 @@ class AttentionTiling:
 
 
 TILINGS = [
-    AttentionTiling(128, 64, 8, 3),
-    AttentionTiling(128, 64, 4, 3),
-    AttentionTiling(128, 128, 8, 3),
-    AttentionTiling(128, 128, 8, 2),
-    AttentionTiling(64, 128, 4, 2),
     AttentionTiling(64, 64, 4, 3),
+    AttentionTiling(128, 64, 8, 3),
+    AttentionTiling(128, 128, 8, 3),
     AttentionTiling(64, 32, 4, 2),
     AttentionTiling(16, 64, 4, 2),
     AttentionTiling(32, 16, 4, 1),
 ]
+MOST_TILINGS = 3
 PLAIN_FLOAT32_TILINGS = [AttentionTiling(32, 32, 4, 1), AttentionTiling(16, 16, 4, 1)]
 
 
@@ -67,11 +65,11 @@ def attention_tilings(kernel: Kernel, tf32: bool) -> dict[str, AttentionTiling]:
     found: dict[AttentionTiling, str] = {}
     for tiling in PLAIN_FLOAT32_TILINGS if dtype == F32 and not tf32 else TILINGS:
         m, n = _side(queries, tiling.queries), _side(keys, tiling.keys)
-        fills = batch * -(-queries // m) >= LEAST_BLOCKS // 2 and n * row_bytes * tiling.stages <= 200 * 1024
-        if fills or tiling.keys <= 32 or tiling.queries == LEAST_SIDE and row_bytes <= 1024:
+        fills = batch * -(-queries // m) >= LEAST_BLOCKS // 4 and n * row_bytes * tiling.stages <= 200 * 1024
+        if fills or tiling.keys <= 32 or (tiling.queries == LEAST_SIDE and row_bytes <= 1024):
             fitted = AttentionTiling(m, n, min(tiling.warps, max(m // 16, 4)), tiling.stages)
             found.setdefault(fitted, "x".join(map(str, vars(tiling).values())))
-    return {name: tiling for tiling, name in found.items()}
+    return {name: tiling for tiling, name in list(found.items())[:MOST_TILINGS]}
 
 
 def write_attention(kernel: Kernel, tiling: AttentionTiling, tf32: bool, numbers: Numbers) -> Launch:
@@ -88,9 +86,10 @@ def write_attention(kernel: Kernel, tiling: AttentionTiling, tf32: bool, numbers
     largest = source.variable(scores.full(-math.inf, F32, [queries.block, 1]))
     total = source.variable(f"tl.full([{queries.block}, 1], 0, tl.float32)")
     context = source.variable(f"tl.full({result.shape}, 0, tl.float32)")
+    any_chosen = source.variable(f"tl.full([{queries.block}, 1], 0, tl.int32)")
     with source.loop([keys], rolled=True):
         key = dot_operand(source, parts.key, [depth, keys])
-        scores.define(parts.scores, source.let(dot(query, key, None, tf32)))
+        scores.define(parts.scores, source.let(dot(query, key, None, tf32 and parts.key.dtype == F32)))
         logit = source.let(convert(scores.value(parts.logit), parts.logit.dtype, F32))
         if inside := scores.mask([keys.axis]):
             logit = source.let(f"tl.where({inside}, {logit}, float('-inf'))")
@@ -108,10 +107,21 @@ def write_attention(kernel: Kernel, tiling: AttentionTiling, tf32: bool, numbers
         weights = scores.value(parts.weight)
         if inside and parts.weight is not parts.softmax:
             weights = source.let(f"tl.where({inside}, {weights}, {scores.full(0, parts.weight.dtype)})")
+        if parts.chosen:
+            chosen = source.let(f"({scores.value(parts.chosen)} & {inside or True}).to(tl.int32)")
+            chosen = source.let(f"{chosen} + tl.full([1, {keys.block}], 0, tl.int32)")
+            source.line(f"{any_chosen} = {any_chosen} | rows.max_along({chosen}, 1)")
         value = dot_operand(source, parts.value, [keys, width])
-        source.line(f"{context} = {dot(weights, value, f'{context} * {decay}', tf32)}")
+        source.line(
+            f"{context} = {dot(weights, value, f'{context} * {decay}', tf32 and parts.value.dtype == F32)}"
+        )
         source.line(f"{largest} = {raised}")
-    result.define(parts.context, source.variable(f"{context} * (1 / {total})"))
+    normalized = f"{context} * (1 / {total})"
+    if parts.chosen:
+        # A row that takes none of its softmax does not see that softmax's NaN.
+        unseen = f"tl.where({total} == {total}, {context}, 0.0)"
+        normalized = f"tl.where({any_chosen} != 0, {normalized}, {unseen})"
+    result.define(parts.context, source.variable(normalized))
     for store in kernel.stores:
         result.store(store)
     return source.finish(count, tiling.warps, tiling.stages, contract=True)

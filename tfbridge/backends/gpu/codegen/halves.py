@@ -1,4 +1,4 @@
-"""Cheaper float32 functions for results that are about to be rounded to float16. Generated kernels call them."""
+"""Cheaper float32 functions for results that are rounded to float16. Generated kernels call them."""
 
 import triton
 import triton.language as tl

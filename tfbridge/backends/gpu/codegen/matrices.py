@@ -42,5 +42,6 @@ def roles(kernel: Kernel) -> Roles:
     batch = [axis for axis in kernel.rows if axis in x.axes and axis in y.axes]
     rows = [axis for axis in kernel.rows if axis not in y.axes]
     columns = [axis for axis in kernel.rows if axis not in batch and axis not in rows]
-    found = Roles(x, y, *(ordered(kernel, axes) for axes in (batch, rows, columns, kernel.reduced)))
+    depth = [axis for axis in kernel.reduced if axis in contraction.over]
+    found = Roles(x, y, *(ordered(kernel, axes) for axes in (batch, rows, columns, depth)))
     return found.swapped() if innermost(max(kernel.stores, key=bytes_touched)) in rows else found

@@ -15,9 +15,9 @@ LONG_RUN = 128
 """Contiguous elements beyond which a longer run gains nothing."""
 LEAST_BLOCKS = 256
 MOST_IN_REGISTERS = 32768
-POINTWISE_TILES = [(2048, 4), (1024, 4), (4096, 4), (4096, 8), (8192, 8)]
-ROW_TILES = [(2048, 4), (1024, 1), (1024, 4), (4096, 4), (8192, 4), (8192, 8), (16384, 8), (16384, 16)]
-LOOPED_TILES = [(1024, 4), (2048, 4), (4096, 8)]
+POINTWISE_TILES = [(2048, 4), (4096, 8), (1024, 4), (8192, 8)]
+ROW_TILES = [(2048, 4), (1024, 1), (1024, 4), (4096, 4), (8192, 8), (16384, 16)]
+LOOPED_TILES = [(2048, 4), (4096, 8)]
 
 
 @dataclass(frozen=True)
@@ -102,12 +102,19 @@ class _Grower:
         return True
 
 
+def _parted(kernel: Kernel, group: Group) -> list[Group]:
+    """A long innermost axis apart from the others, if that lets a whole tile share a load."""
+    inner, outer = group[-1], group[:-1]
+    shared = any(inner not in load.axes and not load.axes.isdisjoint(outer) for load in kernel.loads)
+    return [(inner,), outer] if shared and inner.extent >= LONG_RUN and inner in kernel.rows else [group]
+
+
 def _tiling(kernel: Kernel, leads: Sequence[Group], size: int, warps: int, in_registers: bool) -> Tiling:
     main = heavy_offsets(kernel)[0]
     others = [
         [a for a in axes if not any(a in lead for lead in leads)] for axes in (kernel.reduced, kernel.rows)
     ]
-    rest = [by_stride(axes, main) for axes in others if axes]
+    rest = [part for axes in others if axes for part in _parted(kernel, by_stride(axes, main))]
     groups = [*leads, *rest]
     per_warp = size // warps
     if not kernel.reduced:
@@ -151,7 +158,10 @@ def tilings(kernel: Kernel) -> dict[str, Tiling]:
             bool(leads) and any(lead[0] in kernel.rows for lead in leads) and leads[0][0] in kernel.rows
         )
         in_registers = row * (16 if transposed else 1) <= MOST_IN_REGISTERS // 2
-        for size, warps in ROW_TILES if kernel.reduced else POINTWISE_TILES:
+        sizes = POINTWISE_TILES[: 1 if len(kernel.axes) == 1 else 2 if len(leads) == 1 else None]
+        if kernel.reduced:
+            sizes = ROW_TILES[:4] if in_registers and not transposed else ROW_TILES
+        for size, warps in sizes:
             size = max(size, 16 * row) if transposed and in_registers and kernel.reduced else size
             found.setdefault(_tiling(kernel, leads, size, warps, in_registers), f"{name} {size}/{warps}")
         if in_registers and transposed and kernel.passes == 1 and kernel.kind is Kind.REDUCTION:

@@ -5,13 +5,15 @@ All work goes to the legacy default stream, so it is ordered with that of other 
 
 import atexit
 import collections
+import itertools
 import os
 import statistics
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
+import numpy as np
 from cuda.bindings import driver as cu
 
 from tfbridge.backends.gpu import dlpack
@@ -20,16 +22,23 @@ from tfbridge.backends.gpu.compiler import OVERLAPPING_LAUNCHES, Binary, compile
 from tfbridge.backends.gpu.cuda import driver
 from tfbridge.backends.gpu.cuda.driver import Health, check
 from tfbridge.backends.gpu.cuda.kernels import LoadedKernel
+from tfbridge.backends.gpu.cuda.pool import Pool
 from tfbridge.backends.gpu.cuda.staging import Staging
 from tfbridge.backends.gpu.device import Device, Launcher, Memory
 from tfbridge.backends.gpu.disk_cache import DiskCache
-from tfbridge.errors import BackendError, OutOfMemoryError
-from tfbridge.ir import Array, TensorType
+from tfbridge.errors import BackendError
+from tfbridge.ir import Array, DType, TensorType
+from tfbridge.ir.types import FLOATS
 
 WORKSPACE_BYTES = 32 << 20
 MOST_LIBRARY_CALLS = 1024
-PLAUSIBLE_BYTE = 0x3C
-"""Repeated, it is an ordinary number in every float type."""
+SAMPLE_ELEMENTS = 1 << 16
+
+
+@cache
+def _sample(dtype: DType) -> Array:
+    numbers = np.random.default_rng(0).standard_normal(SAMPLE_ELEMENTS)
+    return (numbers if dtype in FLOATS else numbers > 0).astype(dtype)
 
 
 class _Recording:
@@ -49,7 +58,7 @@ class _Recording:
 
 
 class CudaDevice(Device):
-    def __init__(self, index: int, cache: DiskCache) -> None:
+    def __init__(self, index: int, disk: DiskCache) -> None:
         super().__init__()
         self.require_usable()
         device = driver.open_device(index)
@@ -58,11 +67,11 @@ class CudaDevice(Device):
         self.identity = f"{self.name} {check(cu.cuDriverGetVersion())} {toolchain()}"
         self.dlpack_device = dlpack.CUDA, index
         self._most_shared_bytes = driver.attribute(device, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
-        self._context, self._cache = check(cu.cuDevicePrimaryCtxRetain(device)), cache
+        self._context, self._cache = check(cu.cuDevicePrimaryCtxRetain(device)), disk
         self._make_current()
         self._stream = self._launch_stream = cu.CUstream(cu.CU_STREAM_LEGACY)
         self._recording_stream = check(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
-        self._pool = self._create_pool(index)
+        self._pool = Pool(index, self._stream)
         self._binaries: dict[Code, Binary | BackendError] = {}
         self._kernels: dict[Code, LoadedKernel] = {}
         self._library_calls: dict[Call, Any] = {}
@@ -136,8 +145,8 @@ class CudaDevice(Device):
         starts = [self.launcher(launch.call) for launch in launches]
         buffers = {pointer.buffer for launch in launches for pointer in launch.pointers}
         memory = {buffer: self.allocate(buffer.type.nbytes) for buffer in buffers}
-        for block in memory.values():
-            self._fill(block, PLAUSIBLE_BYTE)
+        for buffer, block in memory.items():
+            self._fill_plausibly(block, buffer.type.dtype)
         addresses = [
             [memory[p.buffer].address + p.byte_offset for p in launch.pointers] for launch in launches
         ]
@@ -163,13 +172,22 @@ class CudaDevice(Device):
         self._elapsed(recordings)
         return [elapsed / repeats for elapsed in self._elapsed(recordings)]
 
+    def _fill_plausibly(self, memory: Memory, dtype: DType) -> None:
+        """Uniform data would draw less power than real data, and take other branches."""
+        self.write(memory.address, sample := _sample(dtype)[: memory.nbytes // dtype.itemsize])
+        done = sample.nbytes
+        while done < memory.nbytes:
+            size = min(done, memory.nbytes - done)
+            check(cu.cuMemcpyDtoDAsync(memory.address + done, memory.address, size, self._stream))
+            done += size
+
     def _elapsed(self, works: Sequence[Callable[[], None]]) -> list[float]:
         events = [self._event(timing=True)]
         for work in works:
             work()
             events.append(self._event(timing=True))
         self.synchronize()
-        times = [1e3 * check(cu.cuEventElapsedTime(start, end)) for start, end in zip(events, events[1:])]
+        times = [1e3 * check(cu.cuEventElapsedTime(start, end)) for start, end in itertools.pairwise(events)]
         for event in events:
             check(cu.cuEventDestroy(event))
         return times
@@ -212,7 +230,7 @@ class CudaDevice(Device):
 
     @cached_property
     def _workspace(self) -> int:
-        return self._allocate(WORKSPACE_BYTES)
+        return self._pool.take(WORKSPACE_BYTES)
 
     @cached_property
     def _blas(self) -> Any:
@@ -226,19 +244,6 @@ class CudaDevice(Device):
 
         return Dnn(self._workspace, WORKSPACE_BYTES)
 
-    def _create_pool(self, index: int) -> Any:
-        properties = cu.CUmemPoolProps()
-        properties.allocType = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
-        properties.location.type, properties.location.id = (
-            cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE,
-            index,
-        )
-        pool = check(cu.cuMemPoolCreate(properties))
-        # Left alone, a pool gives its memory back at every wait, and the next call pays to map it again.
-        threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
-        check(cu.cuMemPoolSetAttribute(pool, threshold, cu.cuuint64_t(2**63)))
-        return pool
-
     def _is_usable(self) -> bool:
         return not (self._exiting or Health.failure)
 
@@ -246,17 +251,12 @@ class CudaDevice(Device):
         cu.cuCtxSetCurrent(self._context)
 
     def _allocate(self, nbytes: int) -> int:
-        try:
-            return int(check(cu.cuMemAllocFromPoolAsync(nbytes, self._pool, self._stream)))
-        except OutOfMemoryError:
-            self.synchronize()
-            check(cu.cuMemPoolTrimTo(self._pool, 0))
-            return int(check(cu.cuMemAllocFromPoolAsync(nbytes, self._pool, self._stream)))
+        return self._pool.take(nbytes)
 
     def _fill(self, memory: Memory, byte: int) -> None:
         check(cu.cuMemsetD8Async(memory.address, byte, memory.nbytes, self._stream))
 
-    def _free(self, address: int, read_elsewhere: bool) -> None:
+    def _free(self, address: int, nbytes: int, read_elsewhere: bool) -> None:
         if read_elsewhere:
             check(cu.cuCtxSynchronize())
-        check(cu.cuMemFreeAsync(address, self._stream))
+        self._pool.give(address, nbytes)

@@ -76,7 +76,9 @@ def open_device(index: int) -> Any:
 
 
 def attribute(device: Any, name: str) -> int:
-    return check(cu.cuDeviceGetAttribute(getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), device))
+    return check(
+        cu.cuDeviceGetAttribute(getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), device)
+    )
 
 
 def capability(device: Any) -> int:

@@ -53,7 +53,7 @@ class LoadedKernel:
             config.attrs, config.numAttrs = self._attributes, len(self._attributes)
 
         def start(addresses: Sequence[int], stream: Any) -> None:
-            slots[:pointers] = addresses
+            slots[:pointers] = list(addresses)
             config.hStream = stream
             check(cu.cuLaunchKernelEx(config, self._function, ctypes.addressof(table), 0))
 

@@ -12,12 +12,13 @@ import numpy as np
 from cuda.bindings import driver as cu
 
 from tfbridge.backends.gpu.cuda.driver import check
-from tfbridge.backends.gpu.memory_plan import rounded
+from tfbridge.backends.gpu.memory_plan import GRAIN, rounded
 from tfbridge.ir import Array, TensorType
 
 RING_BYTES = 64 << 20
 CHUNK_BYTES = 2 << 20
-LEAST_LENT_BYTES = 256 << 10
+FEW_BYTES = 32 << 10
+LEAST_LENT_BYTES = 64 << 10
 MOST_LENT_BYTES = 512 << 20
 """A caller may keep results for ever, so only this much page-locked memory is given away."""
 HOST_ALIGNMENT = 64
@@ -48,6 +49,11 @@ class Staging:
 
     def write(self, address: int, array: Array) -> None:
         """Each chunk crosses to the GPU while later ones are still being staged."""
+        if array.nbytes <= CHUNK_BYTES and self._used + array.nbytes <= RING_BYTES:
+            start = self._take(array.nbytes)
+            np.ndarray(array.shape, array.dtype, self._ring, start)[...] = array
+            check(cu.cuMemcpyHtoDAsync(address, self._ring_address + start, array.nbytes, self._stream))
+            return
         data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
         for done in range(0, data.size, RING_BYTES):
             part = data[done : done + RING_BYTES]
@@ -62,7 +68,10 @@ class Staging:
                 )
 
     def read(self, tensors: Sequence[tuple[int, TensorType]]) -> list[Array]:
-        results, pending = [], []
+        if sum([type.nbytes for _, type in tensors]) <= FEW_BYTES:
+            return self._read_few(tensors)
+        results = []
+        pending: list[tuple[Array, int]] = []
         for address, type in tensors:
             nbytes = type.nbytes
             lent = self._lend(nbytes) if nbytes >= LEAST_LENT_BYTES else None
@@ -86,6 +95,20 @@ class Staging:
         check(cu.cuStreamSynchronize(self._stream))
         self._used = 0
 
+    def _read_few(self, tensors: Sequence[tuple[int, TensorType]]) -> list[Array]:
+        """For so little, TensorFlow's copy of an unaligned result costs less than aligning it."""
+        if self._used + FEW_BYTES + GRAIN * len(tensors) > RING_BYTES:
+            self.wait()
+        staged = []
+        for address, type in tensors:
+            staged.append(
+                view := np.ndarray(type.shape, type.dtype, self._ring, start := self._take(type.nbytes))
+            )
+            if view.nbytes:
+                check(cu.cuMemcpyDtoHAsync(self._ring_address + start, address, view.nbytes, self._stream))
+        self.wait()
+        return [view.copy() for view in staged]
+
     def _take(self, nbytes: int) -> int:
         start, self._used = self._used, self._used + rounded(nbytes)
         return start
@@ -97,7 +120,7 @@ class Staging:
         pending.clear()
 
     def _copied(self, target: Array, source: Array) -> Any:
-        """Copy, on several threads if that pays, and yield the start and size of each chunk once it is there."""
+        """Copy, on several threads if that pays. Yields the start and size of each finished chunk."""
 
         def copy(at: int) -> tuple[int, int]:
             chunk = source[at : at + CHUNK_BYTES]

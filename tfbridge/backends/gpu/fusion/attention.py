@@ -1,22 +1,25 @@
 """Finds attention among the kernels, however it was spelled: a product, a softmax and another product."""
 
 from dataclasses import dataclass
+from functools import partial, reduce
 
-from tfbridge.backends.gpu.fusion.alignment import Alignment
-from tfbridge.backends.gpu.fusion.groups import Group, Groups
-from tfbridge.backends.gpu.fusion.join import Refused, forwarded, handed_over
+from tfbridge.backends.gpu.fusion.groups import Groups
+from tfbridge.backends.gpu.fusion.inlining import inlined, private_producers
+from tfbridge.backends.gpu.fusion.join import Refused
 from tfbridge.backends.gpu.kernel import Kernel, Kind, volume
 from tfbridge.backends.gpu.scalars import (
     Apply,
     Buffer,
     Contraction,
+    Literal,
     Load,
     Reduction,
     Scalar,
+    apply,
     postorder,
     uncast,
 )
-from tfbridge.ir import Combine, Elementwise, Fn, merge_origins
+from tfbridge.ir import Combine, Elementwise, Fn
 from tfbridge.ir.types import F32
 
 LARGEST_HEAD = 256
@@ -31,6 +34,8 @@ class Attention:
     softmax: Scalar
     weight: Scalar
     """g(softmax): casts, and masks applied after the softmax."""
+    chosen: Scalar | None
+    """Where g passes the softmax on, if it puts zero in its place elsewhere."""
     query: Scalar
     key: Scalar
     value: Scalar
@@ -60,20 +65,31 @@ def _has_reduction(x: Scalar) -> bool:
     return any(isinstance(scalar, Reduction) for scalar in postorder([x]))
 
 
-def _softmax_in(weight: Scalar) -> Scalar:
-    """Look through multiplications by what does not depend on a reduction."""
-    while factors := [x for x in _operands(weight, Fn.MUL) if _has_reduction(x)]:
-        if len(factors) > 1:
-            break
-        weight = factors[0]
-    return uncast(weight)
+def _softmax_in(weight: Scalar) -> tuple[Scalar, Scalar | None]:
+    """Look through what is linear in the softmax: factors, and choices between it and zero.
+
+    Also returns where those choices take the softmax, if there are any.
+    """
+    conditions = []
+    while True:
+        factors = [x for x in _operands(weight, Fn.MUL) if _has_reduction(x)]
+        match _operands(weight, Fn.SELECT):
+            case [condition, inner, Literal() as zero] if zero.value == 0 and not _has_reduction(condition):
+                conditions.append(condition)
+            case [condition, Literal() as zero, inner] if zero.value == 0 and not _has_reduction(condition):
+                conditions.append(apply(Fn.NOT, condition))
+            case _ if len(factors) == 1:
+                (inner,) = factors
+            case _:
+                return uncast(weight), reduce(partial(apply, Fn.AND), conditions) if conditions else None
+        weight = inner
 
 
 def read_attention(kernel: Kernel) -> Attention | None:
     """The kernel's parts, if one pass over the keys can compute it."""
     scores, context = kernel.every(Contraction)
     weight, value = context.operands if isinstance(context.y, Load) else context.operands[::-1]
-    softmax = _softmax_in(weight)
+    softmax, chosen = _softmax_in(weight)
     logit = _logit_of(softmax)
     query, key = scores.operands if scores.y.axes & context.over else scores.operands[::-1]
     if logit is None or _has_reduction(logit) or query.axes & context.over:
@@ -83,42 +99,19 @@ def read_attention(kernel: Kernel) -> Attention | None:
     sizes = volume(scores.over), volume(value.axes - weight.axes - context.over)
     if not plain or max(sizes) > LARGEST_HEAD or not scores.dtype == context.dtype == F32:
         return None
-    return Attention(scores, logit, softmax, weight, query, key, value, context)
-
-
-def _inlined(first: Kernel, second: Kernel) -> Kernel:
-    """The second kernel, computing the first's only store in place. It takes over the first's reduced axes."""
-    alignment = Alignment(first, second)
-    for store, load in handed_over(first, second):
-        alignment.match(store.offset, load.offset)
-    first, second = first.substituted(alignment.mapping), second.substituted(alignment.mapping)
-    if any(scalar.over != set(second.reduced) for scalar in first.every(Reduction)):
-        raise Refused("the softmax and the product run along different axes")
-    reduced = tuple(dict.fromkeys(second.reduced + first.reduced))
-    origins = merge_origins(first.origins, second.origins)
-    return Kernel(second.rows, reduced, forwarded(first, second).stores, origins)
-
-
-def _private_producers(groups: Groups, group: Group, kind: Kind, outputs: set[Buffer]) -> list[Group]:
-    """Producers of one buffer that only `group` reads."""
-    return [
-        producer
-        for producer in groups.producers(group)
-        if producer.kernel.kind is kind and len(producer.kernel.stores) == 1
-        if producer.kernel.stores[0].buffer not in outputs and groups.consumers(producer) == [group]
-    ]
+    return Attention(scores, logit, softmax, weight, chosen, query, key, value, context)
 
 
 def fuse_attention(groups: Groups, outputs: set[Buffer]) -> None:
     for context in [group for group in groups.alive if group.kernel.kind is Kind.PRODUCT]:
         chains = (
             (softmax, scores)
-            for softmax in _private_producers(groups, context, Kind.REDUCTION, outputs)
-            for scores in _private_producers(groups, softmax, Kind.PRODUCT, outputs)
+            for softmax in private_producers(groups, context, Kind.REDUCTION, outputs)
+            for scores in private_producers(groups, softmax, Kind.PRODUCT, outputs)
         )
         for softmax, scores in chains:
             try:
-                kernel = _inlined(_inlined(scores.kernel, softmax.kernel), context.kernel).simplified()
+                kernel = inlined(inlined(scores.kernel, softmax.kernel), context.kernel).simplified()
             except Refused:
                 continue
             if read_attention(kernel):

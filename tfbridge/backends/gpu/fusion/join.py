@@ -1,5 +1,7 @@
 """Joins two kernels into one, or says why not. Legality comes first, then profit."""
 
+import itertools
+
 from tfbridge.backends.gpu.fusion.alignment import Alignment
 from tfbridge.backends.gpu.kernel import Kernel, Kind, Store, bytes_touched, volume
 from tfbridge.backends.gpu.scalars import Contraction, Load, Scalar, postorder
@@ -73,9 +75,12 @@ def _check_profit(first: Kernel, second: Kernel, joined: Kernel) -> None:
     _require(
         len(joined.scalars) <= MOST_SCALARS and len(buffers) <= MOST_BUFFERS, "the kernel would be too big"
     )
+    if joined.kind in CONTRACTING:
+        after = (any(isinstance(x, Contraction) for x in postorder([store.value])) for store in joined.stores)
+        _require(all(after), "a product takes in only the work that follows it")
     if joined.kind is Kind.REDUCTION:
         whole = [(a, b) for a, b in _read_by_both(first, second) if volume(a.axes) == volume(joined.axes)]
-        same = not whole or any(a.offset == b.offset for a, b in whole)
+        same = not whole or any(a.offset.terms == b.offset.terms for a, b in whole)
         _require(same, "the reduction's input is read again along other rows")
 
 
@@ -88,6 +93,9 @@ def join(first: Kernel, second: Kernel) -> Kernel:
     if first.kind not in CONTRACTING and second.kind not in CONTRACTING:
         for a, b in _read_by_both(first, second):
             alignment.match(a.offset, b.offset)
+        for one, other in itertools.product(first.stores, second.stores):
+            if one.buffer is other.buffer:
+                alignment.match(one.offset, other.offset)
         alignment.match_the_rest()
     _check_rows(first, second, alignment)
     first, second = first.substituted(alignment.mapping), second.substituted(alignment.mapping)

@@ -3,6 +3,7 @@
 from tfbridge.ir import (
     BatchMatMulTranspose,
     Broadcast,
+    Cast,
     Concat,
     Constant,
     Convolving,
@@ -68,11 +69,19 @@ def _repeated(graph: Graph) -> tuple[set[Value], set[Value]]:
     return {value for value, nodes in readers.items() if len(nodes) > 1}, stretched
 
 
+def _widens(node: Node) -> bool:
+    """The narrower value is the one to store."""
+    return isinstance(node.op, Cast) and node.dtype.itemsize > node.inputs[0].dtype.itemsize
+
+
 def find_roots(graph: Graph) -> set[Value]:
     """Merging kernels later removes the buffers that turn out to stay inside one."""
     roots = {value for node in graph.nodes for value in _must_be_stored(node)}
     roots.update(skip_views(output, Reshape) for output in graph.outputs)
     shared, stretched = _repeated(graph)
+    for node in reversed(graph.nodes):
+        if _widens(node) and node in shared:
+            shared.add(skip_views(node.inputs[0]))
     cost: dict[Value, int] = {}
     sources: dict[Value, frozenset[Value]] = {}
     for node in graph.nodes:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from tfbridge.backends.gpu.fusion.attention import fuse_attention
 from tfbridge.backends.gpu.fusion.expand import Expansion
 from tfbridge.backends.gpu.fusion.groups import Group, Groups
-from tfbridge.backends.gpu.fusion.join import Refused, join
+from tfbridge.backends.gpu.fusion.join import CONTRACTING, Refused, join
+from tfbridge.backends.gpu.fusion.reduced_products import fuse_reduced_products
 from tfbridge.backends.gpu.fusion.roots import find_roots, skip_views
 from tfbridge.backends.gpu.fusion.split_rows import split_rows
 from tfbridge.backends.gpu.kernel import Kernel, Kind, volume
@@ -14,6 +15,8 @@ from tfbridge.backends.gpu.scalars import Buffer
 from tfbridge.ir import Constant, Graph, Parameter, Reshape, Value
 
 RECENT_SIBLINGS = 4
+SMALL_KERNEL_BYTES = 8 << 20
+"""Below this, a launch is a large part of a kernel's time."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,8 @@ class _Merger:
     def add(self, kernel: Kernel) -> None:
         group: Group | None = self.groups.add(kernel)
         while group:
-            partners = [*self.groups.producers(group), *self._siblings(group)]
+            producers = sorted(self.groups.producers(group), key=lambda g: g.kernel.kind not in CONTRACTING)
+            partners = [*producers, *self._siblings(group)]
             group = next(filter(None, (self._merge(other, group) for other in dict.fromkeys(partners))), None)
 
     def refusals(self) -> list[Refusal]:
@@ -56,17 +60,18 @@ class _Merger:
         ]
 
     def _siblings(self, group: Group) -> list[Group]:
-        """Kernels that read one of this kernel's full-sized inputs."""
+        """Kernels that read one of this kernel's full-sized inputs, or fill another part of its result."""
         kernel, loops = group.kernel, (Kind.POINTWISE, Kind.REDUCTION)
         if kernel.kind not in loops:
             return []
         whole = [load.buffer for load in kernel.loads if volume(load.axes) == volume(kernel.axes)]
-        readers = (
-            itertools.islice(reversed(self.groups.readers[buffer]), RECENT_SIBLINGS) for buffer in whole
+        sharers = [self.groups.readers[buffer] for buffer in whole]
+        if kernel.bytes_moved <= SMALL_KERNEL_BYTES:
+            sharers += [self.groups.writers[store.buffer] for store in kernel.stores]
+        recent = (
+            other for groups in sharers for other in itertools.islice(reversed(groups), RECENT_SIBLINGS)
         )
-        return [
-            other for other in itertools.chain(*readers) if other is not group and other.kernel.kind in loops
-        ]
+        return [other for other in recent if other is not group and other.kernel.kind in loops]
 
     def _merge(self, first: Group, second: Group) -> Group | None:
         if second in self.groups.producers(first):
@@ -104,6 +109,7 @@ def schedule(graph: Graph) -> Schedule:
 
     merger.groups.drop_unread_stores(set(outputs))
     fuse_attention(merger.groups, set(outputs))
+    fuse_reduced_products(merger.groups, set(outputs))
     read = merger.groups.readers
     return Schedule(
         kernels=[group.kernel for group in merger.groups.in_order()],

@@ -35,7 +35,7 @@ class InterpreterDevice(Device):
         bisect.insort(self._starts, block.ctypes.data)
         return block.ctypes.data
 
-    def _free(self, address: int, read_elsewhere: bool) -> None:
+    def _free(self, address: int, nbytes: int, read_elsewhere: bool) -> None:
         del self._blocks[address]
         self._starts.remove(address)
 

@@ -78,6 +78,10 @@ def _mended_builder(check_access: Callable[[int, int], None]) -> Iterator[None]:
         product = _numbers(x).astype(np.float32) @ _numbers(y).astype(np.float32)
         return TensorHandle(product + total.data, total.dtype.scalar)
 
+    def splat(type: Any, x: Any) -> Any:
+        # A comparison of two scalars is labelled with their dtype, so the data's own must be kept.
+        return TensorHandle(np.full(type.shape, x.data.flat[0], x.data.dtype), x.dtype.scalar)
+
     def checked(method: Callable[..., Any], mask_at: int) -> Callable[..., Any]:
         def access(pointers: Any, *rest: Any) -> Any:
             reached = pointers.data[np.broadcast_to(rest[mask_at].data, pointers.data.shape).astype(bool)]
@@ -92,6 +96,7 @@ def _mended_builder(check_access: Callable[[int, int], None]) -> Iterator[None]:
         "cast_impl": cast,
         "create_fp_to_fp": cast,
         "create_dot": dot,
+        "create_splat": splat,
         "create_masked_load": checked(plain.create_masked_load, 0),
         "create_masked_store": checked(plain.create_masked_store, 1),
     }
@@ -106,7 +111,7 @@ def _mended_builder(check_access: Callable[[int, int], None]) -> Iterator[None]:
 class InterpretedKernel:
     def __init__(self, code: Code) -> None:
         names = {"tl": tl, "libdevice": LIBDEVICE, "rows": ROWS, "halves": HALVES, "range": _range}
-        self._function = define(code, await_previous=lambda: None, **names)
+        self._function = define(code, await_previous=lambda: None, to_tf32=lambda x: x, **names)
         self._types = [tl.str_to_ty(argument.type, None) for argument in code.arguments]
         self._aligned = [argument.aligned for argument in code.arguments]
 

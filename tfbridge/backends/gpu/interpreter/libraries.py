@@ -11,7 +11,9 @@ from tfbridge.ir.types import accumulator
 
 
 def at_address(address: int, type: TensorType) -> Array:
-    return np.frombuffer((ctypes.c_char * type.nbytes).from_address(address), type.dtype).reshape(type.shape)
+    return np.frombuffer(memoryview((ctypes.c_char * type.nbytes).from_address(address)), type.dtype).reshape(
+        type.shape
+    )
 
 
 def _matrices(address: int, dtype: DType, shape: Shape, strides: Matrices) -> Array:

@@ -1,6 +1,7 @@
-"""The first statement of every generated kernel, on chips that can overlap launches and on those that cannot."""
+"""The instructions of the chip that generated kernels use beyond Triton's language."""
 
 import triton
+import triton.language as tl
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 
@@ -14,3 +15,8 @@ def await_previous() -> None:
 @triton.jit
 def nothing() -> None:
     pass
+
+
+@triton.jit
+def to_tf32(x: tl.tensor) -> tl.tensor:
+    return tl.inline_asm_elementwise("cvt.rna.tf32.f32 $0, $1;", "=r,r", [x], tl.float32, True, 1)
