@@ -1,8 +1,10 @@
 """What every subcommand shares: how it fails, what it returns, and the flags for the bridge's options."""
 
 import difflib
+import json
+import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from absl import flags
@@ -30,6 +32,22 @@ class Result:
     @property
     def exit_code(self) -> int:
         return 0
+
+
+def print_result(result: Result, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(_finite(asdict(result)), indent=2))
+    else:
+        result.show()
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN or infinity, so they become null."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def expect_arguments(arguments: Sequence[str], *names: str) -> Sequence[str]:

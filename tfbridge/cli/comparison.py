@@ -34,7 +34,7 @@ def distance(actual: Array, expected: Array) -> Distance:
 def value_distance(actual: Array, expected: Array) -> Distance:
     """For arrays of one shape, whose float types may differ."""
     if expected.dtype not in TOLERANCES:
-        return Distance(np.count_nonzero(actual != expected) / max(expected.size, 1))
+        return Distance(int(np.count_nonzero(actual != expected)) / max(expected.size, 1))
     wide = C128 if expected.dtype in COMPLEX else F64
     actual, expected = actual.astype(wide), expected.astype(wide)
     finite = np.isfinite(expected)

@@ -71,10 +71,8 @@ class Demo(Result):
         say(f"\n{self.compute_ops} TensorFlow ops were fused into {plural(len(self.kernels), 'GPU kernel')}:")
         rows = [(k.kind, format_bytes(k.bytes_moved), ", ".join(k.tf_nodes)) for k in self.kernels]
         table(("", ">", ""), rows)
-        saved = 1 - moved / self.bytes_unfused
-        say(
-            f"Memory traffic: {format_bytes(moved)}, not {format_bytes(self.bytes_unfused)}: {saved:.0%} saved"
-        )
+        saved, unfused = 1 - moved / self.bytes_unfused, format_bytes(self.bytes_unfused)
+        say(f"Memory traffic: {format_bytes(moved)}, down from {unfused}: {saved:.0%} saved")
         verdict = "ABOVE" if self.exit_code else "within"
         say(
             f"\nError against stock TensorFlow: {self.error:.1e}, {verdict} the limit of {self.tolerance:.0e}"
@@ -98,7 +96,7 @@ def define_flags(values: flags.FlagValues) -> None:
 
 def execute(arguments: Sequence[str], values: flags.FlagValues) -> Demo:
     expect_arguments(arguments)
-    options = read_options(values) | {"offload": "all", "strict": True}
+    options: dict[str, Any] = read_options(values) | {"offload": "all", "strict": True}
     tf = require_tensorflow("The demo")
     backend = open_backend(Options(**options)).name
     batch, tokens, heads, depth = SIZES[backend]

@@ -1,21 +1,18 @@
 """Reads the command line, runs one subcommand, and turns its result or its error into an exit code."""
 
-import dataclasses
 import importlib
 import inspect
 import json
-import math
 import os
 import sys
 import textwrap
 from collections.abc import Sequence
 from types import ModuleType
-from typing import Any
 
 from absl import flags
 
 import tfbridge
-from tfbridge.cli.command import CommandError, Result, UsageError, guess
+from tfbridge.cli.command import CommandError, Result, UsageError, guess, print_result
 from tfbridge.cli.terminal import printable
 from tfbridge.errors import BridgeError, InputError
 from tfbridge.runtime.bundle import BundleError
@@ -91,6 +88,7 @@ def _dispatch(arguments: list[str]) -> int:
 
 def _execute(name: str, arguments: list[str]) -> int:
     module, values = _module(name), flags.FlagValues()
+    values.set_gnu_getopt()
     module.define_flags(values)
     flags.DEFINE_bool("json", False, "Print the result as JSON.", flag_values=values)
     flags.DEFINE_bool("help", False, "Print this text.", short_name="h", flag_values=values)
@@ -107,22 +105,8 @@ def _execute(name: str, arguments: list[str]) -> int:
         except ValueError as error:
             raise CommandError(f"TFBRIDGE_BACKEND: {error}") from None
     result: Result = module.execute(positional, values)
-    if values.json:
-        print(to_json(result))
-    else:
-        result.show()
+    print_result(result, values.json)
     return result.exit_code
-
-
-def to_json(result: Result) -> str:
-    def plain(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: plain(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [plain(item) for item in value]
-        return None if isinstance(value, float) and not math.isfinite(value) else value
-
-    return json.dumps(plain(dataclasses.asdict(result)), indent=2)
 
 
 def _complain(message: str, as_json: bool) -> None:

@@ -1,6 +1,6 @@
 """Shortens the names of TensorFlow's nodes for people."""
 
-import os
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -16,8 +16,10 @@ def short(name: str) -> str:
 
 def common_scope(names: Sequence[str]) -> str:
     """The scope that all the names are in, with its slash."""
-    shared = os.path.commonprefix(list(names))
-    return shared[: shared.rfind("/") + 1]
+    levels = zip(*(name.split("/")[:-1] for name in names))
+    return "".join(
+        f"{level[0]}/" for level in itertools.takewhile(lambda level: len(set(level)) == 1, levels)
+    )
 
 
 def abridged(names: Sequence[str], most: int = 4) -> str:

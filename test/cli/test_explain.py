@@ -1,0 +1,132 @@
+import re
+from html.parser import HTMLParser
+from pathlib import Path
+from shutil import which
+
+import numpy as np
+import pytest
+
+import tfbridge
+from test.support.command import command, refusal, result
+from test.support.saved_models import save_function, spec, tf
+from tfbridge.ir.types import F32
+from tfbridge.runtime import bundle as bundles
+from tfbridge.translate import Port, Ref, Subgraph, TFNode
+
+needs_graphviz = pytest.mark.skipif(not which("dot"), reason="Graphviz's dot is not on PATH")
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.attributes, self.texts = [], [], {}
+        self.source = Path(path).read_text("utf-8")
+        self.feed(self.source)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.attributes += attributes
+
+    def handle_data(self, data):
+        if self.tags and data.strip():
+            self.texts.setdefault(self.tags[-1], []).append(data.strip())
+
+    @property
+    def edges(self):
+        return {tuple(map(int, re.findall(r"\d+", title))) for title in self.texts["title"] if "->" in title}
+
+
+def test_a_fallback_has_its_reason_and_its_bytes(split_model):
+    explanation = result("explain", split_model)
+    assert (explanation["compute_ops"], explanation["offloaded"]) == (3, 2 / 3)
+    assert [[kernel["kind"] for kernel in c["kernels"]] for c in explanation["clusters"]] == [["product"]] * 2
+    (fallback,) = explanation["fallbacks"]
+    assert (fallback["op"], fallback["bytes_crossing"]) == ("MatrixInverse", 2 * 4 * 4 * 4)
+    text = command("explain", split_model).out
+    assert re.search(r"MatrixInverse +inverse +128 B +tfbridge has no translator for MatrixInverse", text)
+    assert text.endswith("2 of 3 compute ops (66%) offloaded, in 2 clusters with 2 kernels.\n")
+    assert "MatrixInverse" in command("explain", split_model, "--strict", code=1).err
+
+
+def test_a_cluster_after_a_fallback_of_unknown_size_has_its_plan():
+    def function(x):
+        return tf.cast(tf.unique(tf.reshape(x, [-1])).y, "float32") * 2
+
+    explanation = result("explain", save_function(Path("m"), function, spec(None, 3)), "--shape", "5,3")
+    assert explanation["clusters"][-1]["problem"] == ""
+    assert explanation["clusters"][-1]["kernels"][0]["bytes_moved"] == 2 * 15 * 4
+
+
+def test_a_refused_fusion_has_its_reason():
+    def function(x):
+        return x - tf.transpose(tf.reduce_sum(x, 1, keepdims=True))
+
+    model = save_function(Path("m.safetensors"), function, spec(512, 512))
+    (cluster,) = result("explain", model)["clusters"]
+    assert [kernel["sources"] for kernel in cluster["kernels"]] == [[], [0]]
+    (refused,) = cluster["refusals"]
+    assert f"Not fused in 1 place, as {refused['reason']}" in command("explain", model).out
+
+
+def test_the_ir_is_printed_after_any_pass():
+    model = save_function(Path("m.safetensors"), lambda x: tf.exp(tf.transpose(tf.transpose(x))), spec(2, 3))
+    assert command("explain", model, "--ir", "translate").out.count("= Transpose") == 2
+    assert "= Transpose" not in command("explain", model, "--ir", "simplify").out
+    stages = [stage["after"] for stage in result("explain", model, "--ir", "all")["clusters"][0]["ir"]]
+    assert stages[:3] == ["translate", "flatten_concats", "simplify"]
+    assert "Did you mean simplify?" in refusal("explain", model, "--ir", "simplyfy", code=2)
+
+
+def test_the_precision_is_stated(bundle):
+    assert "Precision: products in float16" in command("explain", bundle, "--precision", "float16").out
+
+
+def test_a_cluster_that_would_not_pay_says_so(bundle):
+    assert "trip to the GPU" in result("explain", bundle, "--offload", "profitable")["clusters"][0]["problem"]
+
+
+@needs_graphviz
+def test_the_page_draws_kernels_clusters_and_fallbacks(split_model):
+    command("explain", split_model, "--html", "page.html")
+    page = Page("page.html")
+    assert page.attributes.count(("class", "cluster")) == 2
+    x, first, second, inverse, output = range(5)
+    assert page.edges == {(x, first), (first, inverse), (inverse, second), (x, second), (second, output)}
+    assert "TensorFlow runs it: tfbridge has no translator for MatrixInverse." in page.texts["p"]
+    assert not {"src", "href", "xlink:href"} & {name for name, _ in page.attributes}
+
+
+@needs_graphviz
+def test_the_steps_of_a_loop_share_a_box():
+    def function(x, kernel):
+        return tf.while_loop(lambda i, _: i < 20, lambda i, x: (i + 1, tf.tanh(x @ kernel)), (0, x))[1]
+
+    model = save_function(Path("m"), function, spec(8, 32), kernel=np.eye(32, dtype=np.float32))
+    assert len(result("explain", model, "--html", "page.html")["clusters"][0]["kernels"]) == 20
+    page = Page("page.html")
+    boxes = page.attributes.count(("class", "node"))
+    assert boxes <= 5
+    assert {box for edge in page.edges for box in edge} == set(range(boxes))
+
+
+@needs_graphviz
+@pytest.mark.parametrize("name", ["</script><img src=x>", '<b>a</b>"] \\N &lt; $title', "[red]é\x1b[2J\n"])
+def test_names_stay_text(name):
+    node = TFNode(name, "Neg", (Ref("x"),), {"T": F32})
+    subgraph = Subgraph((Port("x", F32, (2,)),), (node,), (Ref(name),))
+    bundles.write("m.safetensors", bundles.Contents(subgraph, (name,), {name: 0}, {}))
+    assert tfbridge.load("m.safetensors")([1, 2])[name].tolist() == [-1, -2]
+    shown = name.replace("\x1b", "\\x1b").strip()
+    text = command("explain", "m.safetensors", "--html", "page.html").out
+    assert text.count(shown) == 3 and "\x1b" not in text
+    page = Page("page.html")
+    assert page.tags.count("script") == 1 and "img" not in page.tags
+    assert shown in page.texts["td"]
+    assert shown in page.texts["text"]
+
+
+def test_html_says_what_it_lacks(bundle, monkeypatch):
+    assert "the folder absent does not exist" in refusal("explain", bundle, "--html", "absent/page.html")
+    assert "is the model itself" in refusal("explain", bundle, "--html", bundle)
+    monkeypatch.setenv("PATH", "")
+    assert "apt-get install graphviz" in refusal("explain", bundle, "--html", "page.html")

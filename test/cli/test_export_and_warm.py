@@ -1,0 +1,63 @@
+from pathlib import Path
+
+import pytest
+
+import tfbridge
+from test.support.command import command, refusal, result
+from test.support.numbers import assert_close, f32
+from test.support.saved_models import dense, save_function, spec, tf
+from tfbridge.errors import BackendError
+from tfbridge.runtime.bundle import read
+
+
+@pytest.mark.parametrize("source", ["saved_model", "bundle"])
+def test_export_keeps_unknown_sizes_unless_told(source, request):
+    model, x = request.getfixturevalue(source), f32[3, 20].draw(0)
+    assert result("export", model, "any")["inputs"] == {"x": "float32[?,20]"}
+    assert_close(tfbridge.load("any")(x=x)["y"], dense(x))
+    assert "Wrote three" in command("export", model, "three", "--shape", "3,?", "--precision", "float16").out
+    assert read("three").precision == "float16"
+    assert_close(tfbridge.load("three", precision="float32")(x=x)["y"], dense(x))
+    with pytest.raises(tfbridge.ShapeError, match="dimension 0 must be 3"):
+        tfbridge.load("three")(x[:2])
+
+
+def test_export_names_the_op_that_it_cannot_hold_and_the_way_around(split_model):
+    error = command("export", split_model, "out", code=1).err
+    assert "MatrixInverse" in error and "--feeds and --outputs" in error
+    assert not Path("out").exists()
+    command("export", split_model, "out", "--feeds", "inverse")
+    a, b = f32[4, 4].draw(0), f32[4, 4].draw(1)
+    assert_close(tfbridge.load("out")(inverse=a, x=b)["output_0"], a @ b)
+
+
+def test_export_does_not_overwrite_its_model(bundle):
+    assert "is the model itself" in refusal("export", bundle, bundle)
+    assert "is a folder" in refusal("export", bundle, ".")
+
+
+def test_after_warm_each_shape_finds_its_kernels_whichever_comes_first():
+    model = save_function(Path("m.safetensors"), lambda x: tf.math.cumsum(tf.sin(x) * 1.37, 1), spec(None, 5))
+    warming = result("warm", model, "--backend", "INTERPRETER", "--shape", "3,5", "--shape", "x=7,5")
+    assert [shape["inputs"]["x"] for shape in warming["shapes"]] == ["float32[3,5]", "float32[7,5]"]
+    assert warming["shapes"][0]["kernel_compiles"] > 0 and warming["cache"] is None
+    before = tfbridge.stats()
+    for order in ([3, 7], [7]):
+        loaded = tfbridge.load(model, backend="INTERPRETER")
+        for batch in order:
+            loaded(f32[batch, 5].draw(0))
+    after = tfbridge.stats()
+    assert (after.cluster_compiles, after.kernel_compiles) == (
+        before.cluster_compiles + 3,
+        before.kernel_compiles,
+    )
+
+
+def test_warm_without_a_gpu_fails(bundle, monkeypatch):
+    def no_gpu(options):
+        assert options.backend == "GPU"
+        raise BackendError("No NVIDIA driver was found.")
+
+    monkeypatch.delenv("TFBRIDGE_BACKEND")
+    monkeypatch.setattr("tfbridge.cli.warm.open_backend", no_gpu)
+    assert "No NVIDIA driver" in refusal("warm", bundle)

@@ -1,0 +1,47 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from test.support.command import process, refusal
+
+pytest.importorskip("tensorflow")
+
+PROGRAM = """
+import os, sys
+assert __name__ == "__main__" and "tensorflow" not in sys.modules
+import neighbour
+import tensorflow as tf
+tf.config.threading.set_intra_op_parallelism_threads(1)  # Fails once TensorFlow has started.
+
+square = tf.function(lambda x: tf.linalg.inv(x @ x), autograph=False)
+for _ in range(3):
+    y = square(2 * tf.eye(2))
+print(sys.argv, y.numpy().tolist())
+sys.exit(7)
+"""
+
+
+def test_a_program_runs_on_the_bridge_and_keeps_its_arguments_output_and_exit_code():
+    Path("app").mkdir()
+    Path("app/main.py").write_text(PROGRAM)
+    Path("app/neighbour.py").touch()
+    outcome = process("run", "--offload", "all", "app/main.py", "--json", "-h", code=7)
+    assert outcome.out == "['app/main.py', '--json', '-h'] [[0.25, 0.0], [0.0, 0.25]]\n"
+    summary = " ".join(outcome.err.split())
+    assert "1 of 2 compute ops were offloaded" in summary
+    assert "Backend CPU Cluster runs 3 " in summary
+    assert "1 MatrixInverse tfbridge has no translator" in summary
+
+
+def test_a_programs_error_is_its_own():
+    Path("main.py").write_text("open('absent')")
+    traceback, brace, summary = process("run", "--json", "main.py", code=1).err.partition("{")
+    assert traceback.splitlines()[1] == '  File "main.py", line 1, in <module>'
+    assert traceback.splitlines()[-1].startswith("FileNotFoundError")
+    assert json.loads(brace + summary)["graphs"] == 0
+
+
+def test_a_script_must_be_named():
+    assert "SCRIPT is missing" in refusal("run", code=2)
+    assert "without `python`" in refusal("run", "python", "main.py")

@@ -1,0 +1,1 @@
+"""Finds where the bridge's answer parts from TensorFlow's. Needs TensorFlow."""

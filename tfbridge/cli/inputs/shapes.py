@@ -1,0 +1,89 @@
+"""Reads --shape, and gives a size to each dimension that neither it nor the model does."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+from tfbridge.cli.command import CommandError, UsageError, listing
+from tfbridge.cli.terminal import format_port
+from tfbridge.ir import Shape
+from tfbridge.ir.types import format_shape
+from tfbridge.translate import Port
+
+Sizes: TypeAlias = tuple[int | None, ...]
+
+DEFAULT_BATCH = 1
+DEFAULT_SIZE = 128
+_UNKNOWN = ("?", "none", "-1")
+
+
+def parse_shapes(texts: Sequence[str], ports: Sequence[Port]) -> list[dict[str, Sizes]]:
+    """Shapes by input name. An input's second shape goes into a second dict, and so on."""
+    rounds: list[dict[str, Sizes]] = [{}]
+    for text in texts:
+        name, _, spelled = text.rpartition("=")
+        sizes = _parse_sizes(text, spelled)
+        targets = [find_port(name.strip(), ports, "--shape")] if name else list(ports)
+        fitting = [port for port in targets if fits(sizes, port)]
+        if not fitting:
+            raise CommandError(f"--shape {text} fits no input. The model takes {describe_ports(ports)}.")
+        for port in fitting:
+            if port.name in rounds[-1] and all(port.name in each for each in rounds):
+                rounds.append({})
+            next(each for each in rounds if port.name not in each)[port.name] = _merged(sizes, port)
+    return rounds
+
+
+def _parse_sizes(text: str, spelled: str) -> Sizes:
+    parts = re.split(r"\s*[,x\s]\s*", spelled.strip("[]() ").removesuffix(",").lower())
+    if parts == [""]:
+        return ()
+    if not all(part.isdecimal() or part in _UNKNOWN for part in parts):
+        raise UsageError(f"--shape {text} is not a shape. Write it as 8,128 or NAME=8,128.")
+    return tuple(None if part in _UNKNOWN else int(part) for part in parts)
+
+
+def find_port(name: str, ports: Sequence[Port], where: str) -> Port:
+    for port in ports:
+        if name in (port.name, f"{port.name}:0"):
+            return port
+    raise CommandError(f"{where} names {name!r}, which is no input. The model takes {describe_ports(ports)}.")
+
+
+def describe_ports(ports: Sequence[Port]) -> str:
+    return listing(f"{port.name}: {format_port(port)}" for port in ports)
+
+
+def fits(sizes: Sizes, port: Port) -> bool:
+    if port.shape is None:
+        return True
+    return len(sizes) == len(port.shape) and all(
+        None in pair or pair[0] == pair[1] for pair in zip(sizes, port.shape)
+    )
+
+
+def _merged(sizes: Sizes, port: Port) -> Sizes:
+    return tuple(own if size is None else size for size, own in zip(sizes, port.shape or sizes))
+
+
+def complete(ports: Sequence[Port], known: Mapping[str, Sizes]) -> tuple[list[Shape], list[str]]:
+    """A shape for each input, and a note for each that we had to choose.
+
+    Inputs mostly share their batch and their length, so an unknown size follows one that the user gave.
+    """
+    followed: dict[int, int] = {}
+    for port in ports:
+        for axis, size in enumerate(known.get(port.name, ())):
+            if size is not None and (port.shape is None or port.shape[axis] is None):
+                followed.setdefault(axis, size)
+    shapes, notes = [], []
+    for port in ports:
+        sizes = known.get(port.name, port.shape)
+        if sizes is None:
+            raise CommandError(f"The input {port.name!r} has no known rank. Pass --shape {port.name}=SIZES.")
+        defaults = [followed.get(axis, DEFAULT_SIZE if axis else DEFAULT_BATCH) for axis in range(len(sizes))]
+        shapes.append(tuple(default if size is None else size for size, default in zip(sizes, defaults)))
+        if None in sizes:
+            declared, taken = format_shape(sizes), format_shape(shapes[-1])
+            notes.append(f"The input {port.name!r} is {declared}, and was taken as {taken}. --shape sets it.")
+    return shapes, notes

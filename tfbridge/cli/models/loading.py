@@ -1,0 +1,173 @@
+"""Loads each kind of model that TensorFlow reads."""
+
+import contextlib
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.core.framework.graph_pb2 import GraphDef
+from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+from tfbridge.cli.command import CommandError, listing, one_line
+from tfbridge.cli.models import graphs
+from tfbridge.cli.models.base import Selection
+from tfbridge.cli.models.functions import FunctionModel
+from tfbridge.cli.models.locating import SAVED_MODEL_FILES, Kind, Location
+from tfbridge.cli.models.protos import read_proto, unpin
+
+DEFAULT_SIGNATURE = "serving_default"
+_SAFE_MODE = (
+    "it holds Python code, such as a Lambda layer, which Keras's safe mode refuses to run. If you trust the "
+    "file, load it in Python and save it with model.export()."
+)
+
+
+def load(location: Location, selection: Selection) -> FunctionModel:
+    loaders = {Kind.SAVED_MODEL: _saved_model, Kind.GRAPH: _frozen_graph, Kind.CHECKPOINT: _checkpoint}
+    try:
+        return loaders.get(location.kind, _keras_model)(location, selection)
+    except CommandError:
+        raise
+    except Exception as error:
+        # A damaged file makes TensorFlow, Keras and h5py raise errors of nearly every type.
+        cause = _SAFE_MODE if "safe_mode" in str(error) else one_line(error)
+        raise CommandError(f"Cannot load {location}: {cause}") from error
+
+
+def _frozen_graph(location: Location, selection: Selection) -> FunctionModel:
+    selection.refuse(location, "signature", "tags")
+    graph_def = read_proto(location.path, GraphDef, graphs.has_nodes, "TensorFlow GraphDef")
+    unpin(graph_def)
+    return graphs.from_frozen_graph(location, graph_def, selection)
+
+
+def _checkpoint(location: Location, selection: Selection) -> FunctionModel:
+    selection.refuse(location, "tags")
+    meta = read_proto(
+        location.path, MetaGraphDef, lambda meta: graphs.has_nodes(meta.graph_def), "MetaGraphDef"
+    )
+    unpin(meta.graph_def)
+    prefix = location.path.with_suffix("")
+
+    def restore(session: Any) -> None:
+        if saver := tf.compat.v1.train.import_meta_graph(meta):
+            if not Path(f"{prefix}.index").exists() and not prefix.is_file():
+                raise CommandError(
+                    f"{location.path} has variables, but their {prefix.name}.index is missing."
+                )
+            saver.restore(session, str(prefix))
+        session.run(tf.compat.v1.get_collection(tf.compat.v1.GraphKeys.TABLE_INITIALIZERS))
+
+    has_signature = selection.signature is not None or (meta.signature_def and not selection.outputs)
+    signature = meta.signature_def[_choose_signature(location, meta, selection)] if has_signature else None
+    return graphs.from_session(location, meta.graph_def, restore, selection, signature)
+
+
+def _saved_model(location: Location, selection: Selection) -> FunctionModel:
+    saved = read_proto(location.path, SavedModel, lambda saved: saved.meta_graphs, "SavedModel")
+    meta = _choose_graph(location, saved, selection)
+    tags, folder = list(meta.meta_info_def.tags), location.path.parent
+    was_pinned = unpin(meta.graph_def)
+    if not meta.HasField("object_graph_def"):
+
+        def restore(session: Any) -> None:
+            tf.compat.v1.saved_model.load(session, tags, str(folder), clear_devices=True)
+
+        is_cut_freely = selection.outputs and selection.signature is None and not _signatures(meta)
+        signature = (
+            None if is_cut_freely else meta.signature_def[_choose_signature(location, meta, selection)]
+        )
+        return graphs.from_session(location, meta.graph_def, restore, selection, signature)
+
+    name = _choose_signature(location, meta, selection)
+    with _with_graph(folder, saved) if was_pinned else contextlib.nullcontext(folder) as source:
+        loaded = tf.saved_model.load(str(source), tags)
+    return graphs.selected(FunctionModel(location, loaded.signatures[name], loaded), selection)
+
+
+@contextlib.contextmanager
+def _with_graph(folder: Path, saved: Any) -> Iterator[Path]:
+    """A SavedModel with the folder's variables and assets, and another graph."""
+    with tempfile.TemporaryDirectory() as copy:
+        for entry in folder.iterdir():
+            if entry.name not in (*SAVED_MODEL_FILES, "fingerprint.pb"):
+                Path(copy, entry.name).symlink_to(entry.resolve())
+        Path(copy, SAVED_MODEL_FILES[0]).write_bytes(saved.SerializeToString())
+        yield Path(copy)
+
+
+def _choose_graph(location: Location, saved: Any, selection: Selection) -> Any:
+    by_tags = {frozenset(meta.meta_info_def.tags): meta for meta in saved.meta_graphs}
+    wanted = frozenset(selection.tags or (next(iter(by_tags)) if len(by_tags) == 1 else ["serve"]))
+    if wanted not in by_tags:
+        choices = "; ".join(",".join(sorted(tags)) for tags in by_tags)
+        raise CommandError(
+            f"{location} has no graph tagged {','.join(sorted(wanted))}. Choose with --tags: {choices}."
+        )
+    return by_tags[wanted]
+
+
+def _signatures(meta: Any) -> list[str]:
+    return sorted(name for name in meta.signature_def if not name.startswith("__saved_model"))
+
+
+def _choose_signature(location: Location, meta: Any, selection: Selection) -> str:
+    names = _signatures(meta)
+    wanted = selection.signature or (names[0] if len(names) == 1 else DEFAULT_SIGNATURE)
+    if not names:
+        raise CommandError(f"{location} has no signature to run. Save it again with one.")
+    if wanted not in names:
+        raise CommandError(
+            f"{location} has no signature {wanted!r}. Choose with --signature: {listing(names)}."
+        )
+    return wanted
+
+
+def _keras_model(location: Location, selection: Selection) -> FunctionModel:
+    import keras
+
+    selection.refuse(location, "signature", "tags")
+    path = location.path
+    if location.kind is Kind.KERAS and path.is_file():
+        _require_keras_archive(path)
+    with tempfile.TemporaryDirectory() as folder:
+        # Keras goes by the suffix.
+        link = Path(folder, "model.h5" if location.kind is Kind.HDF5 else "model.keras")
+        link.symlink_to(path.resolve())
+        try:
+            model = keras.saving.load_model(path if path.is_dir() else link, compile=False, safe_mode=True)
+        except ValueError as error:
+            raise ValueError(str(error).replace(str(link), str(path))) from error
+    structure = _keras_inputs(model)
+    specs = tf.nest.flatten(structure)
+
+    def call(*tensors: Any) -> Any:
+        return model(tf.nest.pack_sequence_as(structure, list(tensors)), training=False)
+
+    concrete = tf.function(call, specs, autograph=False).get_concrete_function()
+    return graphs.selected(FunctionModel(location, concrete, model), selection)
+
+
+def _require_keras_archive(path: Path) -> None:
+    if not zipfile.is_zipfile(path):
+        raise CommandError(f"{path} is cut short: it starts as a zip archive, but has no end.")
+    with zipfile.ZipFile(path) as archive:
+        if "config.json" not in archive.namelist():
+            raise CommandError(
+                f"{path} is a zip archive, but no Keras model. If it holds a model, unpack it."
+            )
+
+
+def _keras_inputs(model: Any) -> Any:
+    """The structure that the model is called with, with a named TensorSpec for each input."""
+    declared = getattr(model, "_inputs_struct", getattr(model, "inputs", None))
+    if declared is None:
+        raise ValueError("it declares no inputs. Load it in Python and save it with model.export()")
+    if isinstance(declared, dict) and not any(map(tf.nest.is_nested, declared.values())):
+        return {key: tf.TensorSpec(x.shape, x.dtype, key) for key, x in declared.items()}
+    specs = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype, x.name), declared)
+    return specs[0] if isinstance(specs, list) and len(specs) == 1 else specs

@@ -1,0 +1,1 @@
+"""Times a model's calls, and the kernels and copies inside them."""

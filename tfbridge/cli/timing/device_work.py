@@ -1,0 +1,93 @@
+"""Times each kernel and copy of the calls that a model makes to the GPU backend."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tfbridge.backends.gpu.calls import Convolve, Gemm
+from tfbridge.backends.gpu.kernel import Kernel
+from tfbridge.cli import names
+from tfbridge.cli.calls import Call
+from tfbridge.cli.timing.floor import Floor
+from tfbridge.cli.timing.latency import timed
+from tfbridge.errors import BridgeError
+
+COPY_REPEATS = 5
+_LIBRARIES = {Gemm: "cuBLASLt", Convolve: "cuDNN"}
+
+
+@dataclass
+class KernelTime:
+    kind: str
+    run_by: str
+    tf_nodes: list[str]
+    microseconds: float
+    floor_us: float | None
+    bytes_moved: int
+    operations: int
+
+
+@dataclass
+class ClusterTime:
+    """The times of one call. The model makes `calls` of them."""
+
+    calls: int
+    bytes_to_device: int
+    bytes_to_host: int
+    to_device_us: float
+    to_host_us: float
+    kernels: list[KernelTime]
+
+
+def time_clusters(calls: Sequence[Call]) -> list[ClusterTime]:
+    floor = Floor(calls[0].executable)
+    clusters = []
+    for call in calls:
+        try:
+            compiled = call.executable.compiled(call.inputs, call.weights)
+        except BridgeError:
+            continue  # TensorFlow ran it.
+        kernels = _time_kernels(compiled.program, call.inputs, compiled.bind(call.weights), floor)
+        sizes = sum(compiled.input_bytes), compiled.output_bytes
+        clusters.append(ClusterTime(call.count, *sizes, *_time_copies(call), kernels))
+    return clusters
+
+
+def _time_kernels(program: Any, inputs: Sequence[Any], weights: Any, floor: Floor) -> list[KernelTime]:
+    launches: dict[Kernel, list[tuple[str, float]]] = {}
+    times = program.time_launches(inputs, weights) if program.launches else []
+    for kernel, launch, time in zip(program.kernel_of_launch, program.launches, times):
+        launches.setdefault(kernel, []).append((_LIBRARIES.get(type(launch.call), "Triton"), time))
+    return [
+        KernelTime(
+            kind=str(kernel.kind),
+            run_by="+".join(dict.fromkeys(library for library, _ in each)),
+            tf_nodes=[names.short(name) for name in kernel.origins],
+            microseconds=sum(time for _, time in each),
+            floor_us=floor.microseconds(kernel),
+            bytes_moved=kernel.bytes_moved,
+            operations=kernel.operations,
+        )
+        for kernel, each in launches.items()
+    ]
+
+
+def _time_copies(call: Call) -> tuple[float, float]:
+    """Microseconds for the inputs to reach the device, and for the outputs to reach the host."""
+    backend: Any = call.executable.backend
+    compiled = call.executable.compiled(call.inputs, call.weights)
+    outputs = compiled.run(call.inputs, call.weights, to_host=False)
+
+    def upload() -> None:
+        resident = [backend.upload(array, call.executable.settings) for array in call.inputs]
+        with backend.device:
+            backend.device.synchronize()
+        resident.clear()
+
+    def download() -> None:
+        for array in outputs:
+            backend.download(array)
+
+    up, down = ([timed(work).duration_us for _ in range(COPY_REPEATS)] for work in (upload, download))
+    return statistics.median(up), statistics.median(down)
