@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
+import tfbridge
 from test.support.numbers import f32, f64
 from test.support.oracle import check, tf
 from test.translate.helpers import NAN, channels_first, channels_last, check_dtypes, raw
@@ -133,6 +134,12 @@ def test_empty_batch(op):
 
     # TensorFlow leaves a depthwise filter's gradient unwritten, and with oneDNN misshapes float32.
     check(run, f64[case.image], f64[case.filters], reference=lambda x, w: (*run(x, w)[:2], tf.zeros_like(w)))
+
+
+def test_empty_window_is_left_to_tensorflow():
+    specs = tf.TensorSpec([1, 4, 4, 2]), tf.TensorSpec([0, 2, 2, 1])
+    report = tfbridge.explain(lambda x, w: raw.Conv2D(x, w, [1, 1, 1, 1], "SAME"), *specs)
+    assert "TensorFlow would run it" in str(report)
 
 
 def test_transposed_convolution_from_height_and_width_alone():

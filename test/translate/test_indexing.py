@@ -192,5 +192,9 @@ def test_matrix_diag_infers_sizes():
     check(lambda x: [raw.MatrixDiagV3(x, *each, 0.0) for each in sizes], f32[2, 3], tolerance=0)
 
 
+def test_padding_value_may_be_a_vector_of_one():
+    check(lambda x, padding: raw.MatrixDiagPartV3(x, [0, 1], padding), f32[3, 3], f32[1], tolerance=0)
+
+
 def test_empty_diagonals():
     check(lambda x: (raw.MatrixDiagPartV3(x, 0, 0.0), raw.MatrixDiagV3(x, 1, -1, -1, 7.0)), f32[2, 0])

@@ -64,6 +64,13 @@ class Probe:
             return None
         return TensorType(dtype, tuple(size or 0 for size in shape))
 
+    def _calls_library(self, node: Node) -> bool:
+        if node.bodies:
+            return any(self._calls_library(inner) for body in node.bodies for inner in body.nodes.values())
+        return node.op in self._library.declared or any(
+            a.func.name or a.list.func for a in node.attr.values()
+        )
+
     def _run(self, refs: list[Ref]) -> list[Array]:
         """The values of `refs`, or none if TensorFlow cannot compute them harmlessly."""
         part = Graph.of(map(_without_effect, self._graph.nodes.values()), (ref.node for ref in refs))
@@ -72,9 +79,12 @@ class Probe:
         if any(map(_may_write, part.nodes.values())) or not self._placeholders.keys() >= set(feeds):
             return []
         graph_def = GraphDef(versions={"producer": versions.GRAPH_DEF_VERSION})
-        functions: dict[str, FunctionDef] = dict(self._library.declared)
+        functions: dict[str, FunctionDef] = {}
         for node in part.nodes.values():
             define_bodies(bare(node), functions).write(graph_def.node.add())
+        # TensorFlow refuses a function that it has loaded when it comes back with shapes added, even unused.
+        if any(map(self._calls_library, part.nodes.values())):
+            functions |= self._library.declared
         graph_def.library.function.extend(functions.values())
         unoptimized = tf.compat.v1.ConfigProto()
         unoptimized.graph_options.rewrite_options.disable_meta_optimizer = True
@@ -85,7 +95,8 @@ class Probe:
             function = imported.prune([f"{name}:0" for name in feeds], [f"{r.node}:{r.output}" for r in refs])
             # The plugin may be on, and this run is not the user's.
             eager.function_call_options = context.FunctionCallOptions(config_proto=unoptimized)
-            return [np.asarray(x) for x in function(*(_example(self._placeholders[name]) for name in feeds))]
+            results = function(*(_example(self._placeholders[name]) for name in feeds))
+            return [np.asarray(x.numpy()) for x in results]
         except (tf.errors.OpError, ValueError):
             return []
         finally:

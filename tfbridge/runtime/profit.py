@@ -22,11 +22,12 @@ LEAST_SHARE = 10.0
 """No core is given less of an op than this."""
 MOST_CORES = 16
 
-TENSORFLOW_CALL = 100.0
-HAND_BACK = 10.0
+TENSORFLOW_CALL = 50.0
+"""The least that a call of a graph costs its caller. That of a tf.function is several times this."""
+HAND_BACK = 5.0
 """What the encapsulate op adds to a call that it has TensorFlow run."""
-ENCAPSULATE = 15.0
-PER_WEIGHT = 0.5
+ENCAPSULATE = 10.0
+PER_WEIGHT = 0.4
 
 GPU_CALL = 60.0
 GPU_KERNEL = 2.0

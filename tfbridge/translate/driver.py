@@ -4,11 +4,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfbridge.errors import ShapeError, UnsupportedError
-from tfbridge.ir import Array, Builder, Check, Combine, Graph, TensorType, Value, constant_value
+from tfbridge.ir import Array, Builder, Check, Combine, Constant, Graph, TensorType, Value, constant_value
 from tfbridge.translate.host_values import needed_ports
 from tfbridge.translate.mismatch import ListedOperand, Mismatch, name_node
 from tfbridge.translate.nodes import Ref, Subgraph, TFNode
 from tfbridge.translate.registry import REGISTRY, refusal
+
+MAX_FOLDED_ELEMENTS = 1 << 20
+"""Translation computes no larger tensor, whatever a model asks for."""
+MAX_FOLDED_IN_ALL = 1 << 25
 
 
 class Translation(Builder):
@@ -17,12 +21,21 @@ class Translation(Builder):
     def __init__(self) -> None:
         super().__init__()
         self._known: dict[Value, Array | None] = {}
+        self._folded = 0
         self._node = TFNode("", "NoOp")
         self._operands: Sequence[Any] = ()
 
     def known(self, value: Value) -> Array | None:
         """The value's elements, if they follow from shapes and constants alone."""
-        return constant_value(value, self._known)
+        return constant_value(value, self._known, self._affords)
+
+    def _affords(self, node: Value) -> bool:
+        if isinstance(node.op, Constant):
+            return True
+        if node.size > MAX_FOLDED_ELEMENTS or self._folded + node.size > MAX_FOLDED_IN_ALL:
+            return False
+        self._folded += node.size
+        return True
 
     def inline(self, subgraph: Subgraph, arguments: Sequence[Any]) -> list[Any]:
         """Translate the subgraph's nodes, given its inputs and then its weights, and return its outputs."""

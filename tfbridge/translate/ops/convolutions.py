@@ -4,6 +4,7 @@ import functools
 import math
 from dataclasses import dataclass
 
+from tfbridge.errors import UnsupportedError
 from tfbridge.ir import (
     Array,
     Builder,
@@ -15,7 +16,7 @@ from tfbridge.ir import (
     Value,
 )
 from tfbridge.ir.types import FLOATS
-from tfbridge.translate.mismatch import Mismatch
+from tfbridge.translate.mismatch import Mismatch, name_node
 from tfbridge.translate.nodes import TFNode
 from tfbridge.translate.ops._shared import host_sizes
 from tfbridge.translate.ops._sliding import Sliding, require_result_shape, unsupported_window
@@ -61,7 +62,8 @@ def _forward(node: TFNode, image: Shape, filters: Shape) -> _Forward:
             raise Mismatch(f"{name} must have rank {sliding.rank}, but has rank {len(shape)}")
     groups, window = _groups(sliding, image, filters, depthwise), filters[:-2]
     if 0 in window and "BackpropFilter" not in node.op:
-        raise Mismatch(f"the filter's window cannot be empty, but dimension {window.index(0)} is 0")
+        # TensorFlow's kernels do not agree on whether this is an error.
+        raise UnsupportedError(f"{name_node(node)}dimension {window.index(0)} of the filter's window is 0.")
     if depthwise:
         filters = (*window, 1, filters[-2] * filters[-1])
     slides = sliding.slides(image, window)

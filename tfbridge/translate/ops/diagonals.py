@@ -5,7 +5,14 @@ from dataclasses import dataclass
 from tfbridge.ir import Array, Builder, Fn, Value
 from tfbridge.translate.mismatch import Mismatch
 from tfbridge.translate.ops._indices import take
-from tfbridge.translate.ops._shared import host_int, host_ints, index_dtype, require_min_rank, require_rank
+from tfbridge.translate.ops._shared import (
+    host_int,
+    host_ints,
+    index_dtype,
+    require_min_rank,
+    require_rank,
+    require_single,
+)
 from tfbridge.translate.registry import translates
 
 
@@ -70,7 +77,8 @@ def _diagonal_range(k: Array) -> tuple[int, int]:
 @translates("MatrixDiagPartV3", host_inputs=("k",))
 def matrix_diag_part(b: Builder, input: Value, k: Array, padding_value: Value, *, align: str) -> Value:
     require_min_rank("input", input, 2)
-    require_rank("padding_value", padding_value, 0)
+    require_single("padding_value", padding_value)
+    padding_value = b.reshape(padding_value, ())
     *batch, rows, columns = input.shape
     band = _Band(*_diagonal_range(k), rows, columns, align)
     for bound in band.lower, band.upper:
