@@ -35,7 +35,7 @@ def _fold_padding(b: Builder, node: Node, copies: Copies) -> Value | None:
     padded, filters = node.inputs
     perm = tuple(range(node.rank))
     if isinstance(padded.op, Transpose):
-        padded, perm = padded.inputs[0], padded.op.perm
+        perm, padded = padded.op.perm, padded.inputs[0]
     if not isinstance(padded.op, Pad) or any(padded.op.between) or splat_value(padded.inputs[1]) != 0:
         return None
     before, after = ([counts[axis] for axis in perm] for counts in (padded.op.before, padded.op.after))

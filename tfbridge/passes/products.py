@@ -40,7 +40,9 @@ def fold_result_views(b: Rewriter, node: Node) -> Value | None:
     if not isinstance(result.op, Product) or not b.has_one_user(result):
         return None
     op = _transposed(result.op, node.op.perm) if isinstance(node.op, Transpose) else result.op
-    return op and emit_product(b, Product(op.extents, op.x, op.y, op.out, node.shape), *result.inputs)
+    if not op:
+        return None
+    return emit_product(b, Product(op.extents, op.x, op.y, op.out, node.shape), *result.inputs)
 
 
 def fold_into_x(op: Product, x: Value) -> tuple[Product, Value] | None:

@@ -6,6 +6,7 @@ from tfbridge.backends.gpu.kernel import Kernel, Store, make_kernel, position
 from tfbridge.backends.gpu.scalars import Buffer, Contraction, Convolved, load
 from tfbridge.ir import Convolution, ConvolutionFilterGradient, TensorType
 from tfbridge.ir.index import Axis
+from tfbridge.ir.types import F64
 
 
 def _features_first(filters: Buffer, features: int, origins: tuple[str, ...]) -> Kernel:
@@ -34,7 +35,9 @@ def convolve_steps(kernel: Kernel, tf32: bool, fused: bool, algorithm: int) -> l
         second = rearranged.stores[0].buffer
 
     epilogue = read_epilogue(kernel, place % result.shape[-1]) if kernel.stores[0].offset == place else None
-    if epilogue and epilogue != Epilogue(epilogue.out) and not (fused and isinstance(op, Convolution)):
+    # cuDNN's fused float64 plans give wrong results.
+    fused &= isinstance(op, Convolution) and dtype != F64
+    if epilogue and epilogue != Epilogue(epilogue.out) and not fused:
         epilogue = None
     afterwards = []
     if not epilogue or epilogue.scale != 1:
