@@ -60,6 +60,7 @@ setup(
             "nvidia-cudnn-cu13",
             "nvidia-cudnn-frontend==1.18.0",
             "nvmath-python",
+            "nvtx",
             "triton>=3.6",
         ],
         "test": [

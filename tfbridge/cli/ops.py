@@ -77,7 +77,7 @@ def execute(arguments: Sequence[str], values: flags.FlagValues) -> Ops:
     ops = [
         Op(
             name,
-            registration.translator.__module__.rpartition(".")[2].replace("_", " "),
+            registration.translator.__module__.rpartition(".")[2].replace("_", " ").strip(),
             sorted(dtype.name for dtype in registration.dtypes),
             list(registration.host_inputs),
         )
