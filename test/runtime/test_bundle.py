@@ -100,6 +100,15 @@ def test_a_gpu_array_goes_to_the_backend(model):
         model(OnGpu(), BIAS)
 
 
+def test_a_backend_that_fails_to_open_is_not_blamed_on_the_file(path, monkeypatch):
+    def fail(*args):
+        raise TypeError("the backend's own fault")
+
+    monkeypatch.setattr("tfbridge.runtime.selection._open", fail)
+    with pytest.raises(TypeError, match="own fault"):
+        tfbridge.load(path, backend="GPU")
+
+
 def test_the_outputs_keep_their_structure(tmp_path):
     pair = collections.namedtuple("Pair", "left right")
     bundle.write(tmp_path / "m", dataclasses.replace(MODEL, structure={"a": [0, (None,)], 7: pair(0, None)}))

@@ -13,6 +13,7 @@ from tfbridge.runtime.bundle.contents import BundleError, Contents
 from tfbridge.runtime.bundle.file import read
 from tfbridge.runtime.executable import Executable
 from tfbridge.runtime.options import Options
+from tfbridge.runtime.selection import open_backend
 from tfbridge.runtime.weights import Weight, Weights
 from tfbridge.translate import Port
 
@@ -33,10 +34,11 @@ class Bundle:
         self._structure = contents.structure
         self._weights = Weights(Weight(_weight(contents, port)) for port in contents.subgraph.weights)
         self._accepted: list[tuple[int, ...] | None] = [None] * len(self._ports)
+        open_backend(parsed)  # Here, so that a backend's failure is not blamed on the file.
         try:
             self._executable = Executable(contents.subgraph, parsed, contents.allow_tf32)
-        except (LookupError, AttributeError, TypeError) as error:
-            raise BundleError(f"The bundle's graph is malformed ({error!r:.200}).") from error
+        except _MALFORMED as error:
+            raise _malformed(error) from error
 
     def __repr__(self) -> str:
         inputs = (f"{name}: {_describe(port)}" for name, port in zip(self.input_names, self._ports))
@@ -51,8 +53,7 @@ class Bundle:
         except (InputError, BridgeError):
             raise
         except _MALFORMED as error:
-            message = f"The bundle's graph is malformed, or tfbridge has a bug ({error!r:.200})."
-            raise BundleError(message) from error
+            raise _malformed(error) from error
         return _arrange(self._structure, outputs)
 
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
@@ -90,6 +91,10 @@ class Bundle:
             _check_shape(self.input_names[position], port, tuple(value.shape))
             self._accepted[position] = value.shape
         return value
+
+
+def _malformed(error: Exception) -> BundleError:
+    return BundleError(f"The bundle's graph is malformed, or tfbridge has a bug ({error!r:.200}).")
 
 
 def _describe(port: Port) -> str:
