@@ -24,7 +24,7 @@ def split_labels(op: Product, parts: Mapping[int, Sequence[int]]) -> Product:
     return Product(tuple(itertools.chain(*pieces)), split(op.x), split(op.y), split(op.out), op.shape)
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=512)
 def read_through(op: Product, view: Rearrangement) -> Product | None:
     """The product that reads the source of `view` as x. It may have labels that only one layout holds."""
     groups = view.split(op.sizes(op.x.labels))
@@ -39,7 +39,7 @@ def swapped(op: Product) -> Product:
     return Product(op.extents, op.y, op.x, op.out, op.shape)
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=512)
 def normalized(op: Product, x: Shape, y: Shape) -> Product:
     """The fewest labels, numbered as they appear; a Dot just when the tensors are the matrices themselves."""
     layouts = [[i for i in layout.labels if op.extents[i] != 1] for layout in (op.x, op.y, op.out)]

@@ -58,7 +58,7 @@ def shorten_view_chains(b: Rewriter, node: Node) -> Value | None:
     return None
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=512)
 def shorter_chain(source: Shape, ops: tuple[Op, ...]) -> tuple[Op, ...] | None:
     whole = _describe(source, ops)
     if whole is None:
@@ -67,4 +67,4 @@ def shorter_chain(source: Shape, ops: tuple[Op, ...]) -> tuple[Op, ...] | None:
     return shortest if chain_cost(shortest) < chain_cost(ops) else None
 
 
-_describe = functools.lru_cache(maxsize=4096)(Rearrangement.of)
+_describe = functools.lru_cache(maxsize=512)(Rearrangement.of)
