@@ -57,14 +57,14 @@ def ctrl_c():
 
     def interrupting(function):
         def call(*args, **kwargs):
-            if not sent:
-                sent.append(signal.pthread_kill(threading.main_thread().ident, signal.SIGINT))
+            if presses:
+                signal.pthread_kill(threading.main_thread().ident, presses.pop())
             return function(*args, **kwargs)
 
         return call
 
-    def check(call, owner, name):
-        sent.clear()
+    def check(call, owner, name, times=1):
+        presses[:] = [signal.SIGINT] * times
         with (
             mock.patch.object(owner, name, interrupting(getattr(owner, name))),
             pytest.raises(KeyboardInterrupt),
@@ -74,7 +74,7 @@ def ctrl_c():
         with counted(cluster_runs=1):
             assert_close(call(), X @ W)
 
-    sent = []
+    presses = []
     signal.signal(signal.SIGINT, signal.default_int_handler)
     fn = new_function()
     check(lambda: fn(X), plugin, "rewrite_graph")
@@ -84,7 +84,8 @@ def ctrl_c():
     with tf.Graph().as_default(), tfbridge.Session(config=config, backend="CPU") as session:
         x = tf.compat.v1.placeholder(tf.float32)
         y = tf.matmul(x, W)
-        check(lambda: session.run(y, {x: X}), Executable, "run")
+        for times in (1, 3):
+            check(lambda: session.run(y, {x: X}), Executable, "run", times)
 
 
 def tflite():

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { CLOSING_WAIT_MS = 30000 };
+enum { CLOSING_WAIT_MS = 30000, MOST_RESTARTS = 16 };
 
 struct TensorFlow tf;
 
@@ -118,7 +118,8 @@ void pin_thread_state(void) {
 PyObject *call_to_the_end(PyObject *function, PyObject *arguments) {
   if (!arguments) return NULL;
   PyObject *result = PyObject_CallObject(function, arguments);
-  if (!result && !PyErr_ExceptionMatches(PyExc_Exception)) {
+  /* People press Ctrl-C more than once. The bound is for an exit that the function raises by itself. */
+  for (int i = 0; i < MOST_RESTARTS && !result && !PyErr_ExceptionMatches(PyExc_Exception); i++) {
     hold_interruption();
     result = PyObject_CallObject(function, arguments);
   }
