@@ -195,7 +195,7 @@ def test_matrix_diag_infers_sizes():
 def test_padding_value_may_be_a_vector_of_one():
     def diagonals(x, padding, shape):
         # Only the kernel takes it, so its rank is hidden from the trace.
-        return raw.MatrixDiagPartV3(x, [0, 1], tf.reshape(padding, shape))
+        return raw.MatrixDiagPartV3(x, [0, 1], raw.Reshape(padding, shape))
 
     check(diagonals, f32[3, 3], f32[()], np.int32([1]), dynamic=True, tolerance=0)
 

@@ -54,3 +54,50 @@ def test_elements_of_different_shapes_do_not_stack():
         return raw.TensorListStack(rows, UNKNOWN, FLOAT)
 
     check_error(stack, f32[1, 2], f32[3], match="[2] vs [3]")
+
+
+READS = {
+    "stack": lambda rows, shape: raw.TensorListStack(rows, shape, FLOAT),
+    "gather": lambda rows, shape: raw.TensorListGather(rows, [0], shape, FLOAT),
+    "get_unset": lambda rows, shape: raw.TensorListGetItem(rows, 1, shape, FLOAT),
+    "pop_unset": lambda rows, shape: raw.TensorListPopBack(rows, shape, FLOAT)[1],
+}
+
+
+def one_set_of_two(x, declared):
+    return raw.TensorListSetItem(raw.TensorListReserve(declared, 2, FLOAT), 0, x)
+
+
+@pytest.mark.parametrize("read", READS)
+@pytest.mark.parametrize(
+    ("shape", "text"),
+    [
+        ([4], "[3] vs [4]"),
+        ([3, 1], "[3] vs [3,1]"),
+        (3, "must be -1"),
+        ([[3]], "must be -1"),
+        ([-2], "must be -1"),
+    ],
+)
+def test_the_shape_that_a_reader_asks_for_must_fit_the_list(read, shape, text):
+    check_error(
+        lambda x, shape: READS[read](one_set_of_two(x, [3]), shape), f32[3], np.int32(shape), match=text
+    )
+
+
+@pytest.mark.parametrize(
+    "read",
+    [READS["pop_unset"], lambda rows, shape: raw.TensorListGather(rows, [1], shape, FLOAT)],
+    ids=["pop", "gather"],
+)
+def test_elements_that_are_not_read_lend_no_shape(read):
+    check_error(lambda x: read(one_set_of_two(x, UNKNOWN), UNKNOWN), f32[3], match="is not known")
+
+
+@pytest.mark.parametrize(("capacity", "text"), [(0, "full"), ([2], "must be a scalar")])
+def test_capacity(capacity, text):
+    def push(x, capacity):
+        rows = raw.TensorListPushBack(raw.EmptyTensorList(UNKNOWN, capacity, FLOAT), x)
+        return raw.TensorListStack(rows, UNKNOWN, FLOAT)
+
+    check_error(push, f32[3], np.int32(capacity), match=text)

@@ -1,5 +1,6 @@
 """TensorLists. They exist only during translation: the IR sees their elements."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -27,10 +28,11 @@ class TensorList:
             raise Mismatch(f"there is no element {index.tolist()} in a list of {len(self.items)}")
         return int(index.item())
 
-    def shape_of_unset(self, hint: Array) -> Shape:
+    def whole_shape(self, hint: Array, examples: Sequence[Value | None]) -> Shape:
+        """The shape of an element. `examples` are asked only if the list and the hint leave it open."""
         shape = _merge(self.element_shape, _partial(hint))
-        for item in filter(None, self.items):
-            shape = shape if _is_whole(shape) else _merge(shape, item.shape)
+        for item in filter(None, () if _is_whole(shape) else examples):
+            shape = _merge(shape, item.shape)
         if shape is None or not _is_whole(shape):
             raise Mismatch("the shape of an element that was never set is not known")
         return tuple(size or 0 for size in shape)
@@ -41,6 +43,8 @@ def _is_whole(shape: PartialShape) -> bool:
 
 
 def _partial(shape: Array) -> PartialShape:
+    if shape.ndim > 1 or (shape < -1).any() or (not shape.ndim and shape != -1):
+        raise Mismatch(f"element_shape must be -1, or a vector of sizes and -1, not {shape.tolist()}")
     return tuple(None if size < 0 else size for size in shape.tolist()) if shape.ndim else None
 
 
@@ -61,8 +65,7 @@ def _unset(count: int) -> tuple[None, ...]:
 
 
 def _stack(b: Builder, handle: TensorList, items: list[Value | None], hint: Array, dtype: DType) -> Value:
-    present = next(filter(None, items), None)
-    shape = present.shape if present else handle.shape_of_unset(hint)
+    shape = handle.whole_shape(hint, items)
     for item in filter(None, items):
         _merge(shape, item.shape)
     rows = [b.reshape(item, (1, *shape)) if item else b.full((1, *shape), 0, dtype) for item in items]
@@ -78,7 +81,9 @@ def reserve(b: Builder, element_shape: Array, num_elements: Array) -> TensorList
 
 @translates("EmptyTensorList", dtype_attr="element_dtype", host_inputs=("element_shape", "max_num_elements"))
 def empty(b: Builder, element_shape: Array, max_num_elements: Array) -> TensorList:
-    return TensorList((), _partial(element_shape), int(max_num_elements.item()))
+    if max_num_elements.ndim:
+        raise Mismatch(f"max_num_elements must be a scalar, but has rank {max_num_elements.ndim}")
+    return TensorList((), _partial(element_shape), int(max_num_elements))
 
 
 @translates("TensorListFromTensor", dtype_attr="element_dtype", host_inputs=("element_shape",))
@@ -95,7 +100,7 @@ def get_item(
     b: Builder, handle: TensorList, index: Array, element_shape: Array, *, element_dtype: DType
 ) -> Value:
     return handle.items[handle.position(index)] or b.full(
-        handle.shape_of_unset(element_shape), 0, element_dtype
+        handle.whole_shape(element_shape, handle.items), 0, element_dtype
     )
 
 
@@ -113,7 +118,7 @@ def set_item(
 @translates("TensorListPushBack", dtype_attr="element_dtype")
 def push_back(b: Builder, handle: TensorList, tensor: Value) -> TensorList:
     _merge(handle.element_shape, tensor.shape)
-    if len(handle.items) == handle.capacity:
+    if 0 <= handle.capacity <= len(handle.items):
         raise Mismatch(f"the list is full at {handle.capacity} elements")
     return replace(handle, items=(*handle.items, tensor))
 
@@ -122,7 +127,9 @@ def push_back(b: Builder, handle: TensorList, tensor: Value) -> TensorList:
 def pop_back(
     b: Builder, handle: TensorList, element_shape: Array, *, element_dtype: DType
 ) -> tuple[TensorList, Value]:
-    last = get_item(b, handle, np.asarray(len(handle.items) - 1), element_shape, element_dtype=element_dtype)
+    if not handle.items:
+        raise Mismatch("the list is empty, so there is nothing to pop")
+    last = handle.items[-1] or b.full(handle.whole_shape(element_shape, ()), 0, element_dtype)
     return replace(handle, items=handle.items[:-1]), last
 
 
