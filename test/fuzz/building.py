@@ -1,6 +1,7 @@
 """Turns a program's steps into TensorFlow's raw ops."""
 
 import functools
+import inspect
 
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
@@ -10,7 +11,9 @@ from test.fuzz.program import mapped
 
 @functools.cache
 def _input_names(op):
-    return [argument.name for argument in op_def_registry.get(op).input_arg]
+    """Python renames some inputs, such as Sum's reduction_indices."""
+    names = list(inspect.signature(getattr(tf.raw_ops, op)).parameters)
+    return names[: len(op_def_registry.get(op).input_arg)]
 
 
 def apply(op, inputs, attrs, name=None):

@@ -10,7 +10,8 @@ from test.fuzz.campaign import set_up_tensorflow
 from test.fuzz.workers import Died, parse_numbers, run_cases
 
 MOST_OPS = 12
-"""Each kernel takes a moment to compile, so the graphs are small."""
+FULL_SIZE_EVERY = 7
+"""Each kernel takes a moment to compile, so only one graph in this many may be as large as a campaign's."""
 
 SHADOWS = 12
 """More than a campaign starts with, since a replay cannot take a second look."""
@@ -18,8 +19,10 @@ SHADOWS = 12
 
 def draw_recorded(number, most_ops):
     set_up_tensorflow()
+    from test.fuzz.drawing import MOST_OPS as FULL_SIZE
     from test.fuzz.drawing import draw_program
 
+    most_ops = most_ops if number % FULL_SIZE_EVERY else FULL_SIZE
     return draw_program(number, exportable=True, most_ops=most_ops, shadows=SHADOWS)
 
 

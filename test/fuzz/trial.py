@@ -12,7 +12,7 @@ import tfbridge
 from test.fuzz.oracle import MANY_SHADOWS, Refused, Unsound, answers
 from test.fuzz.ways import WAYS, NotTraced
 from test.support.numbers import assert_close
-from tfbridge.bridge import kernel, kinds, plugin
+from tfbridge.bridge import kernel, kinds, plugin, subgraphs
 from tfbridge.errors import InputError
 from tfbridge.ir import TensorType
 from tfbridge.translate.driver import Translation
@@ -24,7 +24,7 @@ class Trial:
     """Or "failed", or the reason why the program decides nothing."""
     detail: str = ""
     ops: set = field(default_factory=set)
-    """The op types that reached their translators."""
+    """The op types that reached their translators, and NoOp if a cluster held one."""
     bridged: set = field(default_factory=set)
     left: set = field(default_factory=set)
     """Like `bridged` the numbers of steps: those that stayed with TensorFlow."""
@@ -42,11 +42,16 @@ def _step_numbers(node_name):
 def _watching(trial):
     """A cluster is translated at its first run, so the translators see just the ops that the bridge runs."""
     translate_node, rewrite_graph = Translation.translate_node, plugin.rewrite_graph
+    is_untranslated = subgraphs.is_untranslated
 
     def translating(self, node, operands):
         trial.ops.add(node.op)
         trial.bridged.update(_step_numbers(node.name))
         return translate_node(self, node, operands)
+
+    def leaving_out(node):
+        trial.ops.update({node.op} & {"NoOp"})
+        return is_untranslated(node)
 
     def rewriting(*args, **kwargs):
         try:
@@ -62,6 +67,7 @@ def _watching(trial):
 
     with (
         mock.patch.object(Translation, "translate_node", translating),
+        mock.patch.object(subgraphs, "is_untranslated", leaving_out),
         mock.patch.object(plugin, "rewrite_graph", rewriting),
         mock.patch.object(kernel.Cluster, "note_fallback", falling_back),
     ):
