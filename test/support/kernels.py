@@ -32,6 +32,10 @@ def build(function, *inputs, weights=0):
     ), arrays
 
 
+def dot(b, x, y):
+    return b.product(x, "ik", y, "kj", "ij")
+
+
 def run(backend, graph, arrays, tf32=False):
     backend, settings, count = open_backend(Options(backend=backend)), Settings(tf32), len(graph.inputs)
     weights = WeightSet(backend.upload(array, settings) for array in arrays[count:])

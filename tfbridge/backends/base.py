@@ -18,6 +18,8 @@ class Settings:
     """The most bytes of device memory that the process may hold."""
     seldom_run: bool = False
     """Whether a quick compile matters more than a quick run."""
+    streamed: bool = False
+    """Whether every call will bring large host arrays, and take host arrays back."""
 
 
 class WeightSet(list[Resident]):

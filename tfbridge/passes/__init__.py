@@ -1,5 +1,6 @@
 """Rewrites of the IR that keep its meaning."""
 
+from tfbridge.passes.batch_parts import BatchPart, batch_part
 from tfbridge.passes.complex_numbers import split_complex
 from tfbridge.passes.convolutions import pad_channels
 from tfbridge.passes.pipeline import optimize
@@ -8,6 +9,8 @@ from tfbridge.passes.sorting import expand_sort
 from tfbridge.passes.weight_work import split_weight_work, structural_keys
 
 __all__ = [
+    "BatchPart",
+    "batch_part",
     "expand_sort",
     "optimize",
     "pad_channels",

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from tfbridge.backends.base import Backend, Program, Settings, WeightSet
@@ -19,9 +20,9 @@ class Compiled:
         history: dict[Any, Any],
         recipes: Recipes,
     ) -> None:
-        self._backend, self._settings = backend, settings
+        self._backend, self._settings = backend, replace(settings, streamed=False)
         self.program = backend.compile(prepared.main, settings, history)
-        self._weight_work = WeightWork(prepared.weight_work, backend, settings, recipes)
+        self._weight_work = WeightWork(prepared.weight_work, backend, self._settings, recipes)
         self._checks = prepared.checks or None
         self._details: Program | None = None
         self._lock = threading.Lock()

@@ -3,7 +3,7 @@
 import itertools
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,8 @@ from tfbridge.runtime.weights import Weights
 from tfbridge.translate import Subgraph, host_ports
 
 MOST_PROGRAMS = 64
+LEAST_STREAMED_BYTES = 8 << 20
+"""Host inputs from this size on get a program of their own, which may overlap copying and computing."""
 NO_WEIGHTS = Weights()
 
 call_listeners: list[Callable[["Executable", Sequence[Any], Weights], None]] = []
@@ -57,22 +59,26 @@ class Executable:
         """
         for listener in call_listeners:
             listener(self, inputs, weights)
-        compiled = self.compiled(inputs, weights)
-        sent = [size for x, size in zip(inputs, compiled.input_bytes) if type(x) is np.ndarray]
+        sent = [x.nbytes for x in inputs if type(x) is np.ndarray]
         to_host = len(sent) == len(inputs)
+        compiled = self.compiled(inputs, weights, to_host and sum(sent) >= LEAST_STREAMED_BYTES)
         outputs = compiled.run(inputs, weights, to_host)
         count(cluster_runs=1, bytes_to_device=sum(sent), bytes_to_host=compiled.output_bytes * to_host)
         return outputs
 
-    def compiled(self, inputs: Sequence[Any], weights: Weights = NO_WEIGHTS) -> Compiled:
+    def compiled(
+        self, inputs: Sequence[Any], weights: Weights = NO_WEIGHTS, streamed: bool = False
+    ) -> Compiled:
         """The program for these inputs' signature. However many threads ask, it is compiled once."""
-        key = [weights.signature, *[(x.dtype, x.shape) for x in inputs]]
+        key = [weights.signature, streamed, *[(x.dtype, x.shape) for x in inputs]]
         values = {port: self._host_value(port, inputs, weights) for port in self._host_ports}
         signature = (*key, *[value.tobytes() for value in values.values()])
         entry = self._entries.get(signature)
         if entry is None:
             with self._compiling:
-                entry = self._entries.get(signature) or self._add(signature, inputs, weights, values)
+                entry = self._entries.get(signature) or self._add(
+                    signature, inputs, weights, values, streamed
+                )
         entry.last_use = next(self._clock)
         if isinstance(entry.outcome, tuple):
             kind, message = entry.outcome
@@ -85,13 +91,19 @@ class Executable:
         return inputs[port] if type(inputs[port]) is np.ndarray else self.backend.download(inputs[port])
 
     def _add(
-        self, signature: Hashable, inputs: Sequence[Any], weights: Weights, values: dict[int, Array]
+        self,
+        signature: Hashable,
+        inputs: Sequence[Any],
+        weights: Weights,
+        values: dict[int, Array],
+        streamed: bool,
     ) -> _Entry:
         types = [TensorType(x.dtype, x.shape) for x in [*inputs, *(w.array for w in weights.each)]]
         own_values = {port: value.copy() for port, value in values.items()}
         try:
             prepared = prepare(self.subgraph, types, own_values, self.options)
-            entry = _Entry(Compiled(prepared, self.backend, self.settings, self._history, self._recipes), 0)
+            settings = replace(self.settings, streamed=streamed)
+            entry = _Entry(Compiled(prepared, self.backend, settings, self._history, self._recipes), 0)
             count(cluster_compiles=1)
         except OutOfMemoryError:
             raise

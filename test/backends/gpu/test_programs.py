@@ -2,15 +2,21 @@
 
 import gc
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from test.support.clusters import bundle, doubling, perceptron
-from test.support.kernels import on_both_devices
+from test.support.kernels import build, check_graph, dot, on_both_devices
 from test.support.numbers import assert_close, f32
 from tfbridge import stats
+from tfbridge.backends.base import Settings
+from tfbridge.backends.gpu import streaming
 from tfbridge.errors import OutOfMemoryError
+from tfbridge.ir import Fn
+from tfbridge.passes import optimize
+from tfbridge.runtime import executable
 from tfbridge.runtime.options import Options
 from tfbridge.runtime.selection import open_backend
 
@@ -58,6 +64,35 @@ def test_temporaries_share_memory(backend):
     model(x)
     weights = 12 * 64 * 64 * 4
     assert device_of(backend).held_bytes - before <= weights + 4 * x.nbytes
+
+
+@on_both_devices
+def test_a_residual_sum_takes_its_residual_s_place(backend):
+    def blocks(b, x, narrow, widen):
+        for _ in range(4):
+            x = b.add(x, dot(b, b.apply(Fn.TANH, dot(b, x, narrow)), widen))
+        return dot(b, x, narrow)
+
+    graph, arrays = build(blocks, f32[64, 64], f32[64, 4], f32[4, 64], weights=2)
+    check_graph(backend, graph, arrays, tolerance=1e-4)
+    program = open_backend(Options(backend=backend)).compile(optimize(graph), Settings(), {})
+    assert program.scratch_bytes < 1.5 * arrays[0].nbytes
+
+
+@on_both_devices
+@pytest.mark.parametrize(("rows", "parts"), [(8, 4), (9, 3), (7, None)])
+def test_a_large_host_batch_is_streamed_in_parts(backend, rows, parts, monkeypatch):
+    if backend == "GPU":
+        rows = {8: 2**19, 9: 3**11, 7: 7**6}[rows]
+    else:
+        monkeypatch.setattr(executable, "LEAST_STREAMED_BYTES", 0)
+        monkeypatch.setattr(streaming, "STAGED_BYTES_PER_MICROSECOND", 1)
+    model, reference = perceptron(backend=backend)
+    with mock.patch.object(device_of(backend), "stream", wraps=device_of(backend).stream) as stream:
+        inputs = [f32[rows, 64].draw(seed) for seed in range(3)]
+        for x, result in zip(inputs, [model(x) for x in inputs]):
+            assert_close(result, reference(x))
+    assert [len(call.args[0]) for call in stream.call_args_list] == ([parts] * 3 if parts else [])
 
 
 @on_both_devices

@@ -3,7 +3,7 @@
 import weakref
 from typing import Any
 
-from tfbridge.backends.base import Settings
+from tfbridge.backends.base import Program, Settings
 from tfbridge.backends.gpu import dlpack
 from tfbridge.backends.gpu.arrays import DeviceArray
 from tfbridge.backends.gpu.calls import Launch
@@ -15,6 +15,7 @@ from tfbridge.backends.gpu.device import Device, Loan
 from tfbridge.backends.gpu.lowering import lower
 from tfbridge.backends.gpu.packing import packing_kernel
 from tfbridge.backends.gpu.program import GpuProgram
+from tfbridge.backends.gpu.streaming import StreamedProgram, paying_part
 from tfbridge.errors import InputError
 from tfbridge.ir import Array, Constant, Graph, TensorType
 
@@ -24,15 +25,18 @@ class GpuBackend:
         self.name, self.device, self._tuner = name, device, tuner
         self._constants: weakref.WeakValueDictionary[object, DeviceArray] = weakref.WeakValueDictionary()
 
-    def compile(self, graph: Graph, settings: Settings, history: dict[Any, Any]) -> GpuProgram:
+    def compile(self, graph: Graph, settings: Settings, history: dict[Any, Any]) -> Program:
         self.device.require_usable()
-        schedule = lower(graph)
+        part = paying_part(graph) if settings.streamed else None
+        schedule = lower(part.graph if part else graph)
         planner = Planner(
             None if settings.seldom_run else self._tuner, settings, [*schedule.weights, *schedule.constants]
         )
         plan = planner.plan(schedule.kernels, history.setdefault(self, Site()))
         constants = {buffer: self._constant(op, settings) for buffer, op in schedule.constants.items()}
-        return GpuProgram(self.device, schedule, plan, constants, [x.type for x in graph.outputs], settings)
+        types = [x.type for x in graph.outputs]
+        program = GpuProgram(self.device, schedule, plan, constants, types, settings)
+        return StreamedProgram(program, part.count, part.cut_inputs) if part else program
 
     def upload(self, array: Array, settings: Settings) -> DeviceArray:
         with self.device:

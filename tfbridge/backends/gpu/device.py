@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from tfbridge.backends.gpu.calls import Call, Launch
 from tfbridge.errors import OutOfMemoryError
@@ -17,6 +17,13 @@ Launcher: TypeAlias = Callable[[Sequence[int]], None]
 
 POISON = 0xFF
 """NaN in every float type."""
+
+
+class Part(NamedTuple):
+    """Copies to the device, and the launches that need them."""
+
+    uploads: Sequence[tuple[int, Array]]
+    work: Callable[[], None]
 
 
 class Memory:
@@ -142,6 +149,14 @@ class Device(abc.ABC):
     def record(self, work: Callable[[], None]) -> Callable[[], None]:
         """A cheaper way to do `work`'s launches again."""
         return work
+
+    def stream(self, parts: Sequence[Part], results: Sequence[tuple[int, TensorType]]) -> list[Array]:
+        """Run parts that each write the next equal share of every result, and read the results."""
+        for uploads, work in parts:
+            for address, array in uploads:
+                self.write(address, array)
+            work()
+        return self.read(results)
 
     def time(self, launches: Sequence[Launch], budget: float) -> float:
         """Microseconds that the launches take on made-up data, measured for about `budget` microseconds."""

@@ -10,7 +10,7 @@ from tfbridge.backends.gpu.arrays import DeviceArray
 from tfbridge.backends.gpu.choices.planner import Launches, Setup
 from tfbridge.backends.gpu.device import Device
 from tfbridge.backends.gpu.fusion.schedule import Schedule
-from tfbridge.backends.gpu.memory_plan import plan_memory, rounded
+from tfbridge.backends.gpu.memory_plan import overwritable, plan_memory, rounded
 from tfbridge.backends.gpu.scalars import Buffer
 from tfbridge.ir import TensorType
 
@@ -28,8 +28,8 @@ class GpuProgram:
         output_types: Sequence[TensorType],
         settings: Settings,
     ) -> None:
-        self._device, self._limit = device, settings.memory_limit
-        self._output_types, self._constants, self._weights = output_types, constants, schedule.weights
+        self.device, self.limit = device, settings.memory_limit
+        self.output_types, self._constants, self._weights = output_types, constants, schedule.weights
         self._setups = [setup for launches in plan for setup in launches.setups]
         self.launches = [launch for launches in plan for launch in launches.each_call]
         self.kernel_of_launch = [k for k, launches in zip(schedule.kernels, plan) for _ in launches.each_call]
@@ -38,7 +38,7 @@ class GpuProgram:
         ports = [*schedule.inputs, *schedule.outputs]
         bases = [*schedule.weights, *constants, *(setup.target for setup in self._setups), *ports]
         places = {buffer: (number, 0) for number, buffer in enumerate(bases)}
-        offsets, self.scratch_bytes = plan_memory(self.launches, places)
+        offsets, self.scratch_bytes = plan_memory(self.launches, places, overwritable(schedule.kernels, plan))
         places |= {buffer: (len(bases), offset) for buffer, offset in offsets.items()}
         self._port_bytes = [rounded(buffer.type.nbytes) for buffer in ports]
 
@@ -53,32 +53,32 @@ class GpuProgram:
         self._replays: dict[tuple[int, ...], Callable[[], None] | None] = {}
 
     def run(self, inputs: Sequence[Any], weights: WeightSet, to_host: bool) -> list[Any]:
-        device = self._device
+        device = self.device
         with device:
-            device.limit = self._limit
+            device.limit = self.limit
             bases, outputs = self._place(inputs, weights, to_host)
-            self._launch(bases)
+            self.launch(bases)
             if to_host:
-                addresses = bases[len(bases) - 1 - len(self._output_types) : -1]
-                return device.read(list(zip(addresses, self._output_types)))
+                addresses = bases[len(bases) - 1 - len(self.output_types) : -1]
+                return device.read(list(zip(addresses, self.output_types)))
             return outputs
 
     def time_launches(self, inputs: Sequence[Any], weights: WeightSet) -> list[float]:
         """Microseconds for each launch, on the data that it has in a real call."""
-        with self._device:
+        with self.device:
             bases, _ = self._place(inputs, weights, to_host=True)
             works = [
                 lambda start=start, spots=spots: start([bases[base] + offset for base, offset in spots])
                 for start, spots in self._steps
             ]
-            return self._device.time_each(works)
+            return self.device.time_each(works)
 
     def _place(
         self, inputs: Sequence[Any], weights: WeightSet, to_host: bool
     ) -> tuple[tuple[int, ...], list[Any]]:
         """The address of each base. Arrays from or for the host lie after the temporary buffers."""
-        device, resident = self._device, self._resident_addresses(weights)
-        outputs = [None if to_host else DeviceArray.empty(device, each) for each in self._output_types]
+        device, resident = self.device, self.resident_addresses(weights)
+        outputs = [None if to_host else DeviceArray.empty(device, each) for each in self.output_types]
         ports = [*inputs, *outputs]
         staged = sum([size for port, size in zip(ports, self._port_bytes) if type(port) is not DeviceArray])
         scratch = device.scratch(self.scratch_bytes + staged)
@@ -93,7 +93,7 @@ class GpuProgram:
             free += size
         return (*resident, *addresses, scratch), outputs
 
-    def _resident_addresses(self, weights: WeightSet) -> tuple[int, ...]:
+    def resident_addresses(self, weights: WeightSet) -> tuple[int, ...]:
         if self._bound[0]() is not weights:
             arrays = {**dict(zip(self._weights, weights, strict=True)), **self._constants}
             copies = [self._rearranged(setup, arrays[setup.source]) for setup in self._setups]
@@ -103,15 +103,18 @@ class GpuProgram:
     def _rearranged(self, setup: Setup, source: DeviceArray) -> DeviceArray:
         key = setup.launch.call, tuple(pointer.offset for pointer in setup.launch.pointers)
         if key not in source.rearranged:
-            target = DeviceArray.empty(self._device, setup.target.type)
+            target = DeviceArray.empty(self.device, setup.target.type)
             starts = {setup.source: source.address, setup.target: target.address}
-            start = self._device.launcher(setup.launch.call)
+            start = self.device.launcher(setup.launch.call)
             start([starts[pointer.buffer] + pointer.byte_offset for pointer in setup.launch.pointers])
             source.rearranged[key] = target
         return source.rearranged[key]
 
-    def _launch(self, bases: tuple[int, ...]) -> None:
-        """A recording holds addresses, so one is made for each set of them that comes a second time."""
+    def launch(self, bases: tuple[int, ...]) -> None:
+        """Takes the addresses of what is resident, of the inputs and outputs, and of the scratch memory.
+
+        A recording holds addresses, so one is made for each set of them that comes a second time.
+        """
         steps = self._steps
 
         def launch_each() -> None:
@@ -122,7 +125,7 @@ class GpuProgram:
             launch_each()
             return
         replay = (
-            (self._replays.pop(bases) or self._device.record(launch_each)) if bases in self._replays else None
+            (self._replays.pop(bases) or self.device.record(launch_each)) if bases in self._replays else None
         )
         self._replays[bases] = replay
         if len(self._replays) > MOST_REPLAYS:

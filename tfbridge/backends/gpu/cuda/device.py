@@ -24,7 +24,7 @@ from tfbridge.backends.gpu.cuda.driver import Health, check
 from tfbridge.backends.gpu.cuda.kernels import LoadedKernel
 from tfbridge.backends.gpu.cuda.pool import Pool
 from tfbridge.backends.gpu.cuda.staging import Staging
-from tfbridge.backends.gpu.device import Device, Launcher, Memory
+from tfbridge.backends.gpu.device import Device, Launcher, Memory, Part
 from tfbridge.backends.gpu.disk_cache import DiskCache
 from tfbridge.errors import BackendError
 from tfbridge.ir import Array, DType, TensorType
@@ -89,6 +89,11 @@ class CudaDevice(Device):
 
     def read(self, tensors: Sequence[tuple[int, TensorType]]) -> list[Array]:
         arrays = self._staging.read(tensors)
+        self._drop_finished()
+        return arrays
+
+    def stream(self, parts: Sequence[Part], results: Sequence[tuple[int, TensorType]]) -> list[Array]:
+        arrays = self._staging.stream(parts, results)
         self._drop_finished()
         return arrays
 

@@ -1,6 +1,9 @@
 """Convolutions through cuDNN's graph API."""
 
+import importlib
+import sys
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 from cuda.pathfinder import load_nvidia_dynamic_lib
@@ -14,7 +17,21 @@ from tfbridge.ir.types import BF16, F16, F32, F64, accumulator, row_major_stride
 for _library in ("cudart", "nvrtc", "cublasLt", "cudnn"):
     load_nvidia_dynamic_lib(_library)
 
-import cudnn  # noqa: E402
+
+def _import_frontend() -> Any:
+    """Without its wrapper for PyTorch, which takes seconds to import that wherever it is installed."""
+    if "cudnn" in sys.modules:
+        return sys.modules["cudnn"]
+    sys.modules["cudnn.wrapper"] = SimpleNamespace(Graph=None)  # type: ignore[assignment]
+    try:
+        return importlib.import_module("cudnn")
+    finally:
+        # Whoever else imports it gets all of it.
+        del sys.modules["cudnn.wrapper"]
+        sys.modules.pop("cudnn", None)
+
+
+cudnn = _import_frontend()
 
 DATA_TYPES = {F16: "HALF", BF16: "BFLOAT16", F32: "FLOAT", F64: "DOUBLE"}
 ERRORS = (RuntimeError, ValueError, cudnn.cudnnGraphNotSupportedError)

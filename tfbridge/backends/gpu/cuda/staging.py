@@ -1,6 +1,7 @@
 """Copies between host and GPU through page-locked memory, which PCIe moves several times faster."""
 
 import collections
+import contextlib
 import mmap
 import os
 import weakref
@@ -12,6 +13,7 @@ import numpy as np
 from cuda.bindings import driver as cu
 
 from tfbridge.backends.gpu.cuda.driver import check
+from tfbridge.backends.gpu.device import Part
 from tfbridge.backends.gpu.memory_plan import GRAIN, rounded
 from tfbridge.ir import Array, TensorType
 
@@ -28,6 +30,8 @@ HOST_ALIGNMENT = 64
 def _locked(nbytes: int) -> mmap.mmap:
     """Ordinary memory, registered: unlike CUDA's own, a forked child can still read it."""
     memory = mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):  # Not every kernel has them.
+        memory.madvise(mmap.MADV_HUGEPAGE)
     check(cu.cuMemHostRegister(np.frombuffer(memory, np.uint8).ctypes.data, nbytes, 0))
     return memory
 
@@ -46,25 +50,29 @@ class Staging:
         self._copiers = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), 8), "tfbridge-copy")
         self._returned: dict[int, list[mmap.mmap]] = collections.defaultdict(list)
         self._lent_bytes = 0
+        self._up, self._down = (
+            check(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)) for _ in range(2)
+        )
+        self._event = check(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
 
-    def write(self, address: int, array: Array) -> None:
+    def write(self, address: int, array: Array, stream: Any = None) -> None:
         """Each chunk crosses to the GPU while later ones are still being staged."""
+        stream = self._stream if stream is None else stream
         if array.nbytes <= CHUNK_BYTES and self._used + array.nbytes <= RING_BYTES:
             start = self._take(array.nbytes)
             np.ndarray(array.shape, array.dtype, self._ring, start)[...] = array
-            check(cu.cuMemcpyHtoDAsync(address, self._ring_address + start, array.nbytes, self._stream))
+            check(cu.cuMemcpyHtoDAsync(address, self._ring_address + start, array.nbytes, stream))
             return
         data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
         for done in range(0, data.size, RING_BYTES):
             part = data[done : done + RING_BYTES]
             if self._used + part.size > RING_BYTES:
-                self.wait()
+                check(cu.cuStreamSynchronize(stream))
+                self._used = 0
             start = self._take(part.size)
             for at, size in self._copied(self._ring[start : start + part.size], part):
                 check(
-                    cu.cuMemcpyHtoDAsync(
-                        address + done + at, self._ring_address + start + at, size, self._stream
-                    )
+                    cu.cuMemcpyHtoDAsync(address + done + at, self._ring_address + start + at, size, stream)
                 )
 
     def read(self, tensors: Sequence[tuple[int, TensorType]]) -> list[Array]:
@@ -74,7 +82,7 @@ class Staging:
         pending: list[tuple[Array, int]] = []
         for address, type in tensors:
             nbytes = type.nbytes
-            lent = self._lend(nbytes) if nbytes >= LEAST_LENT_BYTES else None
+            lent = self._lend(nbytes)
             data = _aligned(nbytes) if lent is None else lent
             results.append(data.view(type.dtype).reshape(type.shape))
             if lent is not None:
@@ -90,6 +98,30 @@ class Staging:
                 )
         self._deliver(pending)
         return results
+
+    def stream(self, parts: Sequence[Part], results: Sequence[tuple[int, TensorType]]) -> list[Array]:
+        """Copies in each direction have a stream of their own, beside the one that computes."""
+        lent = [self._lend(type.nbytes) for _, type in results]
+        self._order(self._stream, self._up)
+        try:
+            for number, (uploads, work) in enumerate(parts):
+                for address, array in uploads:
+                    self.write(address, array, self._up)
+                self._order(self._up, self._stream)
+                work()
+                self._order(self._stream, self._down)
+                for data, (address, type) in zip(lent, results):
+                    if data is not None:
+                        at = number * (size := type.nbytes // len(parts))
+                        check(cu.cuMemcpyDtoHAsync(data.ctypes.data + at, address + at, size, self._down))
+        finally:
+            self._order(self._up, self._stream)
+            self._order(self._down, self._stream)
+        rest = iter(self.read([result for data, result in zip(lent, results) if data is None]))
+        return [
+            next(rest) if data is None else data.view(type.dtype).reshape(type.shape)
+            for data, (_, type) in zip(lent, results)
+        ]
 
     def wait(self) -> None:
         check(cu.cuStreamSynchronize(self._stream))
@@ -108,6 +140,11 @@ class Staging:
                 check(cu.cuMemcpyDtoHAsync(self._ring_address + start, address, view.nbytes, self._stream))
         self.wait()
         return [view.copy() for view in staged]
+
+    def _order(self, first: Any, second: Any) -> None:
+        """What `second` is given from now on waits for what `first` has been given."""
+        check(cu.cuEventRecord(self._event, first))
+        check(cu.cuStreamWaitEvent(second, self._event, 0))
 
     def _take(self, nbytes: int) -> int:
         start, self._used = self._used, self._used + rounded(nbytes)
@@ -132,6 +169,8 @@ class Staging:
 
     def _lend(self, nbytes: int) -> Array | None:
         """Page-locked memory for a result, which comes back when the caller drops it."""
+        if nbytes < LEAST_LENT_BYTES:
+            return None
         capacity = 1 << (nbytes - 1).bit_length()
         if self._returned[capacity]:
             memory = self._returned[capacity].pop()
