@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tfbridge.backends.base import Settings
 from tfbridge.errors import NotProfitable
 from tfbridge.ir import Array, Graph, TensorType
+from tfbridge.ir.collector import collector_paused
 from tfbridge.ir.types import DTYPE_BY_NAME
 from tfbridge.passes import optimize, split_weight_work
 from tfbridge.passes.pipeline import Observer
@@ -30,6 +31,7 @@ def settings_for(options: Options, allow_tf32: bool) -> Settings:
     return Settings(tf32, options.memory_limit)
 
 
+@collector_paused()
 def prepare(
     subgraph: Subgraph,
     types: Sequence[TensorType],

@@ -42,13 +42,21 @@ class Binary:
 
 
 @cache
-def toolchain() -> str:
-    """Changes whenever the same kernel might compile or be tuned differently."""
+def _version(*patterns: str) -> str:
     digest = hashlib.sha256(importlib.metadata.version("triton").encode())
-    here = Path(__file__).parent
-    for path in sorted([*here.glob("codegen/*.py"), *here.glob("choices/*.py"), Path(__file__)]):
+    for path in sorted(path for pattern in patterns for path in Path(__file__).parent.glob(pattern)):
         digest.update(path.read_bytes())
     return digest.hexdigest()
+
+
+def toolchain() -> str:
+    """Changes whenever the same text might compile differently."""
+    return _version("compiler.py", "codegen/chip.py", "codegen/halves.py", "codegen/rows.py")
+
+
+def generators() -> str:
+    """Changes whenever the same candidate might take another time."""
+    return _version("compiler.py", "codegen/*.py", "choices/*.py")
 
 
 def define(code: Code, **names: Any) -> Callable[..., None]:
@@ -100,8 +108,14 @@ def compile_all(
         import triton
 
         # Triton's own cache is unbounded and needs a writable home, so it gets a folder for the moment.
-        with TRITON_LOCK, tempfile.TemporaryDirectory() as folder, triton.knobs.cache.scope():
+        with (
+            TRITON_LOCK,
+            tempfile.TemporaryDirectory() as folder,
+            triton.knobs.cache.scope(),
+            triton.knobs.compilation.scope(),
+        ):
             triton.knobs.cache.dir = folder
+            triton.knobs.compilation.disable_line_info = True
             with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
                 results |= zip(missing, pool.map(_compile, missing, [architecture] * len(missing)))
     for code in missing:

@@ -2,11 +2,13 @@
 
 from tfbridge.backends.gpu.fusion.schedule import Schedule, schedule
 from tfbridge.ir import Graph
+from tfbridge.ir.collector import collector_paused
 from tfbridge.passes import expand_sort, split_complex, widen_scatter
 
 LOWERINGS = [split_complex, expand_sort, widen_scatter]
 
 
+@collector_paused()
 def lower(graph: Graph) -> Schedule:
     for lowering in LOWERINGS:
         graph = lowering(graph)

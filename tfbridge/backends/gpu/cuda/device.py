@@ -18,7 +18,7 @@ from cuda.bindings import driver as cu
 
 from tfbridge.backends.gpu import dlpack
 from tfbridge.backends.gpu.calls import Call, Code, Gemm, Generated, Launch
-from tfbridge.backends.gpu.compiler import OVERLAPPING_LAUNCHES, Binary, compile_all, toolchain
+from tfbridge.backends.gpu.compiler import OVERLAPPING_LAUNCHES, Binary, compile_all, generators
 from tfbridge.backends.gpu.cuda import driver
 from tfbridge.backends.gpu.cuda.driver import Health, check
 from tfbridge.backends.gpu.cuda.kernels import LoadedKernel
@@ -64,7 +64,7 @@ class CudaDevice(Device):
         device = driver.open_device(index)
         self.name = check(cu.cuDeviceGetName(128, device)).split(b"\0")[0].decode()
         self.capability = driver.capability(device)
-        self.identity = f"{self.name} {check(cu.cuDriverGetVersion())} {toolchain()}"
+        self.identity = f"{self.name} {check(cu.cuDriverGetVersion())} {generators()}"
         self.dlpack_device = dlpack.CUDA, index
         self._most_shared_bytes = driver.attribute(device, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         self._context, self._cache = check(cu.cuDevicePrimaryCtxRetain(device)), disk
