@@ -2,6 +2,7 @@
 
     python tools/benchmark.py export DIR     where TensorFlow is
     python tools/benchmark.py run DIR        where the GPU, JAX and PyTorch are
+    python tools/benchmark.py report JSON    prints a saved run again; `--chart FILE.svg` needs Matplotlib
 
 `run` also times the models that `tools/accuracy.py export` has put in DIR/models.
 """
@@ -19,13 +20,14 @@ from absl import app, flags
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from tools.benchmarks import door, gpu, kernels, models, report
+from tools.benchmarks import chart, door, gpu, kernels, models, report
 from tools.benchmarks.cases import CASES
 from tools.models import stored
 
 ONLY = flags.DEFINE_string("only", "", "A regular expression; tests whose 'group/name' lacks it are skipped.")
 PEERS = flags.DEFINE_multi_enum("without", [], [*kernels.PEERS, "torch"], "A peer to leave out.")
 JSON = flags.DEFINE_string("json", None, "Where to write the results, for tools/compare.py.")
+CHART = flags.DEFINE_string("chart", None, "Where `report` draws the speed-ups.")
 
 Test = Callable[[], Iterable[dict[str, Any]]]
 
@@ -80,8 +82,13 @@ def main(arguments: list[str]) -> None:
             export(Path(directory))
         case ["run", directory]:
             sys.exit(0 if run(Path(directory).resolve()) else 1)
+        case ["report", path]:
+            results = json.loads(Path(path).read_text())
+            print(report.markdown(results))
+            if CHART.value:
+                chart.draw(results, Path(CHART.value))
         case _:
-            raise app.UsageError("Give `export DIR` or `run DIR`.")
+            raise app.UsageError("Give `export DIR`, `run DIR` or `report JSON`.")
 
 
 if __name__ == "__main__":

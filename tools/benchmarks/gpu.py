@@ -1,5 +1,6 @@
 """The GPU as the benchmarks see it."""
 
+import gc
 import importlib.metadata
 import subprocess
 from typing import Any
@@ -19,6 +20,15 @@ def wait(_: Any = None) -> None:
     device = backend().device
     with device:
         device.synchronize()
+
+
+def held_bytes() -> int:
+    """What tfbridge holds, once garbage and the shared scratch memory are gone."""
+    gc.collect()
+    device = backend().device
+    with device:
+        device.drop_scratch()
+    return device.held_bytes
 
 
 def hardware() -> dict[str, str]:

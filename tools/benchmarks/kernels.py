@@ -69,9 +69,7 @@ def run_case(directory: Path, name: str, peers: Collection[str]) -> dict[str, An
     torch.cuda.empty_cache()
 
     ours = Contender(partial(model, *map(gpu.backend().adopt, inputs)), gpu.wait)
-    with device:
-        device.drop_scratch()
-    held = device.held_bytes
+    held = gpu.held_bytes()
     output = ours.call()
     row["temporary_bytes"] = device.held_bytes - held - output.nbytes
     contenders = {"tfbridge": ours} | {peer: _peer(peer, name, inputs) for peer in PEERS if peer in peers}

@@ -45,6 +45,8 @@ def _checked(row: dict[str, Any], error: float, limit: float) -> dict[str, Any]:
 
 def run_workload(directory: Path, work: Workload, peers: Collection[str]) -> Iterator[dict[str, Any]]:
     """Batch 1 is timed as latency, larger batches back to back."""
+    from tfbridge.backends.gpu.cuda.device import WORKSPACE_BYTES
+
     name, batch, length, _ = work
     row: dict[str, Any] = {"test": work.test, "group": "model", "batch": batch}
     model, inputs = (
@@ -52,8 +54,11 @@ def run_workload(directory: Path, work: Workload, peers: Collection[str]) -> Ite
         stored.draw_inputs(directory, name, batch, length),
     )
     limit = comparison.limit("float16", stored.load_recipe(directory, name).stock_errors)
-    outputs = model(*inputs)
+    held = gpu.held_bytes()
     contenders = {"tfbridge": Contender(partial(model, *_on_gpu(inputs)), gpu.wait)}
+    results = contenders["tfbridge"].call()
+    row["peak_bytes"] = gpu.backend().device.held_bytes - held + WORKSPACE_BYTES
+    outputs = list(map(np.asarray, results))
     if "xla" in peers:
         import jax
 
@@ -70,6 +75,8 @@ def run_workload(directory: Path, work: Workload, peers: Collection[str]) -> Ite
         # TensorFlow's answers are stored for small sizes only, so the last sample is held to its run alone.
         alone = model(*(x[-1:] for x in inputs))
         error = comparison.relative_error([y[-1:] for y in outputs], list(map(comparison.Answer.of, alone)))
+    from_host = comparison.relative_error(model(*inputs), list(map(comparison.Answer.of, outputs)))
+    error = float(np.max([error, from_host]))
     row = _checked(row, error, limit)
     if "failure" in row:
         yield row

@@ -56,9 +56,11 @@ def _models(rows: Sequence[Row]) -> list[str]:
     cells = (
         [row["test"], _ours(row), _number(median(row, "xla")), _number(median(row, "torch"))]
         + [_number(_speedup(row, peer), 2) for peer in ("xla", "torch")]
+        + [_number(each and each["peak_bytes"] / 1e6) for each in (row, row.get("xla"))]
         for row in rows
     )
-    return _table(["Model", "tfbridge", "XLA", "Tuned PyTorch", "x XLA", "x PyTorch"], cells)
+    heading = "Model", "tfbridge", "XLA", "Tuned PyTorch", "x XLA", "x PyTorch", "Peak MB", "XLA's peak MB"
+    return _table(heading, cells)
 
 
 def _host(rows: Sequence[Row]) -> list[str]:
@@ -102,9 +104,8 @@ def _startup(startups: Sequence[Row], rows: Sequence[Row]) -> list[str]:
             second,
             max(later),
         )
-        megabytes = each["warm_cache"]["peak_bytes"] / 1e6, theirs["peak_bytes"] / 1e6 if theirs else None
-        cells.append([each["test"], *(_number(s, 2) for s in seconds), *map(_number, megabytes)])
-    return _table([*heading, "Slowest later size, s", "Peak MB", "XLA's peak MB"], cells)
+        cells.append([each["test"], *(_number(s, 2) for s in seconds)])
+    return _table([*heading, "Slowest later size, s"], cells)
 
 
 def markdown(run: dict[str, Any]) -> str:

@@ -10,14 +10,13 @@ from typing import Any
 
 import tfbridge
 from tfbridge.runtime.bundle import Bundle
-from tools.benchmarks import gpu
 from tools.models import stored
 
 
 def first_calls(
     directory: Path, name: str, sizes: list[tuple[int, int | None]], cache: Path
 ) -> dict[str, Any]:
-    """Seconds and kernel compiles of the first call at each size, and the first's peak memory."""
+    """Seconds and kernel compiles of the first call at each size."""
     command = [sys.executable, "-m", __spec__.name, str(directory), name, json.dumps(sizes)]
     environment = os.environ | {"TFBRIDGE_CACHE_DIR": str(cache)}
     return json.loads(subprocess.check_output(command, env=environment, cwd=Path(__file__).parents[2]))
@@ -28,8 +27,6 @@ def _measure(directory: str, name: str, sizes: list[tuple[int, int | None]]) -> 
     start = time.perf_counter()
     model = Bundle(contents, backend="GPU")
     opening = time.perf_counter() - start
-    from tfbridge.backends.gpu.cuda.device import WORKSPACE_BYTES
-
     found: dict[str, Any] = {"opening_seconds": round(opening, 3), "seconds": [], "kernel_compiles": []}
     for size in sizes:
         inputs = stored.draw_inputs(directory, name, *size)
@@ -37,7 +34,6 @@ def _measure(directory: str, name: str, sizes: list[tuple[int, int | None]]) -> 
         model(*inputs)
         found["seconds"].append(round(time.perf_counter() - start, 3))
         found["kernel_compiles"].append(tfbridge.stats().kernel_compiles - compiles)
-        found.setdefault("peak_bytes", gpu.backend().device.peak_bytes + WORKSPACE_BYTES)
     return found
 
 
