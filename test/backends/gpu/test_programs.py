@@ -13,7 +13,9 @@ from test.support.numbers import assert_close, f32
 from tfbridge import stats
 from tfbridge.backends.base import Settings
 from tfbridge.backends.gpu import streaming
-from tfbridge.errors import OutOfMemoryError
+from tfbridge.backends.gpu.calls import Gemm
+from tfbridge.backends.gpu.choices.planner import Planner
+from tfbridge.errors import BackendError, OutOfMemoryError
 from tfbridge.ir import Fn
 from tfbridge.passes import optimize
 from tfbridge.runtime import executable
@@ -55,6 +57,23 @@ def test_later_sizes_reuse_the_kernels_of_earlier_ones(backend):
         compiles = stats().kernel_compiles
         assert_close(model(x := f32[rows, 48].draw(0)), reference(x))
     assert stats().kernel_compiles == compiles
+
+
+def test_a_choice_that_a_library_declines_gives_way_to_the_default(monkeypatch):
+    device, declined = device_of("INTERPRETER"), []
+    launcher = device.launcher
+
+    def without_library(call):
+        if isinstance(call, Gemm):
+            declined.append(call)
+            raise BackendError("no algorithm")
+        return launcher(call)
+
+    monkeypatch.setattr(device, "launcher", without_library)
+    monkeypatch.setattr(Planner, "choose", lambda _, kernel, site, options: list(options)[len(declined) - 1])
+    model, reference = perceptron(depth=1, backend="INTERPRETER")
+    assert_close(model(x := f32[40, 64].draw(0)), reference(x))
+    assert declined
 
 
 @on_both_devices

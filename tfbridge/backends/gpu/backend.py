@@ -3,6 +3,8 @@
 import weakref
 from typing import Any
 
+from absl import logging
+
 from tfbridge.backends.base import Program, Settings
 from tfbridge.backends.gpu import dlpack
 from tfbridge.backends.gpu.arrays import DeviceArray
@@ -16,7 +18,7 @@ from tfbridge.backends.gpu.lowering import lower
 from tfbridge.backends.gpu.packing import packing_kernel
 from tfbridge.backends.gpu.program import GpuProgram
 from tfbridge.backends.gpu.streaming import StreamedProgram, paying_part
-from tfbridge.errors import InputError
+from tfbridge.errors import BackendError, InputError, OutOfMemoryError
 from tfbridge.ir import Array, Constant, Graph, TensorType
 
 
@@ -29,13 +31,22 @@ class GpuBackend:
         self.device.require_usable()
         part = paying_part(graph) if settings.streamed else None
         schedule = lower(part.graph if part else graph)
-        planner = Planner(
-            None if settings.seldom_run else self._tuner, settings, [*schedule.weights, *schedule.constants]
-        )
-        plan = planner.plan(schedule.kernels, history.setdefault(self, Site()))
         constants = {buffer: self._constant(op, settings) for buffer, op in schedule.constants.items()}
         types = [x.type for x in graph.outputs]
-        program = GpuProgram(self.device, schedule, plan, constants, types, settings)
+
+        def planned(tuner: Tuner | None, site: Site) -> GpuProgram:
+            plan = Planner(tuner, settings, [*schedule.weights, *constants]).plan(schedule.kernels, site)
+            return GpuProgram(self.device, schedule, plan, constants, types, settings)
+
+        try:
+            program = planned(None if settings.seldom_run else self._tuner, history.setdefault(self, Site()))
+        except OutOfMemoryError:
+            raise
+        except BackendError as error:
+            # A library may decline a choice that was made for another size, or be missing since.
+            self.device.require_usable()
+            logging.warning("tfbridge is trying its default kernels, since a chosen one failed: %s", error)
+            program = planned(None, Site())
         return StreamedProgram(program, part.count, part.cut_inputs) if part else program
 
     def upload(self, array: Array, settings: Settings) -> DeviceArray:

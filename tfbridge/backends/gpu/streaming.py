@@ -43,7 +43,7 @@ class StreamedProgram:
     def run(self, inputs: Sequence[Array], weights: WeightSet, to_host: bool) -> list[Array]:
         assert to_host
         program, device, count = self._program, self._program.device, self._count
-        sizes = [x.nbytes for x in [*inputs, *program.output_types]]
+        sizes = [x.nbytes for x in inputs] + [type.nbytes for type in program.output_types]
         cuts = [*self._cut_inputs, *[True] * len(program.output_types)]
         *starts, end = itertools.accumulate(map(rounded, sizes), initial=program.scratch_bytes)
         with device:
