@@ -13,6 +13,8 @@ from test.support.bridge import ON_CPU, counted, warnings_in
 from test.support.numbers import TOLERANCES, Random, assert_close, draw, f32
 from tfbridge.errors import BackendError, NotProfitable, OutOfMemoryError
 from tfbridge.runtime.executable import Executable
+from tfbridge.runtime.options import Options
+from tfbridge.runtime.selection import open_backend
 
 A, B = draw([f32[3, 4], f32[4, 5]])
 _numbers = itertools.count()
@@ -171,3 +173,29 @@ def test_switching_and_updating_while_other_threads_run():
             assert_close(fn(A), step * A)
         list(results)
     assert added.cluster_runs > 0
+
+
+def test_a_call_beyond_the_memory_limit_falls_back_and_a_smaller_one_does_not(caplog):
+    pytest.importorskip("triton")
+    held = open_backend(Options(backend="INTERPRETER")).device.held_bytes
+    options = {"backend": "INTERPRETER", "memory_limit": held + 100_000}
+    large = f32[held // 4 + 50_000].draw(0)
+    fn = tfbridge.function(lambda x: x * x, [tf.TensorSpec([None])], **options)
+    with counted(cluster_runs=0, runtime_fallbacks=2):
+        for _ in range(2):
+            assert_close(fn(large), large * large)
+    assert len(warnings_in(caplog, "memory_limit")) == 1
+    with counted(cluster_runs=1):
+        assert_close(fn(large[:8]), large[:8] * large[:8])
+    with pytest.raises(tf.errors.ResourceExhaustedError, match="memory_limit"):
+        tfbridge.function(lambda x: x * x, strict=True, **options)(large)
+
+
+def test_an_index_out_of_range_is_the_users_error_and_no_fallback():
+    table = tf.Variable(B)
+    fn = tfbridge.function(lambda ids: tf.gather(table, ids) * 2, backend="CPU")
+    with counted(cluster_runs=1):
+        for wrong in (4, -1):
+            with pytest.raises(tf.errors.InvalidArgumentError, match=str(wrong)):
+                fn(tf.constant([0, wrong]))
+        assert_close(fn(tf.constant([0, 3])), B[[0, 3]] * 2)

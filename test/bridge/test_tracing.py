@@ -8,6 +8,10 @@ def product(x, y):
     return x @ y
 
 
+def first_version(x, y):
+    return tf.raw_ops.BatchMatMul(x=x, y=y)
+
+
 def through_autograph_and_a_call(x, y):
     if tf.reduce_sum(x) > 0:
         x = tf.function(product)(x, y)
@@ -29,6 +33,14 @@ CASES = {
     "einsum syntax": (lambda x, y: tf.einsum("i.j,jk->ik", x, y), [3, 4], [4, 6], ["i.j,jk->ik", "[3,4]"]),
     "einsum count": (lambda x, y: tf.einsum("ij->i", x, y), [3, 4], [4, 6], ["ij->i", "[4,6]"]),
     "permutation": (lambda x, y: tf.transpose(x, [0, 2, 1]), [3, 4], [], ["Transpose", "[0,2,1]", "rank 2"]),
+    "axis too large": (lambda x, y: tf.transpose(x, [0, 2]), [3, 4], [], ["Transpose", "[0,2]", "rank 2"]),
+    "batches": (product, [2, 3, 4], [5, 4, 6], ["[5,4,6]", "dimension 0", "2 vs 5"]),
+    "version 1 ranks": (first_version, [2, 3, 4], [4, 6], ["BatchMatMul", "rank 3", "rank 2"]),
+    "version 1 batches": (first_version, [2, 3, 4], [1, 4, 6], ["BatchMatMul", "dimension 0", "2 vs 1"]),
+    "hint": (product, [2, 3, 4], [2, 6, 4], ["4 vs 6", "adj_y=True"]),
+    "einsum rank": (lambda x, y: tf.einsum("ijk,jk->ik", x, y), [3, 4], [4, 6], ["ijk,jk->ik", "rank 2"]),
+    "einsum output": (lambda x, y: tf.einsum("ij,jk->iz", x, y), [3, 4], [4, 6], ["ij,jk->iz", "'z'"]),
+    "einsum of three": (lambda x, y: tf.einsum("ij,jk,kl", x, y, y), [3, 4], [5, 5], ["'j'", "[3,4]"]),
 }
 
 

@@ -76,14 +76,16 @@ def _try_without_bridge(most_ops, seed, announce):
 
 def _aborts_without_bridge(most_ops, seed):
     ((_, result),) = run_cases(functools.partial(_try_without_bridge, most_ops), [seed])
-    return isinstance(result, Died)
+    return isinstance(result, Died) and not result.raised
 
 
 def run_seeds(seeds, backend="CPU", most_ops=60, workers=1, seconds=math.inf):
     """Yield a record for each seed."""
     for seed, result in run_cases(functools.partial(try_seed, backend, most_ops), seeds, workers, seconds):
         if isinstance(result, Died):
-            is_stock = result.stage == _IN_STOCK_TENSORFLOW or _aborts_without_bridge(most_ops, seed)
+            is_stock = not result.raised and (
+                result.stage == _IN_STOCK_TENSORFLOW or _aborts_without_bridge(most_ops, seed)
+            )
             verdict = "stock TensorFlow aborted" if is_stock else "failed"
             result = {"verdict": verdict, "way": result.stage, "detail": f"The process died: {result.how}."}
         yield {"seed": seed, **result}

@@ -199,7 +199,9 @@ class Draft:
             if x.dtype not in dtypes:
                 x = self.emit("Cast", x, DstT=self.dtype(dtypes))
             if x.rank not in ranks:
-                x = self.emit("Reshape", x, self.ints(self.factors(x.size, self.pick(ranks))))
+                x = self.emit(
+                    "Reshape", x, self.ints(self.factors(x.size, self.pick(ranks) or int(x.size != 1)))
+                )
             return x
         x = self.feed(self.array(self.dtype(dtypes), self.shape(self.pick(ranks))))
         self.pool.append(x)

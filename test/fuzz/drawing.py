@@ -10,7 +10,7 @@ from test.fuzz import generators
 from test.fuzz.draft import Draft, Fails
 from test.fuzz.generators.registry import GENERATORS, choose, draw_op
 from test.fuzz.oracle import FEW_SHADOWS, Refused, Unsound, answers
-from test.fuzz.program import WRITES, Body, Program
+from test.fuzz.program import WRITES, Body, Program, Step
 from test.fuzz.seeds import featured_op
 from tfbridge.translate import REGISTRY
 
@@ -22,6 +22,10 @@ FAULTY_SHARE = 0.12
 
 NEVER_SPOILED = {"NoOp", "AssignVariableOp", "AssignAddVariableOp", "ResourceScatterAdd", "ResourceGather"}
 """Given a faulty operand these abort stock TensorFlow, read memory that is not theirs, or are not its ops."""
+
+MAKE_LISTS = {"EmptyTensorList"} | {
+    f"TensorList{verb}" for verb in ("FromTensor", "PopBack", "PushBack", "Reserve", "SetItem")
+}
 
 
 def ops_without_generator():
@@ -49,6 +53,8 @@ def _add_fault(g):
         try:
             draw_op(g, op)
         except Fails:
+            if op in MAKE_LISTS:  # A bundle cannot return one.
+                g.steps.append(Step(g.name(), "TensorListLength", list(g.steps[-1].outputs), {}, (g.name(),)))
             return g.steps[-1].outputs
     return None
 

@@ -43,8 +43,14 @@ _ROUNDING = {op: rounding for rounding, ops in _OPS.items() for op in ops.split(
 _UNDERFLOWS = {"Erfc", "Exp", "Pow", "Sigmoid", "Softmax", "Softplus", "SoftplusGrad"}
 """A zero from these may be a tiny number elsewhere: TensorFlow's CPU flushes subnormal numbers."""
 
-_NEAR_ONE = {"LogSoftmax", "SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits"}
-"""These round a sum that is near 1, so their error does not shrink with the result."""
+_NEAR_ONE = {
+    "Elu",
+    "LogSoftmax",
+    "Selu",
+    "SoftmaxCrossEntropyWithLogits",
+    "SparseSoftmaxCrossEntropyWithLogits",
+}
+"""TensorFlow rounds a sum or a power that is near 1 in these, so their error does not shrink with the result."""
 
 
 def rounding_of(op):

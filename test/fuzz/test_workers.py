@@ -13,12 +13,21 @@ def square(case, announce):
     return case * case
 
 
+def divide(case, announce):
+    return 1 / case
+
+
 def hang(case, announce):
     threading.Event().wait()
 
 
 def test_a_case_that_ends_its_process_is_named_and_the_rest_still_run():
     assert dict(run_cases(square, range(4))) == {0: 0, 1: Died("squaring 1", "exit code 7"), 2: 4, 3: 9}
+
+
+def test_an_exception_is_told_from_a_crash():
+    assert dict(run_cases(divide, [0]))[0].raised
+    assert not Died(None, "exit code -6").raised
 
 
 def test_a_case_that_hangs_is_given_up():

@@ -19,6 +19,11 @@ class Died:
     stage: str | None
     how: str
 
+    @property
+    def raised(self):
+        """Whether an exception in Python ended it, not a crash."""
+        return self.how == "exit code 1"
+
 
 class Restart(Exception):
     """Raised by a task with its result, if its process is not fit to go on."""

@@ -3,10 +3,13 @@
 from collections import Counter
 
 import keras
+import numpy as np
 import pytest
 import tensorflow as tf
 
 import tfbridge
+from test.support.bridge import ON_CPU, counted
+from test.support.numbers import assert_close
 from tools.models import sequences, tasks
 
 
@@ -16,6 +19,35 @@ def test_model_is_one_cluster_with_tensorflows_answers(name, tmp_path):
     assert result.faults == []
     assert (result.clusters, result.offloaded) == (1, 1)
     assert max(result.error, result.plugin_error) <= 1e-5
+
+
+def test_a_recurrent_layer_with_dropout_is_one_cluster_and_exports(tmp_path):
+    layer = keras.layers.Bidirectional(keras.layers.GRU(4, dropout=0.2, recurrent_dropout=0.2))
+    network = keras.Sequential([keras.Input((3, 2)), layer])
+    seed = layer.forward_layer.cell.seed_generator.state
+    x = np.linspace(-1, 1, 12, dtype=np.float32).reshape(2, 3, 2)
+    start, expected = seed.numpy(), tf.function(network)(x).numpy()
+    step = seed.numpy() - start
+
+    tfbridge.enable(strict=True, **ON_CPU)
+    try:
+        with counted(cluster_runs=1):
+            assert_close(tf.function(lambda x: network(x))(x), expected)
+    finally:
+        tfbridge.disable()
+    assert step.any() and (seed.numpy() == start + 2 * step).all()
+
+    network.export(tmp_path / "saved", verbose=False)
+    for model in network, tf.saved_model.load(tmp_path / "saved"):
+        tfbridge.export(model, tmp_path / "model.tfb")
+        [output] = tf.nest.flatten(tfbridge.load(tmp_path / "model.tfb", backend="CPU")(x))
+        assert_close(output, expected)
+
+
+def test_a_model_that_uses_its_seed_is_not_exported(tmp_path):
+    seeds = keras.random.SeedGenerator(1)
+    with pytest.raises(RuntimeError, match="AssignVariableOp"):
+        tfbridge.export(lambda: seeds.next(), tmp_path / "model.tfb")
 
 
 def kernels_of(network, batch=2):

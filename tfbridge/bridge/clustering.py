@@ -113,16 +113,32 @@ def _cluster(graph: Graph, marks: Marks) -> list[list[Node]]:
             marks.refuse(web, "its TensorList would have to cross a cluster's edge")
 
 
+def _waiting_for_writes(graph: Graph, nodes: list[Node], marks: Marks) -> set[str]:
+    """The nodes that only hold a function's results back until its variables are written.
+
+    In the results' cluster, they would part it from the cluster that computes what is written.
+    """
+    waiting: set[str] = set()
+    for node in nodes:
+        if node.op in ("NoOp", "Identity") and any(
+            name in waiting or kinds.writes_variable(graph.nodes[name].op) for name in node.controls
+        ):
+            waiting.add(node.name)
+    work = (name for name in marks.translated if kinds.is_compute(graph.nodes[name].op))
+    return waiting and waiting - graph.ancestors(work).keys()
+
+
 def _group(graph: Graph, marks: Marks) -> list[list[Node]]:
     nodes = graph.ordered()
     numbers = {node.name: number for number, node in enumerate(nodes)}
     sources = [[numbers[name] for name in graph.forward_sources(node)] for node in nodes]
     contexts = Contexts(graph)
+    waiting = _waiting_for_writes(graph, nodes, marks)
     # A constant that waits for nothing is copied to its users, so it must not tie them together.
     homes = {
         node.name: (contexts.of(node.name), node.device)
         for node in nodes
-        if node.name in marks and (node.op != "Const" or node.controls)
+        if node.name in marks and node.name not in waiting and (node.op != "Const" or node.controls)
     }
     # The deepest contexts go first, so that the outer graph's clusters see them as single nodes.
     by_depth = sorted(

@@ -58,12 +58,29 @@ def export(
     if inputs is not None or outputs is not None:
         traced = models.cut(traced, inputs, outputs)
     graph = Normalizer(traced.library)(traced.graph)
+    _drop_idle_seeds(graph, traced)
     weights = _bind_weights(graph, traced)
     _refuse_unsupported(graph)
     allow_tf32 = tf.config.experimental.tensor_float_32_execution_enabled()
     subgraph = to_subgraph(graph, list(weights))
     names = tuple(traced.input_names)
     bundle.write(path, bundle.Contents(subgraph, names, traced.structure, weights, allow_tf32, precision))
+
+
+def _drop_idle_seeds(graph: Graph, traced: models.Traced) -> None:
+    """Keras's recurrent layers advance their dropout seeds even for inference, where nothing uses them."""
+    variables = {name: x for name, x in traced.captures.items() if hasattr(x, "handle")}
+    seeds = {name for name, variable in variables.items() if "seed_generator_state" in variable.name}
+    without = graph.copy()
+    for node in graph.having(("AssignVariableOp",)):
+        if graph.origin(node.inputs[0]).node in seeds:
+            without.add(Node(node.name, "NoOp", controls=node.controls))
+    without.prune()
+    used = {ref.node for node in without.nodes.values() for ref in node.inputs}
+    used.update(ref.node for ref in without.results)
+    reads = without.having(("ReadVariableOp",))
+    if not any(node.name in used and without.origin(node.inputs[0]).node in seeds for node in reads):
+        graph.nodes = without.nodes
 
 
 def _bind_weights(graph: Graph, traced: models.Traced) -> dict[str, Array]:

@@ -12,7 +12,7 @@ from tfbridge.bridge.normalize.captures import simplify_captures
 from tfbridge.bridge.normalize.conditions import raise_conditions
 from tfbridge.bridge.normalize.frames import raise_frames
 from tfbridge.bridge.normalize.fused import expand_fused_ops
-from tfbridge.bridge.normalize.variables import free_weights, split_gathers
+from tfbridge.bridge.normalize.variables import chain_updates, free_weights, split_gathers
 from tfbridge.runtime.options import Options
 
 
@@ -27,6 +27,7 @@ class Normalizer:
     def __call__(self, source: Graph) -> Graph:
         graph = source.copy()
         self._simplify(graph, self.keep, depth=0)
+        chain_updates(graph)
         free_weights(graph)
         graph.prune()
         return graph
