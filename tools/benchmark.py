@@ -45,7 +45,7 @@ def _one(run: Callable[..., dict[str, Any]], *arguments: Any) -> Test:
 def _tests(directory: Path) -> Iterator[tuple[str, Test]]:
     peers, folder = {*kernels.PEERS, "torch"} - set(PEERS.value), directory / "models"
     names = stored.stored_names(folder)
-    yield "door/door", _one(door.run, directory)
+    yield "door/door", partial(door.run, directory)
     for name, case in CASES.items():
         yield f"{case.group}/{name}", _one(kernels.run_case, directory, name, peers)
     for work in models.WORKLOADS:

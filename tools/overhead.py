@@ -87,7 +87,7 @@ def bridged(function: Any, **options: Any) -> Any:
 
 
 def _only_reading(weights: list[tf.Variable]) -> Callable[[Any], Any]:
-    """What TensorFlow does for a bridged model besides the encapsulate op: it reads each weight for one op."""
+    """What TensorFlow does for a bridged model besides the encapsulate op: it reads each weight."""
     return lambda x: tf.shape_n([x, *weights])[0]
 
 

@@ -6,7 +6,10 @@ import tfbridge
 from test.support.command import command, refusal, result
 from test.support.numbers import assert_close, f32
 from test.support.saved_models import dense, save_function, spec, tf
+from tfbridge.backends.base import Settings
+from tfbridge.backends.gpu import streaming
 from tfbridge.errors import BackendError
+from tfbridge.runtime import executable
 from tfbridge.runtime.bundle import read
 
 
@@ -51,6 +54,17 @@ def test_after_warm_each_shape_finds_its_kernels_whichever_comes_first():
         before.cluster_compiles + 3,
         before.kernel_compiles,
     )
+
+
+def test_a_warmed_bundle_finds_its_kernels_for_gpu_arrays_too(monkeypatch):
+    monkeypatch.setattr(executable, "LEAST_STREAMED_BYTES", 0)
+    monkeypatch.setattr(streaming, "STAGED_BYTES_PER_MICROSECOND", 1)
+    model = save_function(Path("m.safetensors"), lambda x: tf.sin(x) * 1.73, spec(8, 64))
+    assert result("warm", model, "--backend", "INTERPRETER")["shapes"][0]["kernel_compiles"] == 2
+    loaded, before = tfbridge.load(model, backend="INTERPRETER"), tfbridge.stats()
+    loaded(x := f32[8, 64].draw(0))
+    loaded(loaded._executable.backend.upload(x, Settings()))
+    assert tfbridge.stats().kernel_compiles == before.kernel_compiles
 
 
 def test_warm_without_a_gpu_fails(bundle, monkeypatch):

@@ -50,7 +50,7 @@ _NEAR_ONE = {
     "SoftmaxCrossEntropyWithLogits",
     "SparseSoftmaxCrossEntropyWithLogits",
 }
-"""TensorFlow rounds a sum or a power that is near 1 in these, so their error does not shrink with the result."""
+"""In these TensorFlow rounds a sum or a power near 1, so their error does not shrink with the result."""
 
 
 def rounding_of(op):

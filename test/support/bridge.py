@@ -15,7 +15,7 @@ ON_CPU = {"backend": "CPU", "offload": "all"}
 
 @contextlib.contextmanager
 def counted(**expected):
-    """Yield what the block adds to the counters. Asserts those named, and no fallback unless that is named."""
+    """Yield what the block adds to the counters. Asserts those named, and by default no fallback."""
     added, before = types.SimpleNamespace(), dict(tfbridge.stats())
     yield added
     vars(added).update({name: total - before[name] for name, total in dict(tfbridge.stats()).items()})

@@ -7,7 +7,6 @@ from tfbridge.runtime.bundle.contents import Contents
 from tfbridge.runtime.bundle.model import Bundle
 from tfbridge.translate import Port, Ref, Subgraph, TFNode
 
-
 PLAIN = {"transpose_a": False, "transpose_b": False}
 
 

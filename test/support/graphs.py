@@ -60,7 +60,7 @@ def check_rewrite(build, *inputs, clusters=1, left=(), runs=None, **keywords):
 
 
 def check_one_cluster(fn, *inputs, tmp_path, dynamic=True):
-    """Assert that all of `fn` is one cluster with TensorFlow's answer, through the plugin and through a bundle."""
+    """Assert that all of `fn` is one cluster with TensorFlow's answer, by the plugin and by a bundle."""
     arrays = draw(inputs)
     specs = [tf.TensorSpec([None] * x.ndim if dynamic else x.shape, x.dtype) for x in arrays]
     traced = tf.function(fn, input_signature=specs)

@@ -20,11 +20,11 @@ from absl import flags
 
 import tfbridge
 from tfbridge.backends.gpu.disk_cache import DiskCache, cache_folder
-from tfbridge.cli.calls import recorded_calls
+from tfbridge.cli.calls import Call, recorded_calls
 from tfbridge.cli.command import CommandError, Result, define_options, expect_arguments, read_options
 from tfbridge.cli.inputs import all_examples, define_input_flags, describe
 from tfbridge.cli.models import define_model_flags, open_model
-from tfbridge.cli.models.locating import locate
+from tfbridge.cli.models.locating import Kind, locate
 from tfbridge.cli.terminal import format_time, say, table, working
 from tfbridge.errors import BackendError, NotProfitable, UnsupportedError
 from tfbridge.runtime.executable import Executable
@@ -89,17 +89,28 @@ def execute(arguments: Sequence[str], values: flags.FlagValues) -> Warming:
                 bridged(example.arrays)
             if tfbridge.stats().runtime_fallbacks > before.runtime_fallbacks or not calls:
                 raise CommandError("TensorFlow ran the model, or a cluster of it. See tfbridge explain.")
-            # A process that meets this shape first makes kernels for it alone, not for any size.
-            for call in calls if shapes else ():
-                like = call.executable
-                with contextlib.suppress(NotProfitable, UnsupportedError):
-                    Executable(like.subgraph, like.options, like.settings.tf32).run(call.inputs, call.weights)
+            for call in calls:
+                warm_variants(call, bool(shapes), model.location.kind is Kind.BUNDLE)
         compiled = tfbridge.stats().kernel_compiles - before.kernel_compiles
         shapes.append(WarmedShape(example.described, compiled, time.perf_counter() - start))
     notes = list(dict.fromkeys([*model.notes, *(note for example in examples for note in example.notes)]))
     return Warming(
         str(model.location), backend, str(cache_folder()) if backend == "GPU" else None, shapes, notes
     )
+
+
+def warm_variants(call: Call, is_later_shape: bool, takes_gpu_arrays: bool) -> None:
+    """The other programs that a server may need for this call."""
+    like = call.executable
+    # A process that meets this shape first makes kernels for it alone, not for any size.
+    fresh = [Executable(like.subgraph, like.options, like.settings.tf32)] if is_later_shape else []
+    for executable in like, *fresh:
+        with contextlib.suppress(NotProfitable, UnsupportedError):
+            if executable is not like:
+                executable.run(call.inputs, call.weights)
+            if takes_gpu_arrays:
+                # Large host arrays are run in parts, and GPU arrays whole.
+                executable.compiled(call.inputs, call.weights)
 
 
 def cache_works() -> bool:

@@ -1,5 +1,6 @@
-"""The runtime's own cost for one call: a tiny cluster with many resident weights, from host to host."""
+"""The runtime's own cost for one call from host to host: with many resident weights, and by bytes copied."""
 
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,8 @@ from tools.benchmarks.timing import Contender, race
 
 WEIGHTS = 300
 WIDTH = 16
-BUNDLE = "door.safetensors"
+COPIED_KIB = 16, 256, 4096, 65536
+BUNDLE, DOUBLING = "door.safetensors", "doubling.safetensors"
 
 
 def export(directory: Path) -> None:
@@ -19,19 +21,19 @@ def export(directory: Path) -> None:
 
     weights = [tf.Variable(np.full(WIDTH, number, "float32")) for number in range(WEIGHTS)]
     tfbridge.export(lambda x: x * tf.add_n(weights), directory / BUNDLE, [tf.TensorSpec([WIDTH])])
+    tfbridge.export(lambda x: x + x, directory / DOUBLING, [tf.TensorSpec([None])])
 
 
-def run(directory: Path) -> dict[str, Any]:
-    model, x = tfbridge.load(directory / BUNDLE, backend="GPU"), np.ones(WIDTH, "float32")
-    row = {
-        "test": f"{WEIGHTS} weights, host to host",
-        "group": "door",
-        "batch": None,
-        "floor": None,
-        "error": 0.0,
-    }
-    if (model(x) != sum(range(WEIGHTS))).any():
+def _timed(test: str, path: Path, size: int, expected: float) -> dict[str, Any]:
+    model, x = tfbridge.load(path, backend="GPU"), np.ones(size, "float32")
+    row = {"test": test, "group": "door", "batch": None, "floor": None, "error": 0.0}
+    if (model(x) != expected).any():
         return row | {"failure": "the sum is wrong", "error": None, "microseconds": {}}
-    return row | {
-        "microseconds": race({"tfbridge": Contender(partial(model, x), lambda _: None)}, latency=True)
-    }
+    contender = Contender(partial(model, x), lambda _: None)
+    return row | {"microseconds": race({"tfbridge": contender}, latency=True)}
+
+
+def run(directory: Path) -> Iterator[dict[str, Any]]:
+    yield _timed(f"{WEIGHTS} weights, host to host", directory / BUNDLE, WIDTH, sum(range(WEIGHTS)))
+    for kib in COPIED_KIB:
+        yield _timed(f"x + x, {kib:,} KiB each way", directory / DOUBLING, kib * 256, 2)

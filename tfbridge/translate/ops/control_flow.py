@@ -109,7 +109,8 @@ def _goes_on(b: Translation, cond: Subgraph, history: Sequence[list[Any]], more_
 def while_(
     b: Translation, variables: list[Any], *, cond: Subgraph, body: Subgraph, node: TFNode
 ) -> list[Any]:
-    start, history = len(b.nodes), []
+    start = len(b.nodes)
+    history: list[list[Any]] = []
     while len(b.nodes) < MAX_UNROLLED_NODES:
         if len(history) <= _STEPS_BEFORE_FORECAST:
             history.append(variables)
