@@ -5,7 +5,7 @@ from tensorflow.python.util._pywrap_util_port import IsMklEnabled
 
 from test.fuzz.program import flat
 from test.fuzz.rounding import INEXACT, Rounding, rounding_of, wide
-from tfbridge.ir.types import COMPLEX, F64, INTEGERS, SIGNED
+from tfbridge.ir.types import BF16, COMPLEX, F64, INTEGERS, SIGNED
 
 USES_ONEDNN = IsMklEnabled()
 
@@ -35,6 +35,10 @@ def _starts_inside(shape, attrs):
     """Whether a SAME pool's windows leave two or more elements over at the end of an axis."""
     axes = zip(shape, attrs["ksize"], attrs["strides"])
     return attrs["padding"] == "SAME" and any((size - 1) % step + 1 - taps > 1 for size, taps, step in axes)
+
+
+def _others_differ(sizes, gradient):
+    return (sizes[0], sizes[-1]) != (gradient.shape[0], gradient.shape[-1])
 
 
 def _why_undefined(op, arrays, attrs):
@@ -81,6 +85,10 @@ def _why_tensorflow_slips(op, arrays, attrs):
         and not all(each.size for each in arrays)
     ):
         return "oneDNN's result for an empty operand breaks the op's shape function"
+    if USES_ONEDNN and "Conv" in op and arrays[-1].dtype == BF16 and not _is_finite(*arrays):
+        return "oneDNN reads bfloat16 channels in pairs, and multiplies a neighbour by zero"
+    if op in ("AvgPoolGrad", "AvgPool3DGrad") and x.shape == (arrays[1].ndim,) and _others_differ(*arrays):
+        return "the kernel does not compare the gradient's batch and channels with the input's"
     if USES_ONEDNN and op.startswith(_ONEDNN_LOSES_NAN) and not _is_finite(*arrays):
         return "oneDNN puts NaN elsewhere than TensorFlow's own kernel"
     return None

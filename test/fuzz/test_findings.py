@@ -1,5 +1,7 @@
 """What the fuzzers found, each cut down to a small test."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -45,3 +47,19 @@ def test_the_gradient_of_a_filter_with_an_empty_window_is_empty():
         )
 
     check(gradient, f32[2, 1, 5, 4], f32[2, 1, 3, 4])
+
+
+def test_a_fetch_that_grappler_fuses_away_is_not_taken_for_the_bridge_s_fault():
+    def outcome(open_session):
+        with tf.Graph().as_default() as graph:
+            x = tf.compat.v1.placeholder("float32", [3])
+            gate = tf.sigmoid(x)
+            fetches = [gate, x * gate, tf.cos(x)]
+        try:
+            with open_session(graph=graph) as session:
+                return np.stack(session.run(fetches, {x: [1, 2, 3]})).round(4).tolist()
+        except tf.errors.OpError as error:
+            return error.message
+
+    with counted(runtime_fallbacks=0):
+        assert outcome(functools.partial(tfbridge.Session, **ON_CPU)) == outcome(tf.compat.v1.Session)

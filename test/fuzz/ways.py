@@ -15,7 +15,7 @@ ERRORS = tf.errors.OpError, InputError
 
 
 class NotTraced(Exception):
-    """TensorFlow's shape inference refused the program, so it never reached the bridge."""
+    """TensorFlow refused the program's shapes or dtypes, so it never reached the bridge."""
 
 
 def _specs(program):
@@ -34,7 +34,7 @@ def _python_function(program):
         handles = {name: variable.handle for name, variable in variables.items()}
         try:
             return trace(program.main, dict(zip(program.feeds, feeds)) | handles)
-        except (ValueError, tf.errors.InvalidArgumentError) as error:
+        except (TypeError, ValueError, tf.errors.InvalidArgumentError) as error:
             raise NotTraced(str(error)) from None
 
     return graph, list(variables.values())

@@ -42,7 +42,9 @@ def test_truncate_drops_bits():
     def ordinary(dtype):
         return np.append(Random(dtype)[40].draw(0), [NAN, INF]).astype(dtype)
 
-    check_dtypes(names(FLOATS), casts([*names(FLOATS), "int32"], Truncate=True), ordinary, tolerance=0)
+    check_dtypes(names(FLOATS), casts(names(FLOATS), Truncate=True), ordinary, tolerance=0)
+    # An integer cannot hold the last two, and C++ leaves such a cast undefined.
+    check_dtypes(names(FLOATS), casts(["int32"], Truncate=True), lambda t: ordinary(t)[:-2], tolerance=0)
 
 
 def test_round_trip_through_a_narrow_type_is_not_dropped():

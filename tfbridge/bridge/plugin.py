@@ -129,6 +129,11 @@ def _is_dataset_function(item: int) -> bool:
     return function is not None and function.attr["_tf_data_function"].b
 
 
+def _has_lost_a_fetch(graph_def: GraphDef, fetches: Sequence[str]) -> bool:
+    """Grappler's remapper may fuse a fetched Sigmoid away. TensorFlow then reports that itself."""
+    return not {parse_input(text).node for text in fetches} <= {node.name for node in graph_def.node}
+
+
 def _options_for(graph_def: GraphDef, item: int, thread: int) -> Options | None:
     if disabled_by_environment() or not _is_about_to_run(graph_def) or _has_op(graph_def, REFUSAL):
         return None
@@ -163,6 +168,8 @@ def _optimize(serialized: memoryview, item: int, thread: int) -> bytes:
     state.saw_graph = True
     notices.mention_skipped_graphs()
     fetches, preserve = c_api.node_names(item, "FetchNodes"), c_api.node_names(item, "NodesToPreserve")
+    if _has_lost_a_fetch(graph_def, fetches):
+        return b""
     try:
         with contextlib.closing(InferredShapes(item)) as infer:
             bridged = bridge_graph(graph_def, options, fetches, preserve=preserve, infer=infer)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from tfbridge.backends.gpu.calls import Launch
-from tfbridge.backends.gpu.choices.convolve import convolve_steps, convolved
+from tfbridge.backends.gpu.choices.convolve import convolve_steps, fits_cudnn
 from tfbridge.backends.gpu.choices.gemm import fits_library, gemm_steps
 from tfbridge.backends.gpu.choices.packed import packable, packed_steps
 from tfbridge.backends.gpu.codegen.attention import attention_tilings, write_attention
@@ -97,7 +97,7 @@ def _products(kernel: Kernel, tf32: bool) -> dict[str, Candidate]:
     in_library = kernel.kind is Kind.PRODUCT and dtype in FLOATS and fits_library(found)
     for variant, algorithm in itertools.product((False, True), range(LIBRARY_ALGORITHMS)):
         if kernel.kind is Kind.CONVOLUTION:
-            if len(convolved(kernel).op.geometry.strides) in (2, 3):
+            if fits_cudnn(kernel):
                 name = f"cuDNN{' fused' * variant} {algorithm}"
                 options[name] = _steps(convolve_steps, kernel, tf32, variant, algorithm)
         elif in_library:

@@ -21,6 +21,12 @@ def convolved(kernel: Kernel) -> Convolved:
     return contraction.convolved
 
 
+def fits_cudnn(kernel: Kernel) -> bool:
+    """Not float64, whose plans can fill the whole result with NaN."""
+    op, (first, _), *_ = convolved(kernel)
+    return len(op.geometry.strides) in (2, 3) and first.type.dtype != F64
+
+
 def convolve_steps(kernel: Kernel, tf32: bool, fused: bool, algorithm: int) -> list[Kernel | Launch]:
     """With `fused`, cuDNN also applies the bias, residual and ReLU, if the kernel does no more than those."""
     op, (first, second), shapes, place = convolved(kernel)
@@ -35,8 +41,7 @@ def convolve_steps(kernel: Kernel, tf32: bool, fused: bool, algorithm: int) -> l
         second = rearranged.stores[0].buffer
 
     epilogue = read_epilogue(kernel, place % result.shape[-1]) if kernel.stores[0].offset == place else None
-    # cuDNN's fused float64 plans give wrong results.
-    fused &= isinstance(op, Convolution) and dtype != F64
+    fused &= isinstance(op, Convolution)
     if epilogue and epilogue != Epilogue(epilogue.out) and not fused:
         epilogue = None
     afterwards = []

@@ -77,7 +77,7 @@ def _arrangements(kernel: Kernel, aligned: bool) -> Iterator[_Arrangement]:
         out = None
         strides = _strides(store.offset, (batch, rows, columns))
         epilogue = read_epilogue(kernel, position(columns)) if strides and strides.column == 1 else None
-        # cuBLASLt's ReLU turns NaN into zero.
+        # cuBLASLt does not promise that its ReLU keeps NaN.
         if strides and epilogue and not epilogue.relu and (not aligned or _is_aligned(strides, epilogue.out)):
             out = strides, epilogue
         x, y = (

@@ -11,7 +11,7 @@ from cuda.pathfinder import load_nvidia_dynamic_lib
 from tfbridge.backends.gpu.calls import Convolve
 from tfbridge.errors import BackendError
 from tfbridge.ir import Convolution, ConvolutionFilterGradient, ConvolutionImageGradient, Shape
-from tfbridge.ir.types import BF16, F16, F32, F64, accumulator, row_major_strides
+from tfbridge.ir.types import BF16, F16, F32, accumulator, row_major_strides
 
 # cuDNN's frontend looks for these by bare name, which finds wheels only once they are loaded.
 for _library in ("cudart", "nvrtc", "cublasLt", "cudnn"):
@@ -33,7 +33,7 @@ def _import_frontend() -> Any:
 
 cudnn = _import_frontend()
 
-DATA_TYPES = {F16: "HALF", BF16: "BFLOAT16", F32: "FLOAT", F64: "DOUBLE"}
+DATA_TYPES = {F16: "HALF", BF16: "BFLOAT16", F32: "FLOAT"}
 ERRORS = (RuntimeError, ValueError, cudnn.cudnnGraphNotSupportedError)
 
 
