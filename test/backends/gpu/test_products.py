@@ -6,6 +6,7 @@ import pytest
 from test.support.kernels import build, check, on_both_devices
 from test.support.numbers import Random, bf16, c64, c128, f16, f32, f64, i32, i64
 from tfbridge.backends.gpu.calls import Gemm, Launch
+from tfbridge.backends.gpu.choices import planner
 from tfbridge.backends.gpu.choices.candidates import candidates
 from tfbridge.backends.gpu.codegen.source import Numbers
 from tfbridge.backends.gpu.lowering import lower
@@ -137,6 +138,26 @@ def best_match(b, queries, documents, mask):
 def test_a_shallow_product_is_reduced_as_it_is_computed(backend, function, inputs, monkeypatch):
     monkeypatch.setattr("tfbridge.backends.gpu.fusion.reduced_products.LEAST_RESULTS", 1)
     check(backend, function, *inputs, kernels=["reduced product"])
+
+
+@on_both_devices
+def test_a_product_that_is_taken_apart_again_still_gets_its_weight_packed(backend, monkeypatch):
+    monkeypatch.setattr("tfbridge.backends.gpu.fusion.reduced_products.LEAST_RESULTS", 1)
+    monkeypatch.setattr(planner, "candidates", preferring("apart", "packed"))
+
+    def pooled(b, x, w):
+        return b.reduce(Combine.SUM, einsum(b, "pti,io->pto", x, w), [1])
+
+    inputs = f32[70, 4, 24], f32[24, 40]
+    check(backend, pooled, *inputs, weights=1, kernels=["reduced product"], tf32=True, choices=[0])
+
+
+def preferring(*prefixes):
+    def reordered(kernel, tf32):
+        options = candidates(kernel, tf32)
+        return dict(sorted(options.items(), key=lambda item: not item[0].startswith(prefixes)))
+
+    return reordered
 
 
 def test_a_reduction_that_would_leave_few_tiles_stays_apart():

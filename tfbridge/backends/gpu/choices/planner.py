@@ -174,5 +174,7 @@ class Planner:
                 assert isinstance(launch, Launch)
                 result.setups.append(Setup(step.reads[0], step.stores[0].buffer, launch))
             else:
-                result.each_call += self._launches(step, site.part(number), remember).each_call
+                inner = self._launches(step, site.part(number), remember)
+                result.each_call += inner.each_call
+                result.setups += inner.setups
         return result
