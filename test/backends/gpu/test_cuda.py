@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from test.support.clusters import bundle, constant, doubling, perceptron
 from test.support.numbers import assert_close, f32
 from tfbridge import stats
+from tfbridge.backends.gpu import streaming
 from tfbridge.errors import OutOfMemoryError
 from tfbridge.ir.types import BF16, C64, F16, I8, I32
 
@@ -78,6 +80,42 @@ def test_host_arrays_larger_than_the_staging_memory():
     # The later results are beyond what is lent of page-locked memory.
     for result in [model(x) for _ in range(4)]:
         assert np.array_equal(result, x + x)
+
+
+def read_only_file(x, folder):
+    np.save(folder / "x.npy", x)
+    return np.asarray(np.load(folder / "x.npy", mmap_mode="r"))
+
+
+HOST_ARRAYS = {
+    "off a page's edge": lambda x, _: x[3:-5],
+    "stepped": lambda x, _: x[::2],
+    "read-only": read_only_file,
+    "locked already": lambda x, _: doubling(I32, backend="GPU")(x),
+}
+
+
+@pytest.mark.parametrize("size", [1_500_000, 2**23 + 8], ids=["whole", "streamed"])
+@pytest.mark.parametrize("kind", HOST_ARRAYS)
+def test_a_large_host_array_may_lie_anywhere(kind, size, tmp_path):
+    x, model = HOST_ARRAYS[kind](np.arange(size, dtype="int32"), tmp_path), doubling(I32, backend="GPU")
+    for _ in range(2):
+        assert np.array_equal(model(x), x + x)
+
+
+def test_parts_whose_copies_hide_behind_a_long_computation():
+    model, reference = perceptron(width=2048, backend="GPU")
+    x = f32[4096, 2048].draw(0)
+    with mock.patch.object(streaming, "MOST_OPERATIONS_PER_MICROSECOND", 1):
+        assert_close(model(x), reference(x))
+    assert_close(model(x[::-1]), reference(x)[::-1])
+
+
+def test_an_uploaded_array_is_the_caller_s_again_at_once(torch):
+    x, executable = np.ones(2**24, "float32"), doubling(backend="GPU")._executable
+    resident = executable.backend.upload(x, executable.settings)
+    x[::-1] = 0
+    assert np.asarray(resident).all() and not torch.from_numpy(x[2**20 :]).is_pinned()
 
 
 def test_a_full_gpu_is_an_error_and_the_next_call_works():

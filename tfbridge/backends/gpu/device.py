@@ -24,6 +24,8 @@ class Part(NamedTuple):
 
     uploads: Sequence[tuple[int, Array]]
     work: Callable[[], None]
+    hidden: bool
+    """Whether the part before it computes for longer than even a slow copy takes."""
 
 
 class Memory:
@@ -152,7 +154,7 @@ class Device(abc.ABC):
 
     def stream(self, parts: Sequence[Part], results: Sequence[tuple[int, TensorType]]) -> list[Array]:
         """Run parts that each write the next equal share of every result, and read the results."""
-        for uploads, work in parts:
+        for uploads, work, _ in parts:
             for address, array in uploads:
                 self.write(address, array)
             work()

@@ -15,6 +15,7 @@ from tfbridge.passes import BatchPart, batch_part
 PART_COUNTS = 4, 3, 2
 STAGED_BYTES_PER_MICROSECOND = 12_000
 DEVICE_BYTES_PER_MICROSECOND = 3_000_000
+MOST_OPERATIONS_PER_MICROSECOND = 800_000_000
 KERNEL_MICROSECONDS = 4
 """What one more launch of a kernel costs, with its half-empty last wave."""
 
@@ -39,6 +40,8 @@ class StreamedProgram:
 
     def __init__(self, program: GpuProgram, count: int, cut_inputs: Sequence[bool]) -> None:
         self._program, self._count, self._cut_inputs = program, count, cut_inputs
+        operations = sum(kernel.operations for kernel in set(program.kernel_of_launch))
+        self._hidden_bytes = operations / MOST_OPERATIONS_PER_MICROSECOND * STAGED_BYTES_PER_MICROSECOND
 
     def run(self, inputs: Sequence[Array], weights: WeightSet, to_host: bool) -> list[Array]:
         assert to_host
@@ -59,6 +62,7 @@ class StreamedProgram:
                     for address, x, cut in zip(ports, inputs, cuts)
                     if x.size and (cut or not number)
                 ]
-                parts.append(Part(uploads, partial(program.launch, (*resident, *ports, scratch))))
+                hidden = number > 0 and sum(x.nbytes for _, x in uploads) <= self._hidden_bytes
+                parts.append(Part(uploads, partial(program.launch, (*resident, *ports, scratch)), hidden))
             results = [(scratch + at, type) for at, type in zip(starts[len(inputs) :], program.output_types)]
             return device.stream(parts, results)

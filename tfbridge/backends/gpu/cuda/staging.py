@@ -5,14 +5,14 @@ import contextlib
 import mmap
 import os
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 from cuda.bindings import driver as cu
 
-from tfbridge.backends.gpu.cuda.driver import check
+from tfbridge.backends.gpu.cuda.driver import SUCCESS, check
 from tfbridge.backends.gpu.device import Part
 from tfbridge.backends.gpu.memory_plan import GRAIN, rounded
 from tfbridge.ir import Array, TensorType
@@ -20,6 +20,8 @@ from tfbridge.ir import Array, TensorType
 RING_BYTES = 64 << 20
 CHUNK_BYTES = 2 << 20
 FEW_BYTES = 32 << 10
+LEAST_LOCKED_BYTES = 2 << 20
+"""From here on, locking an array's own pages takes less time than copying it."""
 LEAST_LENT_BYTES = 64 << 10
 MOST_LENT_BYTES = 512 << 20
 """A caller may keep results for ever, so only this much page-locked memory is given away."""
@@ -55,9 +57,47 @@ class Staging:
         )
         self._event = check(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
 
-    def write(self, address: int, array: Array, stream: Any = None) -> None:
+    def write(self, address: int, array: Array) -> None:
+        if array.nbytes < LEAST_LOCKED_BYTES:
+            self._send_staged(address, array, self._stream)
+            return
+        with self._unlocking(self._stream) as locked:
+            self._send(address, array, self._stream, locked)
+
+    @contextlib.contextmanager
+    def _unlocking(self, stream: Any) -> Iterator[list[Array]]:
+        """Collects memory that is locked for copies on `stream`, and unlocks it once they are done."""
+        locked: list[Array] = []
+        try:
+            yield locked
+        finally:
+            if locked:
+                outcome = cu.cuStreamSynchronize(stream)
+                for pages in locked:
+                    cu.cuMemHostUnregister(pages.ctypes.data)
+                check(outcome)
+
+    def _send(self, address: int, array: Array, stream: Any, locked: list[Array]) -> None:
+        """From where the array lies, but for the pages at its ends, which it shares with other memory."""
+        data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+        start = -data.ctypes.data % mmap.PAGESIZE
+        end = data.size - (data.ctypes.data + data.size) % mmap.PAGESIZE
+        pages = data[start:end]
+        # CUDA refuses memory that is read-only, or locked already.
+        if (
+            data.size < LEAST_LOCKED_BYTES
+            or cu.cuMemHostRegister(pages.ctypes.data, pages.size, 0)[0] != SUCCESS
+        ):
+            self._send_staged(address, data, stream)
+            return
+        locked.append(pages)
+        check(cu.cuMemcpyHtoDAsync(address + start, pages.ctypes.data, pages.size, stream))
+        for at, rest in (0, data[:start]), (end, data[end:]):
+            if rest.size:
+                self._send_staged(address + at, rest, stream)
+
+    def _send_staged(self, address: int, array: Array, stream: Any) -> None:
         """Each chunk crosses to the GPU while later ones are still being staged."""
-        stream = self._stream if stream is None else stream
         if array.nbytes <= CHUNK_BYTES and self._used + array.nbytes <= RING_BYTES:
             start = self._take(array.nbytes)
             np.ndarray(array.shape, array.dtype, self._ring, start)[...] = array
@@ -103,10 +143,17 @@ class Staging:
         """Copies in each direction have a stream of their own, beside the one that computes."""
         lent = [self._lend(type.nbytes) for _, type in results]
         self._order(self._stream, self._up)
-        try:
-            for number, (uploads, work) in enumerate(parts):
+        with contextlib.ExitStack() as afterwards:
+            afterwards.callback(self._order, self._down, self._stream)
+            afterwards.callback(self._order, self._up, self._stream)
+            locked = afterwards.enter_context(self._unlocking(self._up))
+            for number, (uploads, work, hidden) in enumerate(parts):
                 for address, array in uploads:
-                    self.write(address, array, self._up)
+                    # Staging is slower than locking, but leaves nothing to undo when the call ends.
+                    if hidden:
+                        self._send_staged(address, array, self._up)
+                    else:
+                        self._send(address, array, self._up, locked)
                 self._order(self._up, self._stream)
                 work()
                 self._order(self._stream, self._down)
@@ -114,9 +161,6 @@ class Staging:
                     if data is not None:
                         at = number * (size := type.nbytes // len(parts))
                         check(cu.cuMemcpyDtoHAsync(data.ctypes.data + at, address + at, size, self._down))
-        finally:
-            self._order(self._up, self._stream)
-            self._order(self._down, self._stream)
         rest = iter(self.read([result for data, result in zip(lent, results) if data is None]))
         return [
             next(rest) if data is None else data.view(type.dtype).reshape(type.shape)
