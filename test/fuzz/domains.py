@@ -60,6 +60,8 @@ def _why_undefined(op, arrays, attrs):
         return "a kernel may skip the padding or multiply by it"
     if op.startswith("FusedBatchNorm") and not _is_finite(*(each for each in arrays if each.ndim == 1)):
         return "with an infinite scale or mean, it matters whether the formula is multiplied out"
+    if op.startswith("QuantizeAndDequantize") and not attrs.get("range_given", True) and np.isnan(x).any():
+        return "the range depends on where a NaN lies"
     if op == "Range" and not _is_finite(*arrays):
         return "the length is undefined"
     return None
@@ -73,6 +75,16 @@ def _why_tensorflow_slips(op, arrays, attrs):
         return "a band matrix spreads NaN to channels outside the window"
     if "Pool3D" in op and _starts_inside(x.tolist() if "Grad" in op and x.ndim == 1 else x.shape, attrs):
         return "Eigen pads by a negative amount, against the documented rule"
+    if op == "Conv3D" and _starts_inside(x.shape, attrs | {"ksize": [1, *arrays[1].shape[:3], 1]}):
+        return "Eigen pads by a negative amount, against the documented rule"
+    if op == "BroadcastGradientArgs" and any((sizes < 0).any() for sizes in arrays):
+        return "the kernel takes negative sizes"
+    if op == "Einsum" and len(arrays) > 1 and not x.size and arrays[1].size:
+        return "the kernel takes a label's size of 0 for one that is not yet known"
+    if op.startswith("FusedBatchNormGrad") and x.ndim == 5 and attrs["data_format"].startswith("NC"):
+        return "whether the kernel takes this layout depends on oneDNN and on is_training"
+    if op.startswith("QuantizeAndDequantize") and attrs.get("axis", -1) != -1 and not x.size:
+        return "the kernel skips its checks of the ranges"
     if op.startswith("FusedBatchNorm") and x.ndim == 5 and not x.size:
         return "the result has rank 4, against the op's shape function"
     if op.startswith("DepthwiseConv2dNativeBackprop") and max(attrs.get("dilations", [1])) > 1:

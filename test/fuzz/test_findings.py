@@ -8,7 +8,7 @@ import pytest
 import tfbridge
 from test.support.bridge import ON_CPU, counted
 from test.support.numbers import assert_close, f32
-from test.support.oracle import check
+from test.support.oracle import check, check_error
 
 tf = pytest.importorskip("tensorflow")
 raw = tf.raw_ops
@@ -63,3 +63,38 @@ def test_a_fetch_that_grappler_fuses_away_is_not_taken_for_the_bridge_s_fault():
 
     with counted(runtime_fallbacks=0):
         assert outcome(functools.partial(tfbridge.Session, **ON_CPU)) == outcome(tf.compat.v1.Session)
+
+
+def test_a_cycle_that_grappler_made_is_not_taken_for_the_bridge_s_fault():
+    variable = tf.Variable(np.zeros((1, 1, 1, 0)))
+
+    @tfbridge.function(**ON_CPU, strict=True)
+    def split(x, axis):
+        first, empty, _ = tf.split(x, [1, 0, 0], axis)
+        value = raw.LogSoftmax(logits=tf.transpose(empty, [1, 2, 0, 3]))
+        raw.AssignVariableOp(resource=variable.handle, value=raw.PreventGradient(input=value))
+        return first
+
+    with counted(runtime_fallbacks=0):
+        assert split(tf.ones([1, 1, 1, 1], "float64"), tf.constant(-1)).numpy().item() == 1
+
+
+@pytest.mark.parametrize(("op", "factors"), [(tf.multiply, [2, -np.inf, 1]), (tf.divide, [2, 0, 1])])
+def test_a_constant_with_one_infinite_scale_is_not_folded_into_the_weights(op, factors):
+    weight = tf.Variable([[1.0, 0.0, 2.0], [3.0, 1.0, -1.0]])
+    check(lambda x: op(x @ weight, np.float32(factors)), f32[4, 2])
+
+
+def test_an_assert_s_condition_must_be_a_scalar():
+    def guarded(condition, x):
+        with tf.control_dependencies([raw.Assert(condition=condition, data=[x])]):
+            return x + 1
+
+    check_error(guarded, np.array([True]), f32[3], match="must be a scalar")
+
+
+def test_a_batch_norm_s_unused_statistics_must_still_be_vectors():
+    def normalized(x, vector, variance):
+        return raw.FusedBatchNormV2(x=x, scale=vector, offset=vector, mean=vector, variance=variance).y
+
+    check_error(normalized, f32[2, 3, 3, 2], f32[2], f32[2, 1], match="variance")

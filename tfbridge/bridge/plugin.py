@@ -14,6 +14,7 @@ from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context
 
 from tfbridge.bridge import c_api, encapsulate, layouts, notices, scopes
+from tfbridge.bridge.graph import Graph, Node
 from tfbridge.bridge.kernel import describe
 from tfbridge.bridge.labelling import label_clusters
 from tfbridge.bridge.nodes import parse_input
@@ -129,9 +130,15 @@ def _is_dataset_function(item: int) -> bool:
     return function is not None and function.attr["_tf_data_function"].b
 
 
-def _has_lost_a_fetch(graph_def: GraphDef, fetches: Sequence[str]) -> bool:
-    """Grappler's remapper may fuse a fetched Sigmoid away. TensorFlow then reports that itself."""
-    return not {parse_input(text).node for text in fetches} <= {node.name for node in graph_def.node}
+def _is_broken(graph_def: GraphDef, fetches: Sequence[str]) -> bool:
+    """Grappler's own passes can fuse a fetch away or make a cycle. TensorFlow deals with that by itself."""
+    try:
+        graph = Graph.of(map(Node.read, graph_def.node))
+        graph.ancestors(parse_input(text).node for text in fetches)
+        graph.ordered()
+    except ValueError:
+        return True
+    return False
 
 
 def _options_for(graph_def: GraphDef, item: int, thread: int) -> Options | None:
@@ -168,13 +175,13 @@ def _optimize(serialized: memoryview, item: int, thread: int) -> bytes:
     state.saw_graph = True
     notices.mention_skipped_graphs()
     fetches, preserve = c_api.node_names(item, "FetchNodes"), c_api.node_names(item, "NodesToPreserve")
-    if _has_lost_a_fetch(graph_def, fetches):
-        return b""
     try:
         with contextlib.closing(InferredShapes(item)) as infer:
             bridged = bridge_graph(graph_def, options, fetches, preserve=preserve, infer=infer)
         return b"" if bridged is graph_def else bridged.SerializeToString()
     except Exception as error:
+        if _is_broken(graph_def, fetches):
+            return b""
         if options.strict:
             return _refusing(graph_def, fetches, describe(error)).SerializeToString()
         count(runtime_fallbacks=1)

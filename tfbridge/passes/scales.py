@@ -8,6 +8,7 @@ import numpy as np
 from tfbridge.ir import (
     Builder,
     Cast,
+    Constant,
     Convolution,
     Elementwise,
     Fn,
@@ -121,7 +122,15 @@ def _arithmetic(node: Node, fn: Fn, operand: Value, seen_as: Shape, static: set[
     if operand not in static or (number is not None and not (number and np.isfinite(number))):
         return None
     source, view = without_repeats(operand, seen_as)
+    if fn in _SCALES and _is_infinite_scale(fn, source):
+        return None
     return _Step(node, fn, source, view.shortest_chain()) if view.shape[0] == view.shape[2] == 1 else None
+
+
+def _is_infinite_scale(fn: Fn, source: Value) -> bool:
+    if not isinstance(source.op, Constant):
+        return False
+    return bool((source.op.array == 0 if fn is Fn.DIV else np.isinf(source.op.array)).any())
 
 
 def _pays(steps: list[_Step]) -> bool:

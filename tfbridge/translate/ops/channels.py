@@ -82,6 +82,8 @@ def batch_norm(
     require_rank("x", x, 4, 5)
     channels, wide = _Channels(b, "x", x, data_format), widen(b, x)
     channels.require(scale=scale, offset=offset)
+    require_rank("mean", mean, 1)
+    require_rank("variance", variance, 1)
     if not is_training or exponential_avg_factor != 1:
         channels.require(mean=mean, variance=variance)
     running = [mean, variance]

@@ -39,10 +39,9 @@ def assert_(
     node: TFNode,
 ) -> list[Value]:
     """`message` holds the constant strings that stood before, between and after the data."""
-    if condition.size != 1 or condition.rank > 1:
+    if condition.rank:
         raise Mismatch("the condition must be a scalar")
-    holds = b.reshape(condition, ())
-    if (known := b.known(holds)) is not None and known:
+    if (known := b.known(condition)) is not None and known:
         return []
     shown = []
     parts = [f"Assert '{node.name}': assertion failed:{message[0]}"]
@@ -50,7 +49,7 @@ def assert_(
         count = value.size if summarize < 0 else min(summarize, value.size)
         shown.append(b.slice_axis(b.reshape(value, [value.size]), 0, range(count)))
         parts.append(("..." if count < value.size else "") + text)
-    b.emit(Check(tuple(parts)), holds, *shown)
+    b.emit(Check(tuple(parts)), condition, *shown)
     return []
 
 
