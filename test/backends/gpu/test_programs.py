@@ -59,6 +59,16 @@ def test_later_sizes_reuse_the_kernels_of_earlier_ones(backend):
     assert stats().kernel_compiles == compiles
 
 
+def test_a_size_that_fills_its_tiles_shares_kernels_with_those_that_do_not():
+    model, reference = perceptron(width=80, backend="INTERPRETER")
+    for rows in 130, 150:
+        model(f32[rows, 80].draw(0))
+    compiles = stats().kernel_compiles
+    for rows in 160, 192, 256, 255:
+        assert_close(model(x := f32[rows, 80].draw(0)), reference(x))
+    assert stats().kernel_compiles == compiles
+
+
 def test_a_choice_that_a_library_declines_gives_way_to_the_default(monkeypatch):
     device, declined = device_of("INTERPRETER"), []
     launcher = device.launcher

@@ -99,7 +99,9 @@ def dot_operand(source: Source, scalar: Scalar, dims: Sequence[Dim]) -> str:
     """The operand as a whole tile, with zeros beyond the end of each axis."""
     tile = Tile(source, dims, zero_fill=True)
     value = tile.value(scalar)
-    exact = isinstance(scalar, Load) and all(dim.axis in scalar.axes or not dim.ragged for dim in tile.dims)
+    exact = isinstance(scalar, Load) and all(
+        dim.axis in scalar.axes or not source.is_ragged(dim) for dim in tile.dims
+    )
     if not exact and (mask := tile.mask(dim.axis for dim in dims)):
         value = source.let(f"tl.where({mask}, {value}, {tile.value(literal(0, scalar.dtype))})")
     return source.let(f"tl.broadcast_to({value}, {tile.shape})")

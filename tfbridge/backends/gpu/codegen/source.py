@@ -3,11 +3,13 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tfbridge.backends.gpu.calls import ALIGNMENT, Argument, Code, Generated, Launch, Pointer
 from tfbridge.backends.gpu.codegen.functions import pointer_type
 from tfbridge.backends.gpu.kernel import Kernel
-from tfbridge.ir.index import Axis
+from tfbridge.backends.gpu.scalars import axes_of
+from tfbridge.ir.index import Axis, Index
 
 INDEX_LIMIT = 2**31 - 2**20
 """Below this, 32-bit indices have room for the masked-off end of a tile."""
@@ -33,9 +35,12 @@ class Dim:
     def tiles(self) -> int:
         return -(-self.axis.extent // self.block)
 
-    @property
-    def ragged(self) -> bool:
-        return self.axis.extent % self.block != 0
+
+class _Variable(NamedTuple):
+    value: int
+    aligned: bool
+    owner: object = None
+    """Keeps it apart from an equal number that another size would not make equal."""
 
 
 class Source:
@@ -53,7 +58,11 @@ class Source:
         self._lines: list[str] = []
         self._depth = 1
         self._pointers: dict[Pointer, str] = {}
-        self._variables: dict[int, str] = {}
+        self._variables: dict[_Variable, str] = {}
+        self._elastic: set[Axis] = set()
+        """The grid's axes whose extent changes. Any extent gives them the same text, to compile once."""
+        terms = (term for access in kernel.accesses for term in access.offset.terms.items())
+        self._contiguous = axes_of(Index.of(atom) for atom, weight in terms if abs(weight) == 1)
 
     def line(self, text: str) -> None:
         self._lines.append("    " * self._depth + text)
@@ -78,11 +87,26 @@ class Source:
             return str(value)
         return self._argument(value)
 
+    def is_ragged(self, dim: Dim) -> bool:
+        """Whether its last tile needs a mask."""
+        return dim.axis.extent % dim.block != 0 or dim.axis in self._elastic
+
+    def extent(self, axis: Axis) -> str:
+        if axis not in self._elastic:
+            return self.number(axis.extent)
+        # Only along a contiguous axis does an aligned end allow wider accesses.
+        return self._named(
+            _Variable(axis.extent, axis in self._contiguous and axis.extent % ALIGNMENT == 0, axis)
+        )
+
     def pointer(self, pointer: Pointer) -> str:
         return self._pointers.setdefault(pointer, f"p{len(self._pointers)}")
 
     def open_grid(self, dims: Sequence[Dim]) -> int:
         """Give each block one tile of `dims`, and return the number of blocks."""
+        self._numbers.seen.update(dim.axis.extent for dim in dims)
+        if (fixed := self._numbers.fixed) is not None:
+            self._elastic = {dim.axis for dim in dims if dim.axis.extent not in fixed and dim.axis.extent > 1}
         self._open(dims, self.let("tl.program_id(0).to(tl.int64)" if self.wide else "tl.program_id(0)"))
         return _tile_count(dims)
 
@@ -115,16 +139,27 @@ class Source:
                 Argument(name, pointer_type(p.buffer.type.dtype), p.aligned)
                 for p, name in self._pointers.items()
             ),
-            *(Argument(name, number_type, value % ALIGNMENT == 0) for value, name in self._variables.items()),
+            *(Argument(name, number_type, variable.aligned) for variable, name in self._variables.items()),
         )
         text = "\n".join(
             [f"def kernel({', '.join(a.name for a in arguments)}):", "    await_previous()", *self._lines, ""]
         )
         code = Code(text, arguments, warps, stages, contract)
-        return Launch(Generated(code, blocks, tuple(self._variables)), tuple(self._pointers))
+        numbers = tuple(variable.value for variable in self._variables)
+        return Launch(Generated(code, blocks, numbers), tuple(self._pointers))
 
     def _argument(self, value: int) -> str:
-        return self._variables.setdefault(value, f"n{len(self._variables)}")
+        return self._named(_Variable(value, value % ALIGNMENT == 0))
+
+    def _named(self, variable: _Variable) -> str:
+        return self._variables.setdefault(variable, f"n{len(self._variables)}")
+
+    def _tiles(self, dim: Dim) -> str:
+        return (
+            self._named(_Variable(dim.tiles, False, dim))
+            if dim.axis in self._elastic
+            else self.number(dim.tiles)
+        )
 
     def _open(self, dims: Sequence[Dim], counter: str) -> None:
         """The last dim's tile changes fastest with the counter."""
@@ -134,8 +169,8 @@ class Source:
             if dim.tiles > 1:
                 tile = counter
                 if dim is not remaining[0]:
-                    tile = self.let(f"{counter} % {self.number(dim.tiles)}")
-                    counter = self.let(f"{counter} // {self.number(dim.tiles)}")
+                    tile = self.let(f"{counter} % {self._tiles(dim)}")
+                    counter = self.let(f"{counter} // {self._tiles(dim)}")
                 terms.append(tile if dim.block == 1 else f"{tile} * {dim.block}")
             if dim.block > 1:
                 terms.append(f"tl.arange(0, {dim.block})" + ".to(tl.int64)" * self.wide)

@@ -53,8 +53,8 @@ class Tile:
     def mask(self, axes: Iterable[Axis], guard: Guard = ()) -> str | None:
         """Where the tile is inside the given axes' extents and the guard, or None if that is everywhere."""
         axes = set(axes)
-        ragged = [dim.axis for dim in self.dims if dim.ragged and dim.axis in axes]
-        tests = [f"{self._atom(axis)} < {self.source.number(axis.extent)}" for axis in ragged]
+        ragged = [dim.axis for dim in self.dims if dim.axis in axes and self.source.is_ragged(dim)]
+        tests = [f"{self._atom(axis)} < {self.source.extent(axis)}" for axis in ragged]
         for position, limit in guard:
             tests += [f"{self._index(position)} >= 0"] * (position.low < 0)
             tests += [f"{self._index(position)} < {self.source.number(limit)}"] * (position.high >= limit)
