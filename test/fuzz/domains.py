@@ -37,8 +37,11 @@ def _starts_inside(shape, attrs):
     return attrs["padding"] == "SAME" and any((size - 1) % step + 1 - taps > 1 for size, taps, step in axes)
 
 
-def _others_differ(sizes, gradient):
-    return (sizes[0], sizes[-1]) != (gradient.shape[0], gradient.shape[-1])
+def _is_misshapen(gradient, sizes, window, attrs):
+    """Whether a gradient's pixels are not those of the forward result, for a channels-last image."""
+    reach = window if attrs["padding"] == "VALID" else [1] * len(window)
+    axes = zip(sizes.tolist()[:-1], reach, attrs["strides"])
+    return gradient.shape[:-1] != tuple((size - taps) // step + 1 for size, taps, step in axes)
 
 
 def _why_undefined(op, arrays, attrs):
@@ -83,8 +86,8 @@ def _why_tensorflow_slips(op, arrays, attrs):
         return "the kernel takes a label's size of 0 for one that is not yet known"
     if op.startswith("FusedBatchNormGrad") and x.ndim == 5 and attrs["data_format"].startswith("NC"):
         return "whether the kernel takes this layout depends on oneDNN and on is_training"
-    if op.startswith("QuantizeAndDequantize") and attrs.get("axis", -1) != -1 and not x.size:
-        return "the kernel skips its checks of the ranges"
+    if op == "QuantizeAndDequantizeV2" and attrs["axis"] != -1 and attrs["range_given"]:
+        return "the kernel refuses all but a few such ranges, so the op is left to TensorFlow"
     if op.startswith("FusedBatchNorm") and x.ndim == 5 and not x.size:
         return "the result has rank 4, against the op's shape function"
     if op.startswith("DepthwiseConv2dNativeBackprop") and max(attrs.get("dilations", [1])) > 1:
@@ -99,8 +102,12 @@ def _why_tensorflow_slips(op, arrays, attrs):
         return "oneDNN's result for an empty operand breaks the op's shape function"
     if USES_ONEDNN and "Conv" in op and arrays[-1].dtype == BF16 and not _is_finite(*arrays):
         return "oneDNN reads bfloat16 channels in pairs, and multiplies a neighbour by zero"
-    if op in ("AvgPoolGrad", "AvgPool3DGrad") and x.shape == (arrays[1].ndim,) and _others_differ(*arrays):
-        return "the kernel does not compare the gradient's batch and channels with the input's"
+    if op in ("AvgPoolGrad", "AvgPool3DGrad") and x.shape == (arrays[1].ndim,):
+        if x[-1] != arrays[1].shape[-1] or _is_misshapen(arrays[1], x, attrs["ksize"], attrs):
+            return "the kernel does not check the gradient's shape"
+    elif op == "Conv3DBackpropInputV2" and USES_ONEDNN and x.shape == (5,) and attrs["padding"] == "VALID":
+        if any(size < taps for size, taps in zip(x[1:4], arrays[1].shape)):
+            return "oneDNN does not check the gradient's shape for a filter larger than the image"
     if USES_ONEDNN and op.startswith(_ONEDNN_LOSES_NAN) and not _is_finite(*arrays):
         return "oneDNN puts NaN elsewhere than TensorFlow's own kernel"
     return None
@@ -108,5 +115,7 @@ def _why_tensorflow_slips(op, arrays, attrs):
 
 def why_not_compared(op, inputs, attrs):
     """Why the op must not be compared on these inputs, or None."""
+    if op == "TensorListGather" and 0 in inputs[2]:
+        return "the kernel does not check the indices of empty elements"
     arrays = [x for x in flat(inputs) if isinstance(x, np.ndarray)]
     return (_why_undefined(op, arrays, attrs) or _why_tensorflow_slips(op, arrays, attrs)) if arrays else None

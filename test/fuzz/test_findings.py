@@ -98,3 +98,12 @@ def test_a_batch_norm_s_unused_statistics_must_still_be_vectors():
         return raw.FusedBatchNormV2(x=x, scale=vector, offset=vector, mean=vector, variance=variance).y
 
     check_error(normalized, f32[2, 3, 3, 2], f32[2], f32[2, 1], match="variance")
+
+
+def test_the_index_that_sets_a_list_s_item_must_be_a_scalar():
+    def replaced(rows, index):
+        items = raw.TensorListFromTensor(tensor=rows, element_shape=[2])
+        items = raw.TensorListSetItem(input_handle=items, index=index, item=[1.0, 2.0])
+        return raw.TensorListStack(input_handle=items, element_shape=[2], element_dtype="float32")
+
+    check_error(replaced, f32[3, 2], np.int32([0]), match="must be a scalar")

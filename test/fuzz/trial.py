@@ -57,7 +57,8 @@ def _watching(trial):
         try:
             rewritten = rewrite_graph(*args, **kwargs)
         except Exception:
-            trial.fallbacks.append(traceback.format_exc(-4))
+            if not plugin._is_broken(args[0], kwargs["fetches"]):
+                trial.fallbacks.append(traceback.format_exc(-4))
             raise
         trial.left.update(number for each in rewritten.fallbacks for number in _step_numbers(each.node))
         return rewritten

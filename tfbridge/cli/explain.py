@@ -101,7 +101,7 @@ class Explanation(Result):
         # Rounded down, so that 100% means all.
         share = int(100 * self.offloaded + 1e-9)
         return (
-            f"{inside} of {plural(self.compute_ops, 'compute op')} ({share}%) "
+            f"{inside:,} of {plural(self.compute_ops, 'compute op')} ({share}%) "
             f"offloaded, in {plural(len(self.clusters), 'cluster')} with {plural(kernels, 'kernel')}."
         )
 

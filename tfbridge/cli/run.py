@@ -68,7 +68,7 @@ class Summary(Result):
             return
         total, stats = self.offloaded_ops + sum(each.count for each in self.fallbacks), self.stats
         say(
-            f"\ntfbridge: {self.offloaded_ops} of {plural(total, 'compute op')} were offloaded, "
+            f"\ntfbridge: {self.offloaded_ops:,} of {plural(total, 'compute op')} were offloaded, "
             f"from {plural(self.graphs, 'graph')} into {plural(self.clusters, 'cluster')}."
         )
         rows = [

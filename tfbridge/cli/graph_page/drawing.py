@@ -41,10 +41,11 @@ def draw(ids: Mapping[Box, str]) -> str:
         return graphviz.nohtml("\\n".join(filter(None, escaped)))
 
     font = {"fontname": "Helvetica", "fontsize": "11"}
+    room = {"height": "0.3", "margin": "0.22,0.055"}  # The page sets a first line in bold, which is wider.
     picture = graphviz.Digraph(
         "model",
         graph_attr={"ranksep": "0.22", "nodesep": "0.25", "bgcolor": "transparent", "nslimit": "20", **font},
-        node_attr={"shape": "box", "style": "rounded,filled", "color": "#6b7480", "height": "0.3", **font},
+        node_attr={"shape": "box", "style": "rounded,filled", "color": "#6b7480", **room, **font},
         edge_attr={"color": "#6b7480", "arrowsize": "0.6"},
     )
     scope = names.common_scope([names.short(name) for box in ids for name in box.ops])

@@ -109,7 +109,9 @@ def set_item(
     b: Builder, handle: TensorList, index: Array, item: Value, *, resize_if_index_out_of_bounds: bool = False
 ) -> TensorList:
     _merge(handle.element_shape, item.shape)
-    if resize_if_index_out_of_bounds and index.size == 1:
+    if index.ndim:
+        raise Mismatch("the index must be a scalar")
+    if resize_if_index_out_of_bounds:
         handle = replace(handle, items=handle.items + _unset(int(index.item()) + 1)[len(handle.items) :])
     position = handle.position(index)
     return replace(handle, items=(*handle.items[:position], item, *handle.items[position + 1 :]))
