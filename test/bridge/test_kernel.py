@@ -58,7 +58,7 @@ def test_inputs_and_aligned_results_are_not_copied(monkeypatch):
     monkeypatch.setattr(Executable, "run", run)
     x, fn = tf.ones([128, 128]), tfbridge.function(lambda x: x @ x, backend="CPU")
     y = fn(x)
-    assert [np.from_dlpack(tensor).ctypes.data for tensor in (x, y)] == [seen["input"], seen["result"]]
+    assert [np.asarray(memoryview(t)).ctypes.data for t in (x, y)] == [seen["input"], seen["result"]]
     memory = seen["memory"]
     fn(x)
     assert memory() is not None

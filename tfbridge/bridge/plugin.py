@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import tensorflow as tf
 from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.core.framework.graph_pb2 import GraphDef
-from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context
 
 from tfbridge.bridge import c_api, encapsulate, layouts, notices, scopes
@@ -22,6 +21,7 @@ from tfbridge.bridge.op import REFUSAL
 from tfbridge.bridge.rewriting import Rewritten, rewrite_graph
 from tfbridge.bridge.shapes import InferredShapes, InferShape
 from tfbridge.bridge.state import disabled_by_environment, state
+from tfbridge.bridge.waits import release_the_gil_in_waits
 from tfbridge.counters import count
 from tfbridge.runtime.options import Options
 from tfbridge.runtime.selection import open_backend
@@ -51,15 +51,7 @@ def _load() -> None:
     # TensorFlow's Python wrapper for this call would also undo tf.config.set_visible_devices.
     with c_api.checked_status() as status:
         c_api.load_plugin(os.fsencode(c_api.SHIM_PATH), status)
-    pywrap_tfe.TFE_ContextClearCaches = _clear_caches
-
-
-def _clear_caches(handle: object) -> None:
-    """TensorFlow's own wrapper keeps the GIL while it waits for async calls, whose kernels need it.
-
-    `disable` comes here, and so does `tf.random.set_seed`.
-    """
-    c_api.clear_caches(c_api.capsule_pointer(handle, c_api.capsule_name(handle)))
+    release_the_gil_in_waits()
 
 
 @contextlib.contextmanager

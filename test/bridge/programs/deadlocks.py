@@ -52,6 +52,14 @@ def async_eager():
             gc.collect()
 
 
+def async_results():
+    fn = tf.function(lambda x: x @ x, [tf.TensorSpec(None)], autograph=False)
+    x, reads = tf.constant(X), (len, lambda y: y.shape, lambda y: y.ndim, tf.experimental.dlpack.to_dlpack)
+    with context.execution_mode(context.ASYNC), counted(cluster_runs=len(reads)):
+        for read in reads:
+            assert read(fn(x))
+
+
 def ctrl_c():
     from tfbridge.bridge import plugin
 
@@ -130,6 +138,13 @@ faulthandler.dump_traceback_later(240, exit=True)
 tf.config.threading.set_inter_op_parallelism_threads(1)
 tfbridge.enable(**ON_CPU)
 late = new_function()
-for step in (falling_back_with_a_full_pool, async_eager, ctrl_c, tflite, exit_with_busy_threads):
+for step in (
+    falling_back_with_a_full_pool,
+    async_eager,
+    async_results,
+    ctrl_c,
+    tflite,
+    exit_with_busy_threads,
+):
     print(step.__name__, flush=True)
     step()
