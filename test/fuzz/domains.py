@@ -44,6 +44,11 @@ def _is_misshapen(gradient, sizes, window, attrs):
     return gradient.shape[:-1] != tuple((size - taps) // step + 1 for size, taps, step in axes)
 
 
+def _overhangs(sizes, filters, attrs):
+    pairs = zip(sizes.ravel()[1:-1], filters.shape)
+    return attrs["padding"] == "VALID" and any(size < taps for size, taps in pairs)
+
+
 def _why_undefined(op, arrays, attrs):
     x = arrays[0]
     if op == "Cast" and x.dtype in INEXACT and attrs["DstT"] in INTEGERS and not _fits(x, attrs["DstT"]):
@@ -105,9 +110,8 @@ def _why_tensorflow_slips(op, arrays, attrs):
     if op in ("AvgPoolGrad", "AvgPool3DGrad") and x.shape == (arrays[1].ndim,):
         if x[-1] != arrays[1].shape[-1] or _is_misshapen(arrays[1], x, attrs["ksize"], attrs):
             return "the kernel does not check the gradient's shape"
-    elif op == "Conv3DBackpropInputV2" and USES_ONEDNN and x.shape == (5,) and attrs["padding"] == "VALID":
-        if any(size < taps for size, taps in zip(x[1:4], arrays[1].shape)):
-            return "oneDNN does not check the gradient's shape for a filter larger than the image"
+    elif op == "Conv3DBackpropInputV2" and USES_ONEDNN and _overhangs(x, arrays[1], attrs):
+        return "oneDNN does not check the gradient's shape for a filter larger than the image"
     if USES_ONEDNN and op.startswith(_ONEDNN_LOSES_NAN) and not _is_finite(*arrays):
         return "oneDNN puts NaN elsewhere than TensorFlow's own kernel"
     return None
