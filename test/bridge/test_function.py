@@ -159,6 +159,31 @@ def test_freezing(nested):
     assert_close(frozen(tf.constant(A))[0], A @ B)
 
 
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize("through_saved_model", [False, True])
+def test_a_concrete_function_converts_to_tflite(nested, through_saved_model):
+    layer = Dense(B)
+    fn = tf.function(lambda x: layer.serve(x)) if nested else layer.serve
+    concrete = fn.get_concrete_function(tf.TensorSpec(A.shape))
+    converter = tf.lite.TFLiteConverter.from_concrete_functions(
+        [concrete], layer if through_saved_model else None
+    )
+    lite = tf.lite.Interpreter(model_content=converter.convert())
+    lite.resize_tensor_input(lite.get_input_details()[0]["index"], A.shape)
+    lite.allocate_tensors()
+    lite.set_tensor(lite.get_input_details()[0]["index"], A)
+    lite.invoke()
+    assert_close(lite.get_tensor(lite.get_output_details()[0]["index"]), A @ B)
+    with counted(cluster_runs=1):
+        assert_close(concrete(tf.constant(A)), A @ B)
+
+
+def test_traces_of_one_function_are_not_taken_for_each_other():
+    inner = bridged(lambda x, scale: (x @ B) * scale)
+    with counted(cluster_runs=2):
+        assert_close(tf.function(lambda x: inner(x, 1.0) - inner(x, 3.0))(A), -2 * A @ B)
+
+
 def test_strict_names_the_op():
     with pytest.raises(tf.errors.UnimplementedError, match="Qr"):
         tfbridge.function(lambda a: tf.linalg.qr(a @ B)[0], backend="CPU", strict=True)(A)

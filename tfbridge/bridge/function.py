@@ -1,10 +1,11 @@
 """`tfbridge.function`: a tf.function that is bridged whether or not the plugin is enabled.
 
-It calls a plain tf.function inside a name scope that the plugin knows. TensorFlow never inlines it,
-so the scope reaches its own graph and its gradient's graph, and no other.
+It calls a plain tf.function inside a name scope that the plugin knows. TensorFlow's runtime never
+inlines it, so the scope reaches its own graph and its gradient's graph, and no other.
 """
 
 import functools
+import secrets
 import types
 import weakref
 from collections.abc import Callable, Sequence
@@ -33,7 +34,7 @@ class BridgedFunction(Function):
             plain.name,
             input_signature=plain.input_signature,
             autograph=False,
-            experimental_attributes={"_noinline": True},
+            experimental_attributes={scopes.BARRIER: f"{scope}_{secrets.token_hex(8)}"},
         )
         self._plain, self._scope = plain, scope
         self._methods: weakref.WeakKeyDictionary[object, BridgedFunction] = weakref.WeakKeyDictionary()

@@ -7,6 +7,10 @@ from collections.abc import Iterable
 from tfbridge.runtime.options import Options
 
 PREFIX = "tfbridge_scope_"
+BARRIER = "api_implements"
+"""The runtime does not inline a function with this attribute, while freezing and TFLite do. TFLite cannot
+convert one marked `_noinline`. Grappler takes functions that share a value for equivalent."""
+
 _SCOPE = re.compile(PREFIX + "[0-9a-f]{8}")
 _WRAPPING = re.compile(_SCOPE.pattern + r"(_\d+)?/((Stateful)?PartitionedCall(_\d+)?/)?")
 _options_by_scope: dict[str, Options] = {}

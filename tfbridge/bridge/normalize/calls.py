@@ -23,6 +23,11 @@ def callee(node: Node, library: Library) -> str | None:
     return node.op if node.op in library.declared else None
 
 
+def _stands_alone(function: str, library: Library) -> bool:
+    barrier = library.header(function).attr.get(scopes.BARRIER, AttrValue())
+    return barrier.s.startswith(scopes.PREFIX.encode()) or library.has_flag(function, "_noinline")
+
+
 def inline_calls(graph: Graph, library: Library, keep: Container[str], options: Options | None) -> None:
     """Without `options`, calls that ask not to be inlined are inlined too."""
     pending: list[tuple[Node, tuple[str, ...]]] = [(node, ()) for node in graph.nodes.values()]
@@ -40,7 +45,7 @@ def inline_calls(graph: Graph, library: Library, keep: Container[str], options: 
         if call.get("_XlaMustCompile").b or library.has_flag(function, "_XlaMustCompile"):
             # Its ops may have no kernel outside XLA, so TensorFlow gets all of the call or none.
             call = call.provisional()
-        elif options and library.has_flag(function, "_noinline") and scopes.options_of(body.nodes) != options:
+        elif options and _stands_alone(function, library) and scopes.options_of(body.nodes) != options:
             # A nested `tfbridge.function` keeps its own options, so it is taken in only if they are the same.
             continue
         may_be_dead |= bool(body.having(kinds.DATAFLOW))
