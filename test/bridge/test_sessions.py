@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import tfbridge
-from test.support.bridge import counted
+from test.support.bridge import ON_CPU, counted
 from test.support.numbers import assert_close, draw, f32
 
 v1 = tf.compat.v1
@@ -159,3 +159,25 @@ def test_a_damaged_cluster_is_an_error_and_not_a_crash(graph, x):
         tf.import_graph_def(graph_def, name="")
         with pytest.raises(tf.errors.UnimplementedError, match="does not hold a tfbridge cluster"):
             session.run("y:0", {"x:0": A})
+
+
+@pytest.mark.parametrize("way", ["enable", "Session"])
+def test_a_partial_run_does_not_wait_for_a_later_feed(way):
+    a, b = f32[2, 3].draw(0), f32[3, 4].draw(1)
+    with tf.Graph().as_default() as graph:
+        x, scale = tf.compat.v1.placeholder(tf.float32), tf.compat.v1.placeholder(tf.float32)
+        early = x @ b
+        late = early * scale
+    config = tf.compat.v1.ConfigProto(operation_timeout_in_ms=60_000)
+    if way == "enable":
+        tfbridge.enable(**ON_CPU)
+        session = tf.compat.v1.Session(graph=graph, config=config)
+    else:
+        session = tfbridge.Session(graph=graph, config=config, **ON_CPU)
+    with session, counted(cluster_runs=2):
+        feeds = {x: a, scale: 2}
+        session.run([early, late], feeds)
+        handle = session.partial_run_setup([early, late], [x, scale])
+        assert_close(session.partial_run(handle, early, {x: a}), a @ b)
+        assert_close(session.partial_run(handle, late, {scale: 2}), a @ b * 2)
+        assert_close(session.run(late, feeds), a @ b * 2)

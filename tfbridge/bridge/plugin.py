@@ -6,10 +6,12 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.core.framework.graph_pb2 import GraphDef
+from tensorflow.python.client.session import BaseSession
 from tensorflow.python.eager import context
 
 from tfbridge.bridge import c_api, encapsulate, layouts, notices, scopes
@@ -29,7 +31,7 @@ from tfbridge.runtime.selection import open_backend
 placement_listeners: list[Callable[[Rewritten], None]] = []
 """Each is told of every graph that the placement log would show."""
 
-_options_by_thread: dict[int, Options] = {}
+_options_by_thread: dict[int, Options | None] = {}
 _loading = threading.Lock()
 
 
@@ -52,11 +54,24 @@ def _load() -> None:
     with c_api.checked_status() as status:
         c_api.load_plugin(os.fsencode(c_api.SHIM_PATH), status)
     release_the_gil_in_waits()
+    _leave_partial_runs_alone()
+
+
+def _leave_partial_runs_alone() -> None:
+    """A cluster waits for all its inputs, so a fetch would hang on a feed that a later step is to give."""
+    set_up = BaseSession.partial_run_setup
+
+    @functools.wraps(set_up)
+    def unbridged(*args: Any, **kwargs: Any) -> Any:
+        with bridging_this_thread(None):
+            return set_up(*args, **kwargs)
+
+    BaseSession.partial_run_setup = unbridged
 
 
 @contextlib.contextmanager
-def bridging_this_thread(options: Options) -> Iterator[None]:
-    """Bridge the graphs that this thread has TensorFlow optimise."""
+def bridging_this_thread(options: Options | None) -> Iterator[None]:
+    """Bridge the graphs that this thread has TensorFlow optimise, or with None leave them alone."""
     thread = threading.get_ident()
     c_api.add_demand(1)
     try:

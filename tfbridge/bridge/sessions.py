@@ -79,10 +79,6 @@ class Session(tf.compat.v1.Session):
         with plugin.bridging_this_thread(self._bridge_options):
             return super()._make_callable_from_options(*args, **kwargs)
 
-    def partial_run_setup(self, *args: Any, **kwargs: Any) -> Any:
-        with plugin.bridging_this_thread(self._bridge_options):
-            return super().partial_run_setup(*args, **kwargs)
-
 
 def _names(graph_def: GraphDef, role: str, given: Any) -> list[str]:
     """Names for one or several names, tensors or operations."""
