@@ -78,3 +78,20 @@ def test_handing_back_and_reference_variables_are_reported():
     report = tfbridge.explain(graph.as_graph_def())
     assert report.kernels
     assert "Reference variables are copied" in str(report)
+
+
+def test_sparse_gradients_and_ragged_tensors_count_as_their_components():
+    table = tf.Variable(tf.ones([10, 4]))
+
+    def gradient(ids):
+        with tf.GradientTape() as tape:
+            rows = tf.gather(table, ids)
+            loss = tf.reduce_sum(tf.tanh(rows @ tf.ones([4, 4])))
+        return tape.gradient(loss, table)
+
+    (cluster,) = tfbridge.explain(gradient, tf.constant([1, 2])).clusters
+    assert cluster.ops.count("MatMul") == 2
+    report = tfbridge.explain(
+        lambda x: x.with_flat_values(tf.tanh(x.flat_values)), tf.ragged.constant([[1.0], []])
+    )
+    assert [each.ops for each in report.clusters] == [("Tanh",)] and len(report.kernels) == 1

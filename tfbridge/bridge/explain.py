@@ -37,8 +37,9 @@ def explain(fn_or_model: Any, /, *args: Any, **options: Any) -> Report:
     """
     explainer = _Explainer(Options.parse(options))
     arguments = tf.nest.map_structure(explainer.example, args)
-    traced = models.trace(fn_or_model, arguments or None)
-    inputs = [x for x in tf.nest.flatten(arguments) if isinstance(x, tf.Tensor | tf.TensorSpec)]
+    traced = models.trace(fn_or_model, arguments or None, composites=True)
+    leaves = tf.nest.flatten(arguments, expand_composites=True)
+    inputs = [explainer.example(x) for x in leaves if isinstance(x, tf.Tensor | tf.TensorSpec)]
     if len(inputs) != len(traced.graph.arguments):
         inputs = [explainer.example(spec) for spec in models.input_specs(traced)]
     explainer.add(

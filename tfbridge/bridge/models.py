@@ -36,8 +36,13 @@ def is_keras_model(model: Any) -> bool:
     return any(kind.__name__ == "Layer" and "keras" in kind.__module__ for kind in type(model).__mro__)
 
 
-def trace(model: Any, arguments: Sequence[Any] | None, signature: str | None = None) -> Traced:
-    """`arguments` may be tensors or TensorSpecs, or None for a model that has a signature of its own."""
+def trace(
+    model: Any, arguments: Sequence[Any] | None, signature: str | None = None, composites: bool = False
+) -> Traced:
+    """`arguments` may be tensors or TensorSpecs, or None for a model that has a signature of its own.
+
+    With `composites`, a sparse or ragged result counts as its components, and the structure is flat.
+    """
     if isinstance(model, GraphDef):
         return from_graph_def(model)
     with detailed_shape_errors():
@@ -60,7 +65,9 @@ def trace(model: Any, arguments: Sequence[Any] | None, signature: str | None = N
         graph.results.append(parse_input(function.outputs[len(graph.results)].name))
         return len(graph.results) - 1
 
-    structure = tf.nest.map_structure(position, concrete.structured_outputs)
+    structure = tf.nest.map_structure(
+        position, function.outputs if composites else concrete.structured_outputs
+    )
     return Traced(graph, Library(graph_def.library), _input_names(concrete, graph), structure, captures)
 
 
