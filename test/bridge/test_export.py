@@ -3,6 +3,7 @@ import pytest
 import tensorflow as tf
 
 import tfbridge
+from test.support.bridge import counted
 from test.support.graphs import foreign
 from test.support.numbers import assert_close, f32
 from tfbridge.errors import UnsupportedError
@@ -48,6 +49,24 @@ def test_functions_of_every_kind(exported):
 def test_a_dict_of_inputs_keeps_its_keys(exported):
     model = exported(lambda given: given["b"] - given["a"], [{"a": SPEC, "b": SPEC}])
     assert_close(model({"b": X * 3, "a": X}), X * 3 - X)
+
+
+def test_a_bundle_takes_the_dicts_and_lists_that_the_model_took(exported):
+    def model(given, pair, last):
+        return given["a"] + 2 * given["b"] + 3 * pair[0] + 4 * pair[1] + 5 * last
+
+    loaded = exported(model, [{"a": SPEC, "b": SPEC}, [SPEC, SPEC], SPEC])
+    a, b, c, d, e = (f32[2, 20].draw(seed) for seed in range(5))
+    given = {"b": b, "a": a}
+    with counted(cluster_runs=3):
+        for result in (
+            loaded(given, [c, d], e),
+            loaded(given, (c, d), last=e),
+            loaded(given, c, d, e.tolist()),
+        ):
+            assert_close(result, model(given, [c, d], e))
+    with pytest.raises(TypeError, match="'a' is given twice"):
+        loaded(given, c, d, e, e)
 
 
 def test_a_keras_model_gives_its_own_inputs_and_runs_for_inference(exported):

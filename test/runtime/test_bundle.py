@@ -208,3 +208,8 @@ def test_a_malformed_graph_raises_only_the_bridges_own_errors(path, choice, repl
         tfbridge.load(altered(path, json.dumps(changed)), backend="CPU")(X, BIAS)
     except (BundleError, InputError, BridgeError) as error:
         assert str(error)
+
+
+def test_a_missing_folder_is_reported_with_the_path_that_was_given(tmp_path):
+    with pytest.raises(FileNotFoundError, match="absent/model"):
+        bundle.write(tmp_path / "absent/model", MODEL)

@@ -34,7 +34,10 @@ def write(path: str | os.PathLike[str], contents: Contents) -> None:
     except BundleError as error:
         raise BundleError(f"Cannot write the bundle {path}: {error}.") from None
     partial = path.with_name(f".{secrets.token_hex(8)}.partial")
-    partial.touch()
+    try:
+        partial.touch()
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
     try:
         mode = partial.stat().st_mode
         safetensors.numpy.save_file(tensors, partial, metadata)

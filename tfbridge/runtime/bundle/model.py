@@ -57,16 +57,21 @@ class Bundle:
         return _arrange(self._structure, outputs)
 
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
-        """Put the inputs in order. A dict gives them by name, and one list of arrays gives them all."""
+        """Put the inputs in order. Dicts give some by name, and the other arguments fill in the rest."""
         names = self.input_names
         if len(args) == 1 and isinstance(args[0], list | tuple) and len(args[0]) == len(names) and not kwargs:
             args = args[0]
+        named = [pair for arg in args if isinstance(arg, Mapping) for pair in arg.items()]
+        in_dicts = {name for name, _ in named}
+        named += kwargs.items()
         positional = [arg for arg in args if not isinstance(arg, Mapping)]
-        named = [pair for each in (*args, kwargs) if isinstance(each, Mapping) for pair in each.items()]
+        if len(positional) + len(named) < len(names):
+            positional = [array for arg in positional for array in _arrays_in(arg)]
         expected = f"The bundle's inputs are {', '.join(names) or 'none'}."
         if len(positional) > len(names):
             raise TypeError(f"Too many inputs: {len(positional)}. {expected}")
-        given = dict(zip(names, positional))
+        # Surplus arguments go to inputs that a dict names too, which is then reported.
+        given = dict(zip(sorted(names, key=in_dicts.__contains__), positional))
         for name, value in named:
             if name in given or name not in names:
                 raise TypeError(
@@ -91,6 +96,15 @@ class Bundle:
             _check_shape(self.input_names[position], port, tuple(value.shape))
             self._accepted[position] = value.shape
         return value
+
+
+def _arrays_in(value: Any) -> list[Any]:
+    """The arrays in nested lists and tuples. A list of Python numbers is itself one input."""
+    if isinstance(value, list | tuple) and value:
+        leaves = [leaf for item in value for leaf in _arrays_in(item)]
+        if all(hasattr(leaf, "dtype") for leaf in leaves):
+            return leaves
+    return [value]
 
 
 def _malformed(error: Exception) -> BundleError:
