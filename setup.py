@@ -72,6 +72,7 @@ setup(
             "pytest-timeout",
             "pytest-xdist",
             "ruff",
+            "tensorflow>=2.22",
             "triton>=3.6",
         ],
     },

@@ -79,6 +79,8 @@ def _why_tensorflow_slips(op, arrays, attrs):
     x = arrays[0]
     if op in ("Erf", "Erfc") and x.dtype == F64 and np.isinf(x).any():
         return "Eigen's float64 erf of infinity is NaN"
+    if op in ("MaxPool3D", "AvgPool3D") and not _is_finite(x):
+        return "Eigen's 3D pools keep or drop NaN and infinity by their place in the window"
     if op == "LRN" and not _is_finite(x):
         return "a band matrix spreads NaN to channels outside the window"
     if "Pool3D" in op and _starts_inside(x.tolist() if "Grad" in op and x.ndim == 1 else x.shape, attrs):

@@ -81,6 +81,8 @@ def _is_inexact(x):
 
 def _never_rounds(step, inputs, result, rounding):
     """Whether all terms and partial sums are small multiples of one power of two."""
+    if step.op == "BatchMatMulV3":
+        inputs = mapped(lambda x: x if _is_inexact(x) else x.astype(result.dtype), inputs)
     operands = [x for x in flat(inputs) if _is_inexact(x)]
     grains = [grain(x) for x in operands]
     unit = min(grains, default=1) if rounding is Rounding.SUM else math.prod(grains)

@@ -4,6 +4,7 @@ import pytest
 import tfbridge
 from test.support.numbers import Random, f32
 from test.support.oracle import check, tf
+from test.translate.helpers import rounded_once
 
 SIZES = dict(zip("abcdhijkqI01", [2, 3, 4, 5, 2, 3, 4, 5, 6, 2, 3, 4]))
 
@@ -48,7 +49,7 @@ def test_dtype(dtype):
         pairs = [tf.einsum(equation, x, y) for equation in ("bij,bjk->kbi", "bii,bik->bik", "bij,bjk->k")]
         return [*pairs, einsum("bii->b", x), einsum("bij->jbb", x)]
 
-    check(forms, Random(dtype)[2, 4, 4], Random(dtype)[2, 4, 3])
+    check(forms, Random(dtype)[2, 4, 4], Random(dtype)[2, 4, 3], reference=rounded_once(forms))
 
 
 @pytest.mark.parametrize(

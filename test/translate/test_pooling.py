@@ -12,7 +12,6 @@ WINDOWS = {
     "with_gaps": ((1, 2), (3, 4), "VALID"),
     "with_gaps_and_padding": ((2, 2), (3, 4), "SAME"),
     "whole_image": ((7, 8), (1, 1), "VALID"),
-    "larger_than_the_image": ((9, 9), (5, 5), "SAME"),
 }
 
 
@@ -53,6 +52,19 @@ def check_both_layouts(pool, x, *window):
 @pytest.mark.parametrize("pool", [max_pool, average_pool])
 def test_result_and_gradient(pool, window):
     check_both_layouts(pool, f32[2, 7, 8, 3], *WINDOWS[window])
+
+
+def test_a_window_larger_than_the_image():
+    window = (9, 9), (5, 5), "SAME"
+    check_both_layouts(max_pool, f32[2, 7, 8, 3], *window)
+
+    def by_linearity(x):
+        """Without oneDNN, TensorFlow's AvgPoolGrad miscounts a window that overhangs both ends."""
+        shares = raw.AvgPool(tf.reshape(tf.eye(56), [56, 7, 8, 1]), **attrs(*window))
+        y = raw.AvgPool(x, **attrs(*window))
+        return y, tf.reshape(tf.einsum("phw,nhwc->npc", shares[..., 0], y), x.shape)
+
+    check(lambda x: average_pool(x, **attrs(*window)), f32[2, 7, 8, 3], reference=by_linearity)
 
 
 @pytest.mark.parametrize("padding", ["SAME", "VALID"])

@@ -91,6 +91,8 @@ def fill(g, op):
 def range_(g, op):
     dtype = g.dtype()
     start, delta = g.between(-4, 4), g.pick([1, 1, 2, -1, -3, *([0.5, 0.3] if dtype in FLOATS else [])])
+    if dtype.kind == "u":
+        start, delta = abs(start), abs(delta)
     limit = start + delta * (g.size() + (0.5 if dtype in FLOATS else 0))
     fed_share = 1 if dtype == F16 else 0.4  # The op's shape function cannot read a float16 constant.
     bounds = [np.asarray(bound, dtype) for bound in (start, limit, delta)]
