@@ -123,6 +123,24 @@ def test_a_gradient_through_a_loop_is_right():
     assert_close(actual, gradient(x))
 
 
+def test_the_gradient_of_stacked_recurrent_layers_is_one_cluster():
+    layers = tf.keras.layers
+    model = tf.keras.Sequential(
+        [layers.Input([None, 4]), layers.LSTM(3, return_sequences=True), layers.GRU(2)]
+    )
+
+    def gradients(x):
+        with tf.GradientTape() as tape:
+            y = model(x)
+        return tape.gradient(y, model.trainable_variables)
+
+    x = tf.constant(f32[2, 5, 4].draw(0))
+    actual, runs = counted(tfbridge.function(gradients, backend="CPU"), x)
+    assert runs == 1
+    for ours, theirs in zip(actual, gradients(x), strict=True):
+        assert_close(ours, theirs)
+
+
 def test_a_loop_that_depends_on_data_stays_and_has_clusters_in_its_frame():
     def model(x):
         return tf.while_loop(lambda y: tf.reduce_max(y) < 50.0, lambda y: [y @ x], [x])[0] @ x

@@ -101,3 +101,23 @@ def test_capacity(capacity, text):
         return raw.TensorListStack(rows, UNKNOWN, FLOAT)
 
     check_error(push, f32[3], np.int32(capacity), match=text)
+
+
+@pytest.mark.parametrize("declared", [UNKNOWN, [UNKNOWN], [3]], ids=str)
+def test_zeros_sums_and_the_declared_shape(declared):
+    def combine(x, rows):
+        half, full = one_set_of_two(x, declared), raw.TensorListFromTensor(rows, UNKNOWN)
+        sums = raw.AddN([half, full, half]), raw.AddN([half, raw.ZerosLike(half)]), raw.ZerosLike(full)
+        stacked = [raw.TensorListStack(each, UNKNOWN, FLOAT) for each in sums]
+        return *stacked, *(raw.TensorListElementShape(sums[0], dtype) for dtype in (tf.int32, tf.int64))
+
+    check(combine, f32[3], f32[2, 3], dynamic=True)
+
+
+@pytest.mark.parametrize(("other", "text"), [(f32[3, 3], "2 vs 3"), (f32[2, 1], "[3] vs [1]")])
+def test_lists_that_do_not_match_are_not_added(other, text):
+    def add(x, y):
+        total = raw.AddN([raw.TensorListFromTensor(each, UNKNOWN) for each in (x, y)])
+        return raw.TensorListStack(total, UNKNOWN, FLOAT)
+
+    check_error(add, f32[2, 3], other, match=text)

@@ -89,7 +89,7 @@ def _examine(node: Node, graph: Graph, disabled_ops: Collection[str]) -> TFNode 
     plain = to_plain(node, graph.nodes)
     if reason := refusal(plain):
         return reason
-    takes_lists = bool(node.bodies) or "TensorList" in node.op
+    takes_lists = _may_make_lists(node)
     for enum in [] if node.op == "Assert" else [*node.input_types(), *node.output_types()]:
         if isinstance(dtype := to_dtype(enum), ForeignType) and not (enum == VARIANT and takes_lists):
             return f"{node.op} is not supported for {dtype.name}"
@@ -139,4 +139,6 @@ def list_webs(graph: Graph) -> list[list[str]]:
 
 
 def _may_make_lists(node: Node) -> bool:
-    return "TensorList" in node.op or bool(node.bodies) or (node.op == "Identity" and is_untranslated(node))
+    if node.op == "Identity" or (node.op in REGISTRY and REGISTRY[node.op].takes_lists):
+        return bool(node.attr["T"].type == VARIANT)
+    return "TensorList" in node.op or bool(node.bodies)

@@ -23,6 +23,7 @@ class Registration:
     refuses: Callable[[Mapping[str, Any]], str | None] | None
     inputs: tuple[str, ...]
     attrs: tuple[str, ...]
+    takes_lists: bool = False
 
     def input_names(self, count: int) -> Sequence[str]:
         """The translator's parameter for each of a node's inputs."""
@@ -41,6 +42,7 @@ def translates(
     shape_inputs: tuple[str, ...] = (),
     variadic: str | tuple[str, ...] = (),
     refuses: Callable[[Mapping[str, Any]], str | None] | None = None,
+    takes_lists: bool = False,
 ) -> Callable[[Translator], Translator]:
     """Register `translator(b, *inputs, **attributes)`, which returns a Value or a sequence of them.
 
@@ -52,6 +54,7 @@ def translates(
       shape_inputs: Parameters of which only the shape is read.
       variadic: The parameter that takes a list of inputs, or several that take lists of one length.
       refuses: Gives the reason why a node with these attributes must stay with TensorFlow, or None.
+      takes_lists: The main dtype may also be variant, and the operands are then TensorLists.
 
     Keyword-only parameters get the attributes of their name; one named `node` gets the TFNode itself.
     """
@@ -64,7 +67,16 @@ def translates(
         for op in ops:
             assert op not in REGISTRY, f"{op} has two translators"
             REGISTRY[op] = Registration(
-                translator, dtypes, dtype_attr, host_inputs, shape_inputs, lists, refuses, inputs, attrs
+                translator,
+                dtypes,
+                dtype_attr,
+                host_inputs,
+                shape_inputs,
+                lists,
+                refuses,
+                inputs,
+                attrs,
+                takes_lists,
             )
         return translator
 
@@ -77,6 +89,8 @@ def refusal(node: TFNode) -> str | None:
     if registration is None:
         return f"tfbridge has no translator for {node.op}"
     dtype = node.attrs.get(registration.dtype_attr)
+    if registration.takes_lists and dtype == ForeignType("variant"):
+        return None
     for each in dtype if isinstance(dtype, tuple) else [] if dtype is None else [dtype]:
         if isinstance(each, ForeignType) or each not in registration.dtypes:
             return f"{node.op} is not supported for {each.name}"

@@ -92,8 +92,9 @@ def recurrence(g, op):
 
 
 @generates(
-    """EmptyTensorList TensorListFromTensor TensorListGather TensorListGetItem TensorListLength
-    TensorListPopBack TensorListPushBack TensorListReserve TensorListSetItem TensorListStack""",
+    """EmptyTensorList TensorListElementShape TensorListFromTensor TensorListGather TensorListGetItem
+    TensorListLength TensorListPopBack TensorListPushBack TensorListReserve TensorListSetItem
+    TensorListStack""",
     weight=0.4,
 )
 def tensor_list(g, op):
@@ -125,7 +126,10 @@ def tensor_list(g, op):
             length = max(length, index + 1)
         else:
             (handle, _), length = g.emit(change, handle, row, **element), length - 1
-    match read := either("TensorListStack", "TensorListGather", "TensorListGetItem", "TensorListLength"):
+    reads = "TensorListStack", "TensorListGather", "TensorListGetItem", "TensorListLength"
+    match read := op if op == "TensorListElementShape" else either(*reads):
+        case "TensorListElementShape":
+            g.emit(read, handle, shape_type=I32)
         case "TensorListStack":
             g.emit(read, handle, row, num_elements=g.pick([-1, length]), **element)
         case "TensorListLength":

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import Any
 
 from tfbridge.ir import Builder, Fn, Value
 from tfbridge.ir.types import (
@@ -23,6 +24,7 @@ from tfbridge.translate.driver import Translation
 from tfbridge.translate.nodes import TFNode
 from tfbridge.translate.ops._numerics import widen
 from tfbridge.translate.ops._shared import require_same_shape
+from tfbridge.translate.ops.tensor_lists import TensorList
 from tfbridge.translate.registry import translates
 
 _DIRECT = {
@@ -45,8 +47,12 @@ def direct(b: Builder, x: Value, y: Value, *, node: TFNode) -> Value:
     return b.apply(_DIRECT[node.op], x, y)
 
 
-@translates("AddN", dtypes=NUMBERS, variadic="inputs")
-def add_n(b: Builder, inputs: list[Value]) -> Value:
+@translates("AddN", dtypes=NUMBERS, variadic="inputs", takes_lists=True)
+def add_n(b: Builder, inputs: list[Any]) -> Value | TensorList:
+    if isinstance(total := inputs[0], TensorList):
+        for term in inputs[1:]:
+            total = total.plus(b, term)
+        return total
     for number, term in enumerate(inputs):
         require_same_shape("input 0", inputs[0].shape, f"input {number}", term.shape)
     return b.cast(functools.reduce(b.add, (widen(b, term) for term in inputs)), inputs[0].dtype)

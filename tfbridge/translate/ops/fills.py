@@ -16,6 +16,7 @@ from tfbridge.translate.ops._shared import (
     require_rank,
     require_single,
 )
+from tfbridge.translate.ops.tensor_lists import TensorList
 from tfbridge.translate.registry import translates
 
 
@@ -25,9 +26,9 @@ def fill(b: Builder, dims: Array, value: Value) -> Value:
     return b.broadcast(b.reshape(value, ()), host_sizes("dims", dims, scalar_too=True))
 
 
-@translates("ZerosLike", shape_inputs=("x",))
-def zeros_like(b: Builder, x: Value) -> Value:
-    return b.full(x.shape, 0, x.dtype)
+@translates("ZerosLike", shape_inputs=("x",), takes_lists=True)
+def zeros_like(b: Builder, x: Value | TensorList) -> Value | TensorList:
+    return x.zeros(b) if isinstance(x, TensorList) else b.full(x.shape, 0, x.dtype)
 
 
 @translates("OnesLike", shape_inputs=("x",))

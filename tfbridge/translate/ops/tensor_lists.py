@@ -7,7 +7,7 @@ import numpy as np
 
 from tfbridge.errors import UnsupportedError
 from tfbridge.ir import Array, Builder, DType, Shape, Value
-from tfbridge.ir.types import I32, format_shape
+from tfbridge.ir.types import I32, I64, format_shape
 from tfbridge.translate.mismatch import Mismatch
 from tfbridge.translate.registry import translates
 
@@ -27,6 +27,20 @@ class TensorList:
         if index.size != 1 or not 0 <= index.item() < len(self.items):
             raise Mismatch(f"there is no element {index.tolist()} in a list of {len(self.items)}")
         return int(index.item())
+
+    def zeros(self, b: Builder) -> "TensorList":
+        items = (item and b.full(item.shape, 0, item.dtype) for item in self.items)
+        return TensorList(tuple(items), self.element_shape)
+
+    def plus(self, b: Builder, other: "TensorList") -> "TensorList":
+        if len(self.items) != len(other.items):
+            raise Mismatch(f"the lengths of the lists differ: {len(self.items)} vs {len(other.items)}")
+        items = []
+        for x, y in zip(self.items, other.items):
+            if x and y:
+                _merge(x.shape, y.shape)
+            items.append(b.add(x, y) if x and y else x or y)
+        return TensorList(tuple(items), _merge(self.element_shape, other.element_shape))
 
     def whole_shape(self, hint: Array, examples: Sequence[Value | None]) -> Shape:
         """The shape of an element. `examples` are asked only if the list and the hint leave it open."""
@@ -155,3 +169,11 @@ def gather(
 @translates("TensorListLength", shape_inputs=("handle",))
 def length(b: Builder, handle: TensorList) -> Value:
     return b.constant(len(handle.items), I32)
+
+
+@translates(
+    "TensorListElementShape", dtypes=frozenset({I32, I64}), dtype_attr="shape_type", shape_inputs=("handle",)
+)
+def declared_shape(b: Builder, handle: TensorList, *, shape_type: DType) -> Value:
+    shape = handle.element_shape
+    return b.constant(-1 if shape is None else [-1 if size is None else size for size in shape], shape_type)
