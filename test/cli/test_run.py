@@ -37,7 +37,7 @@ def test_a_program_runs_on_the_bridge_and_keeps_its_arguments_output_and_exit_co
 def test_a_programs_error_is_its_own():
     Path("main.py").write_text("open('absent')")
     traceback, brace, summary = process("run", "--json", "main.py", code=1).err.partition("{")
-    assert traceback.splitlines()[1] == '  File "main.py", line 1, in <module>'
+    assert traceback.splitlines()[1] == f'  File "{Path.cwd()}/main.py", line 1, in <module>'
     assert traceback.splitlines()[-1].startswith("FileNotFoundError")
     assert json.loads(brace + summary)["graphs"] == 0
 
@@ -45,3 +45,12 @@ def test_a_programs_error_is_its_own():
 def test_a_script_must_be_named():
     assert "SCRIPT is missing" in refusal("run", code=2)
     assert "without `python`" in refusal("run", "python", "main.py")
+
+
+def test_a_program_is_still_main_in_its_exit_handlers():
+    Path("main.py").write_text(
+        "import atexit, pickle\n"
+        "class State: pass\n"
+        "atexit.register(lambda: print(type(pickle.loads(pickle.dumps(State()))).__name__, __file__))"
+    )
+    assert process("run", "main.py").out == f"State {Path.cwd()}/main.py\n"

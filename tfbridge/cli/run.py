@@ -11,8 +11,8 @@ Examples:
 """
 
 import atexit
+import builtins
 import os
-import runpy
 import sys
 import traceback
 from collections import Counter
@@ -20,6 +20,8 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from functools import partial
+from importlib.machinery import SourceFileLoader
+from types import ModuleType
 from typing import Any, NoReturn
 
 from absl import flags
@@ -113,8 +115,9 @@ def execute(arguments: Sequence[str], values: flags.FlagValues) -> NoReturn:
     wrapt.register_post_import_hook(partial(_enable, options, summary), "tensorflow")
     atexit.register(_report, summary, values.json, os.getpid())
     sys.argv, sys.path[0] = list(arguments), os.path.dirname(os.path.realpath(script))
+    script = os.path.abspath(script)
     try:
-        runpy.run_path(script, run_name="__main__")
+        _run_as_main(script)
     except Exception as error:
         frames = error.__traceback__
         while frames and frames.tb_frame.f_code.co_filename != script:
@@ -122,6 +125,14 @@ def execute(arguments: Sequence[str], values: flags.FlagValues) -> NoReturn:
         traceback.print_exception(type(error), error, frames)
         sys.exit(1)
     sys.exit(0)
+
+
+def _run_as_main(script: str) -> None:
+    """runpy would take `__main__` away again, from the threads and exit handlers that outlive the script."""
+    loader, module = SourceFileLoader("__main__", script), ModuleType("__main__")
+    vars(module).update(__file__=script, __loader__=loader, __cached__=None, __builtins__=builtins)
+    sys.modules["__main__"] = module
+    exec(compile(loader.get_data(script), script, "exec", dont_inherit=True), vars(module))
 
 
 def _enable(options: dict[str, Any], summary: Summary, tf: Any) -> None:
