@@ -75,3 +75,9 @@ def test_warm_without_a_gpu_fails(bundle, monkeypatch):
     monkeypatch.delenv("TFBRIDGE_BACKEND")
     monkeypatch.setattr("tfbridge.cli.warm.open_backend", no_gpu)
     assert "No NVIDIA driver" in refusal("warm", bundle)
+
+
+def test_another_model_is_not_overwritten(bundle, tmp_path):
+    (tmp_path / "trained.h5").write_text("weights")
+    assert "would be lost" in refusal("export", bundle, "trained.h5")
+    assert (tmp_path / "trained.h5").read_text() == "weights"

@@ -159,6 +159,8 @@ def parse_example(serialized):
         lambda text: tf.strings.length(text) * 2,
         lambda text: tf.strings.to_number(text) * 2,
         lambda data: tf.cast(tf.io.decode_jpeg(data[0]), "float32") * 2,
+        lambda data: tf.cast(tf.io.decode_image(tf.io.decode_base64(data[0])), "float32") * 2,
+        lambda data: tf.map_fn(lambda x: tf.cast(tf.io.decode_jpeg(x), "float32"), data, "float32") * 2,
         parse_example,
     ],
 )
@@ -169,3 +171,7 @@ def test_random_strings_are_ones_that_the_model_can_read(function):
 def test_the_seed_decides_the_values(encoder):
     first, again, other = (arrays(encoder, "--seed", seed)["ids"].tolist() for seed in "112")
     assert first == again != other
+
+
+def test_a_shape_that_no_memory_holds_gets_one_line(bundle):
+    assert "no memory holds it" in refusal("verify", bundle, "--shape", f"{10**30},20")

@@ -209,6 +209,7 @@ def test_a_truncated_file_gets_one_line(kind, tmp_path):
         ("m.pb", b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         ("m.pb", b"\xff\xd8\xff\xe0 a photograph", "is not a TensorFlow GraphDef"),
         ("m.tflite", b"\x1c\0\0\0TFL3", "TFLite"),
+        ("m.tar.gz", b"\x1f\x8b\x08", "unpack it"),
         ("m.txt", b"notes", "MODEL is a SavedModel"),
         ("m.keras", b"<html>Not found</html>", "neither a zip archive nor an HDF5 file"),
         ("m.index", b"...", "weights but no graph"),
@@ -238,7 +239,7 @@ def test_a_model_without_its_weights_is_refused(tmp_path, saved_model):
 
 def test_weights_without_a_model_are_refused():
     saved.keras_dense().save_weights("m.weights.h5")
-    assert "m.weights.h5" in refusal("explain", "m.weights.h5")
+    assert "holds weights, but no model" in refusal("explain", "m.weights.h5")
     with zipfile.ZipFile("m.zip", "w") as archive:
         archive.writestr("saved_model.pb", "")
     assert "unpack it" in refusal("explain", "m.zip")
@@ -250,3 +251,89 @@ def test_keras_safe_mode_stays_on(name):
 
     keras.Sequential([keras.Input([2]), keras.layers.Lambda(lambda x: x + 1, output_shape=(2,))]).save(name)
     assert "safe mode" in refusal("explain", name)
+
+
+def test_a_frozen_loop_ends_at_the_models_own_output(tmp_path):
+    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+    def running_sum(x):
+        # The sums depend on x only through the loop's back edge.
+        return 2 * tf.scan(lambda total, row: total + row, x, tf.zeros(20))
+
+    frozen = convert_variables_to_constants_v2(
+        tf.function(running_sum).get_concrete_function(saved.spec(3, 20))
+    )
+    tf.io.write_graph(frozen.graph, str(tmp_path), "m.pb", as_text=False)
+    (y,) = exported("m.pb")
+    assert_close(y, 2 * X.cumsum(0))
+
+
+def test_a_later_step_takes_the_graph_of_an_earlier_one(tmp_path):
+    with saved.session() as session:
+        scale = saved.resource_variable(np.float32(1))
+        tf.multiply(v1.placeholder(tf.float32, [None, 20], "x"), scale, "y")
+        session.run(scale.initializer)
+        saver = v1.train.Saver()
+        saver.save(session, str(tmp_path / "run/m"), 0)
+        session.run(scale.assign(5))
+        saver.save(session, str(tmp_path / "run/m"), 500, write_meta_graph=False)
+    for path in ("run", "run/checkpoint"):
+        assert refusal("explain", path).endswith("Name one: m-0.meta, m-500.")
+    assert_close(exported("run/m-500", "--outputs", "y")[0], 5 * X)
+
+
+def test_a_folder_of_object_checkpoints_has_no_graph():
+    tf.train.Checkpoint(step=tf.Variable(1)).save("run/ckpt")
+    assert "weights but no graph" in refusal("explain", "run")
+
+
+def test_numbered_versions_count_among_a_folders_models(tmp_path):
+    versions(tmp_path)
+    saved.keras_dense().save_weights("m.weights.h5")
+    assert refusal("explain", ".").endswith("Name one: all, m.weights.h5.")
+
+
+def test_a_broken_link_is_called_that(tmp_path):
+    (tmp_path / "m.keras").symlink_to("gone")
+    assert "is a link to gone" in refusal("explain", "m.keras")
+
+
+@pytest.mark.parametrize("kind", ["SavedModel", "TF1 SavedModel", ".meta with an optimizer"])
+@pytest.mark.parametrize("part", ["*.index", "*.data-*"])
+def test_truncated_weights_are_named(kind, part, tmp_path):
+    model = KINDS[kind](tmp_path)
+    (file,) = tmp_path.rglob(part)
+    file.write_bytes(file.read_bytes()[:20])
+    assert f"its weights, {file.with_suffix('.index')} and" in refusal("explain", model)
+
+
+def test_a_model_may_read_an_asset_when_it_is_called(tmp_path):
+    (tmp_path / "scale.txt").write_text("3")
+    module = tf.Module()
+    module.scale, module.bias = tf.saved_model.Asset("scale.txt"), tf.Variable(1.0)
+    module.call = tf.function(
+        lambda x: x * tf.strings.to_number(tf.io.read_file(module.scale)) + module.bias, [saved.spec(4)]
+    )
+    tf.saved_model.save(module, "m", module.call)
+    assert result("verify", "m")["passed"]
+
+
+@pytest.mark.parametrize("name", ["m.keras", "m.h5"])
+def test_a_class_of_the_users_is_named(name):
+    import keras
+
+    class Doubling(keras.layers.Layer):
+        def call(self, x):
+            return 2 * x
+
+    keras.Sequential([keras.Input([2]), Doubling()]).save(name)
+    assert "needs the Python code of 'Doubling'" in refusal("explain", name)
+
+
+def test_a_file_that_only_keras_2_reads_is_called_that(tmp_path):
+    import h5py
+
+    with h5py.File(keras_file(tmp_path, "m.h5"), "r+") as file:
+        file.attrs["keras_version"] = "2.15.0"
+        file.attrs["model_config"] = file.attrs["model_config"].replace('"Dense"', '"SlicingOpLambda"')
+    assert "Keras 2.15.0 saved it" in refusal("explain", "m.h5")

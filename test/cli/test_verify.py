@@ -231,7 +231,24 @@ def test_a_random_model_is_called_that():
     model = save_function(Path("m"), lambda x: x * tf.random.normal([8]), spec(8))
     verification = result("verify", model, code=1)
     assert verification["fault"] is None
-    assert "differs from itself" in verification["notes"][-1]
+    (note,) = verification["notes"]
+    assert "differs from itself" in note
+
+
+def test_both_runs_of_a_model_with_state_start_from_the_same_variables(monkeypatch):
+    def counting(x, calls):
+        return tf.tanh(x, "tanh") * calls.assign_add(1.0)
+
+    model = save_function(Path("m"), counting, spec(8), calls=1.0)
+    verification = result("verify", model)
+    assert verification["passed"] and verification["cluster_runs"]
+    plant_in_translator(monkeypatch, "Tanh", lambda b, y: b.mul(y, 2))
+    other = save_function(Path("other"), counting, spec(9), calls=1.0)
+    assert result("verify", other, code=1)["fault"]["op"] == "Tanh"
+
+
+def test_a_tolerance_is_a_number(bundle):
+    assert "must be a number" in refusal("verify", bundle, "--tolerance", "nan", code=2)
 
 
 def test_a_model_that_the_bridge_never_ran_does_not_pass():

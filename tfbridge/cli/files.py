@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from tfbridge.cli.command import CommandError
-from tfbridge.cli.models.locating import locate
+from tfbridge.cli.models.locating import Kind, locate, suffix_kind
 
 
 def output_path(given: str, model: str) -> Path:
@@ -15,4 +15,6 @@ def output_path(given: str, model: str) -> Path:
         raise CommandError(f"Cannot write {path}: the folder {path.parent} does not exist.")
     if path.exists() and path.samefile(locate(model).path):
         raise CommandError(f"{path} is the model itself. Name another file to write.")
+    if path.exists() and suffix_kind(path) not in (None, Kind.BUNDLE):
+        raise CommandError(f"{path} is another model, and would be lost. Name another file to write.")
     return path

@@ -12,6 +12,7 @@ Examples:
   tfbridge verify model.safetensors --backend GPU --json
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,6 +25,7 @@ from tfbridge.cli.calls import Call, precision_of, recorded_calls
 from tfbridge.cli.command import (
     CommandError,
     Result,
+    UsageError,
     define_options,
     expect_arguments,
     one_line,
@@ -130,8 +132,10 @@ def define_flags(values: flags.FlagValues) -> None:
 def execute(arguments: Sequence[str], values: flags.FlagValues) -> Verification:
     (path,) = expect_arguments(arguments, "MODEL")
     options = read_options(values)
+    if math.isnan(values.tolerance or 0):
+        raise UsageError("--tolerance must be a number.")
     model = open_model(path, values)
-    stock, bridged = model.stock(), model.bridged(options)
+    stock, bridged = model.repeatable(model.stock()), model.repeatable(model.bridged(options))
     example = one_example(model, values)
     with working("Running stock TensorFlow"), example.blamed():
         expected = stock(example.arrays)
@@ -216,9 +220,12 @@ def _investigate(result: Verification, calls: Sequence[Call], values: flags.Flag
     missed = [output for output in result.outputs if not output.passed]
     if missed and values.tolerance is None:
         rounding = max((error for reference in references for error in reference.rounding), default=0.0)
+        # The bridge may be that far from float64 on one side while TensorFlow is on the other.
+        allowed = (ROUNDING_ALLOWANCE + 1) * rounding
+        if all(allowed <= output.tolerance for output in missed):
+            return
         for output in missed:
-            # The bridge may be that far from float64 on one side while TensorFlow is on the other.
-            output.allow((ROUNDING_ALLOWANCE + 1) * rounding)
+            output.allow(allowed)
         result.notes.append(
             f"At this precision stock TensorFlow is itself {rounding:.1e} from float64 on these inputs, "
             "and the limit allows for that."

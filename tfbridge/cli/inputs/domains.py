@@ -12,7 +12,7 @@ from tfbridge.translate import Ref, TFNode
 
 _KEEP_FIRST = """Identity StopGradient Cast Reshape ExpandDims Squeeze Transpose StridedSlice Slice Unpack
     Tile BroadcastTo ReverseV2 Pad PadV2 SplitV Gather GatherV2 GatherNd Unique EnsureShape CheckNumerics
-    Enter Switch"""
+    Enter Switch DecodeBase64"""
 _KEEPING_VALUES: dict[str, tuple[int, ...] | None] = {
     **dict.fromkeys(_KEEP_FIRST.split(), (0,)),
     **dict.fromkeys(["Pack", "ConcatV2", "Merge"]),
@@ -20,6 +20,7 @@ _KEEPING_VALUES: dict[str, tuple[int, ...] | None] = {
     "Split": (1,),
 }
 """The positions of the inputs whose elements an op passes on as they are. None stands for all."""
+_INTO_LOOPS = ("TensorListFromTensor", "TensorArrayScatterV3")
 _POSITIVE = {
     *((op, 0) for op in ("Log", "Log1p", "Sqrt", "Rsqrt", "Pow", "Reciprocal", "Asin", "Acos", "Atanh")),
     *((op, 1) for op in ("Div", "RealDiv", "FloorDiv", "FloorMod", "Mod", "TruncateDiv", "TruncateMod")),
@@ -35,6 +36,8 @@ class Domain:
     is_permutation: bool = False
     readers: list[TFNode] = field(default_factory=list)
     """The nodes that get its elements unchanged."""
+    ops: set[str] = field(default_factory=set)
+    """The readers' ops; or all of the model's, if a loop takes it apart as in tf.map_fn."""
     constants: dict[Ref, Array] = field(default_factory=dict)
     """Those inputs of the readers that are constant."""
 
@@ -64,6 +67,7 @@ class Domains:
         bounds = [2] if "mask" in self._model.inputs[position].name.lower() else []
         for node, place in self._uses(self._dataflow.inputs[position]):
             domain.readers.append(node)
+            domain.ops |= self._dataflow.ops if node.op in _INTO_LOOPS else {node.op}
             domain.constants |= {r: value for r in node.inputs if (value := self._constant(r)) is not None}
             domain.is_positive |= (node.op, place) in _POSITIVE
             domain.is_permutation |= node.op in ("Transpose", "ConjugateTranspose") and place == 1

@@ -1,5 +1,6 @@
 """Draws a random array from an input's domain."""
 
+import base64
 import math
 
 import numpy as np
@@ -18,6 +19,8 @@ def draw(type: TensorType, domain: Domain, rng: np.random.Generator) -> Array:
     if type.dtype.kind == "O":
         texts = np.empty(type.size, object)
         texts[:] = [_text(domain, rng) for _ in range(type.size)]
+        if "DecodeBase64" in domain.ops:
+            texts[:] = [base64.urlsafe_b64encode(text) for text in texts]
         return texts.reshape(type.shape)
     return np.asarray(_numbers(type, domain, rng)).astype(type.dtype)
 
@@ -48,12 +51,12 @@ def _text(domain: Domain, rng: np.random.Generator) -> bytes:
     """Only a model that TensorFlow runs takes strings."""
     import tensorflow as tf
 
+    if "StringToNumber" in domain.ops:
+        return b"%d" % rng.integers(2)
+    if domain.ops & {"DecodeJpeg", "DecodePng", "DecodeImage"}:
+        pixels = rng.integers(0, 256, (_IMAGE_SIDE, _IMAGE_SIDE, 3), np.uint8)
+        return bytes(tf.io.encode_png(pixels).numpy())
     for node in domain.readers:
-        if node.op == "StringToNumber":
-            return b"%d" % rng.integers(2)
-        if node.op in ("DecodeJpeg", "DecodePng", "DecodeImage"):
-            pixels = rng.integers(0, 256, (_IMAGE_SIDE, _IMAGE_SIDE, 3), np.uint8)
-            return bytes(tf.io.encode_png(pixels).numpy())
         if node.op in ("ParseExample", "ParseExampleV2"):
             first = 2 + node.attrs["Nsparse"] if node.op == "ParseExample" else 3
             last = first + node.attrs.get("Ndense", 1)

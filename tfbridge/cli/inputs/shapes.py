@@ -1,5 +1,6 @@
 """Reads --shape, and gives a size to each dimension that neither it nor the model does."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
@@ -14,6 +15,8 @@ Sizes: TypeAlias = tuple[int | None, ...]
 
 DEFAULT_BATCH = 1
 DEFAULT_SIZE = 128
+_MOST_ELEMENTS = 2**56
+"""Beyond this, NumPy cannot even count the bytes."""
 _UNKNOWN = ("?", "none", "-1")
 
 
@@ -80,9 +83,16 @@ def complete(ports: Sequence[Port], known: Mapping[str, Sizes]) -> tuple[list[Sh
     for port in ports:
         sizes = known.get(port.name, port.shape)
         if sizes is None:
-            raise CommandError(f"The input {port.name!r} has no known rank. Pass --shape {port.name}=SIZES.")
+            raise CommandError(
+                f"The input {port.name!r} has no known rank. Pass --shape {port.name}=SIZES, "
+                f"or --shape {port.name}= for a scalar."
+            )
         defaults = [followed.get(axis, DEFAULT_SIZE if axis else DEFAULT_BATCH) for axis in range(len(sizes))]
         shapes.append(tuple(default if size is None else size for size, default in zip(sizes, defaults)))
+        if math.prod(size or 1 for size in shapes[-1]) > _MOST_ELEMENTS:
+            raise CommandError(
+                f"The input {port.name!r} cannot be {format_shape(shapes[-1])}: no memory holds it."
+            )
         if None in sizes:
             declared, taken = format_shape(sizes), format_shape(shapes[-1])
             notes.append(f"The input {port.name!r} is {declared}, and was taken as {taken}. --shape sets it.")

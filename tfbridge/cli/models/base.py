@@ -42,6 +42,8 @@ class Dataflow:
     inputs: list[str]
     """The node of each input."""
     outputs: list[Ref]
+    ops: frozenset[str] = frozenset()
+    """Every op of a model that may take strings, those in its functions too."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,10 @@ class Model(abc.ABC):
     @abc.abstractmethod
     def stock(self, jit_compile: bool = False) -> Runner:
         """Needs TensorFlow."""
+
+    def repeatable(self, run: Runner) -> Runner:
+        """`run`, with the variables that the model writes put back after each call."""
+        return run
 
     @abc.abstractmethod
     def export(self, path: Path, inputs: Sequence[Port], precision: str | None) -> None:

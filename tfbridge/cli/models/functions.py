@@ -52,7 +52,9 @@ class FunctionModel(Model):
             else TFNode(node.name, node.op, node.inputs)
             for node in graph.ordered()
         ]
-        return Dataflow(nodes, list(graph.arguments), list(graph.results))
+        inner = (node for function in self.traced.library.declared.values() for node in function.node_def)
+        ops = frozenset(node.op for node in (*nodes, *inner))
+        return Dataflow(nodes, list(graph.arguments), list(graph.results), ops)
 
     def shape_of(self, ref: Ref, input_types: Sequence[TensorType]) -> Shape | None:
         specs = (tf.TensorSpec(type.shape, tf.as_dtype(type.dtype)) for type in input_types)
@@ -74,6 +76,18 @@ class FunctionModel(Model):
 
     def stock(self, jit_compile: bool = False) -> Runner:
         return runner(self._function(self.inputs, jit_compile or None))
+
+    def repeatable(self, run: Runner) -> Runner:
+        def run_and_restore(arrays: Sequence[Array]) -> list[Array]:
+            # A read shares the variable's memory until it is written, so this copies no weights.
+            saved = [(variable, variable.read_value()) for variable in self._concrete.variables]
+            try:
+                return run(arrays)
+            finally:
+                for variable, value in saved:
+                    variable.assign(value)
+
+        return run_and_restore
 
     def export(self, path: Path, inputs: Sequence[Port], precision: str | None) -> None:
         with refusals():

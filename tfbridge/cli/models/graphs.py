@@ -1,6 +1,7 @@
 """Makes a function of a graph: finds its outputs, cuts it, and binds its variables and tables."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -141,7 +142,6 @@ def _find_outputs(location: Location, graph: Graph, is_frozen: bool) -> list[str
     """What the model computes from its inputs and reads no further, leaving out training and saving."""
     upkeep: set[str] = set()
     backward: set[str] = set()
-    live: set[str] = set()
     for node in graph.ordered():
         sources = [ref.node for ref in node.inputs]
         is_upkeep = _UPKEEP_SCOPE.search(node.name) or _UPKEEP_OPS.search(node.op) or not node.output_types()
@@ -149,13 +149,8 @@ def _find_outputs(location: Location, graph: Graph, is_frozen: bool) -> list[str
             upkeep.add(node.name)
             if _GRADIENT_SCOPE.search(node.name) or not backward.isdisjoint(sources):
                 backward.add(node.name)
-        elif (
-            node.op in kinds.INPUTS
-            or node.op.startswith(("IteratorGet", "QueueDequeue"))
-            or live & set(sources)
-        ):
-            live.add(node.name)
     working = [node for node in graph.nodes.values() if node.name not in upkeep]
+    live = _fed_by_inputs(working)
     updates = [node for node in graph.nodes.values() if node.op.startswith("Assign")]
     read = {ref.node for node in [*working, *updates] for ref in node.inputs}
     ends = [
@@ -176,6 +171,23 @@ def _find_outputs(location: Location, graph: Graph, is_frozen: bool) -> list[str
             f"{location} has several possible outputs. Choose with --outputs: {listing(found)}."
         )
     return found
+
+
+def _fed_by_inputs(nodes: list[Node]) -> set[str]:
+    """Not one sweep in order: a loop's result may depend on the inputs only through a back edge."""
+    readers = defaultdict(list)
+    for node in nodes:
+        for ref in node.inputs:
+            readers[ref.node].append(node.name)
+    pending = [
+        n.name for n in nodes if n.op in kinds.INPUTS or n.op.startswith(("IteratorGet", "QueueDequeue"))
+    ]
+    reached: set[str] = set()
+    while pending:
+        if (name := pending.pop()) not in reached:
+            reached.add(name)
+            pending += readers[name]
+    return reached
 
 
 def _is_pivot(node: Node, graph: Graph) -> bool:

@@ -2,8 +2,9 @@
 
 import contextlib
 import tempfile
+import warnings
+import weakref
 import zipfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,30 +13,29 @@ from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from tfbridge.cli.command import CommandError, listing, one_line
+from tfbridge.cli.command import CommandError, listing
 from tfbridge.cli.models import graphs
 from tfbridge.cli.models.base import Selection
+from tfbridge.cli.models.failures import load_failure
 from tfbridge.cli.models.functions import FunctionModel
 from tfbridge.cli.models.locating import SAVED_MODEL_FILES, Kind, Location
 from tfbridge.cli.models.protos import read_proto, unpin
+from tfbridge.cli.models.running import cause_of
 
 DEFAULT_SIGNATURE = "serving_default"
-_SAFE_MODE = (
-    "it holds Python code, such as a Lambda layer, which Keras's safe mode refuses to run. If you trust the "
-    "file, load it in Python and save it with model.export()."
-)
 
 
 def load(location: Location, selection: Selection) -> FunctionModel:
     loaders = {Kind.SAVED_MODEL: _saved_model, Kind.GRAPH: _frozen_graph, Kind.CHECKPOINT: _checkpoint}
     try:
-        return loaders.get(location.kind, _keras_model)(location, selection)
+        # Keras's advice on how to write a model would bury a one-line answer.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            return loaders.get(location.kind, _keras_model)(location, selection)
     except CommandError:
         raise
     except Exception as error:
         # A damaged file makes TensorFlow, Keras and h5py raise errors of nearly every type.
-        cause = _SAFE_MODE if "safe_mode" in str(error) else one_line(error)
-        raise CommandError(f"Cannot load {location}: {cause}") from error
+        raise CommandError(f"Cannot load {location}: {load_failure(location, error)}") from error
 
 
 def _frozen_graph(location: Location, selection: Selection) -> FunctionModel:
@@ -51,7 +51,7 @@ def _checkpoint(location: Location, selection: Selection) -> FunctionModel:
         location.path, MetaGraphDef, lambda meta: graphs.has_nodes(meta.graph_def), "MetaGraphDef"
     )
     unpin(meta.graph_def)
-    prefix = location.path.with_suffix("")
+    prefix = location.weights_prefix
 
     def restore(session: Any) -> None:
         if saver := tf.compat.v1.train.import_meta_graph(meta):
@@ -84,20 +84,25 @@ def _saved_model(location: Location, selection: Selection) -> FunctionModel:
         return graphs.from_session(location, meta.graph_def, restore, selection, signature)
 
     name = _choose_signature(location, meta, selection)
-    with _with_graph(folder, saved) if was_pinned else contextlib.nullcontext(folder) as source:
-        loaded = tf.saved_model.load(str(source), tags)
+    loaded = _load_with_graph(folder, saved, tags) if was_pinned else tf.saved_model.load(str(folder), tags)
     return graphs.selected(FunctionModel(location, loaded.signatures[name], loaded), selection)
 
 
-@contextlib.contextmanager
-def _with_graph(folder: Path, saved: Any) -> Iterator[Path]:
+def _load_with_graph(folder: Path, saved: Any, tags: list[str]) -> Any:
     """A SavedModel with the folder's variables and assets, and another graph."""
-    with tempfile.TemporaryDirectory() as copy:
+    with contextlib.ExitStack() as stack:
+        copy = stack.enter_context(tempfile.TemporaryDirectory())
         for entry in folder.iterdir():
             if entry.name not in (*SAVED_MODEL_FILES, "fingerprint.pb"):
                 Path(copy, entry.name).symlink_to(entry.resolve())
         Path(copy, SAVED_MODEL_FILES[0]).write_bytes(saved.SerializeToString())
-        yield Path(copy)
+        try:
+            loaded = tf.saved_model.load(copy, tags)
+        except (tf.errors.OpError, OSError) as error:
+            raise OSError(cause_of(error).replace(copy, str(folder))) from error
+        # The model may read its assets whenever it is called.
+        weakref.finalize(loaded, stack.pop_all().close)
+        return loaded
 
 
 def _choose_graph(location: Location, saved: Any, selection: Selection) -> Any:

@@ -24,6 +24,14 @@ class Location:
     path: Path
     """For a SavedModel, its saved_model.pb or saved_model.pbtxt."""
     notes: tuple[str, ...] = ()
+    weights: Path | None = None
+    """The prefix of a checkpoint whose .meta file has another name."""
+
+    @property
+    def weights_prefix(self) -> Path:
+        if self.kind is Kind.SAVED_MODEL:
+            return self.path.parent / "variables" / "variables"
+        return self.weights or self.path.with_suffix("")
 
     def __str__(self) -> str:
         return f"{self.path.parent if self.kind is Kind.SAVED_MODEL else self.path} ({self.kind})"
@@ -43,6 +51,12 @@ _BY_SUFFIX = {
     ".safetensors": Kind.BUNDLE,
 }
 _CHECKPOINT_PART = re.compile(r"\.(index|data-\d+-of-\d+)$")
+_STEP = re.compile(r"-\d+$")
+_ARCHIVE_STARTS = (b"\x1f\x8b", b"\xfd7zXZ", b"BZh")
+
+
+def suffix_kind(path: Path) -> Kind | None:
+    return _BY_SUFFIX.get(path.suffix.lower())
 
 
 def locate(given: str) -> Location:
@@ -52,15 +66,30 @@ def locate(given: str) -> Location:
         return _in_folder(path)
     if meta.is_file() and (not path.exists() or _CHECKPOINT_PART.search(path.name)):
         return _of_file(meta)
-    if _CHECKPOINT_PART.search(path.name) or Path(f"{path}.index").exists():
-        raise CommandError(
-            f"{path} is a checkpoint without a .meta file, so it has weights but no graph. "
-            "Save the model as a SavedModel or a .keras file."
-        )
+    if meta.with_suffix(".index").exists() and (not path.exists() or _CHECKPOINT_PART.search(path.name)):
+        return _with_shared_graph(meta.with_suffix(""))
+    if path.name == "checkpoint" and path.is_file():
+        return _in_folder(path.parent)
+    if path.is_symlink() and not path.exists():
+        raise CommandError(f"{path} is a link to {path.readlink()}, which does not exist.")
     if not path.exists():
         siblings = path.parent.iterdir() if path.parent.is_dir() else ()
         raise CommandError(f"{path} does not exist.{guess(path.name, (each.name for each in siblings))}")
     return _of_file(path)
+
+
+def _with_shared_graph(prefix: Path) -> Location:
+    """Training often writes the .meta file once, and only the weights at later steps."""
+    name = _STEP.sub("", prefix.name)
+    metas = [each for each in sorted(prefix.parent.glob("*.meta")) if _STEP.sub("", each.stem) == name]
+    if not metas:
+        raise CommandError(
+            f"{prefix} is a checkpoint without a .meta file, so it has weights but no graph. "
+            "Save the model as a SavedModel or a .keras file."
+        )
+    meta = max(metas, key=lambda each: int(each.stem.removeprefix(name)[1:] or -1))
+    note = f"Took the weights from {prefix.name}, and the graph from {meta.name}."
+    return replace(_of_file(meta), notes=(note,), weights=prefix)
 
 
 def _saved_model_file(folder: Path) -> Path | None:
@@ -77,7 +106,11 @@ def _in_folder(folder: Path) -> Location:
     if versions := sorted((each for each in saved if each.name.isdecimal()), key=lambda each: int(each.name)):
         note = f"Took the highest of the versions {listing(each.name for each in reversed(versions))}."
         return replace(_in_folder(versions[-1]), notes=(note,))
-    models = saved + [each for each in entries if each.is_file() and each.suffix.lower() in _BY_SUFFIX]
+    served = [each for each in entries if each not in saved and any(each.glob("[0-9]*/saved_model.pb"))]
+    models = saved + served + [each for each in entries if each.is_file() and suffix_kind(each)]
+    prefixes = [each.with_suffix("") for each in entries if each.suffix == ".index"]
+    if not models or any(each.suffix == ".meta" for each in models):
+        models += [each for each in prefixes if Path(f"{each}.meta") not in models]
     if len(models) > 1:
         raise CommandError(f"{folder} holds several models. Name one: {listing(m.name for m in models)}.")
     if not models:
@@ -89,7 +122,7 @@ def _of_file(path: Path) -> Location:
     """What a file holds counts for more than its name: Keras has written HDF5 to .keras files, for one."""
     with path.open("rb") as file:
         start = file.read(64)
-    kind = _BY_SUFFIX.get(path.suffix.lower())
+    kind = suffix_kind(path)
     if not start:
         raise CommandError(f"{path} is empty.")
     if start.startswith(b"version https://git-lfs"):
@@ -102,6 +135,8 @@ def _of_file(path: Path) -> Location:
         return Location(Kind.KERAS, path)
     if start[5:9] == b"\0\0\0{":
         return Location(Kind.BUNDLE, path)
+    if start.startswith(_ARCHIVE_STARTS) or path.suffix == ".tar":
+        raise CommandError(f"{path} is an archive. If it holds a model, unpack it.")
     if kind in (Kind.KERAS, Kind.HDF5):
         raise CommandError(f"{path} is not a Keras model: it is neither a zip archive nor an HDF5 file.")
     if kind is None:

@@ -15,20 +15,22 @@ from tfbridge.ir import Array
 
 @contextlib.contextmanager
 def refusals() -> Iterator[None]:
-    """Keep the cause of TensorFlow's error, and drop the call stacks that it quotes."""
     try:
         yield
     except InputError:
         raise
     except (tf.errors.OpError, ValueError) as error:
-        text = str(getattr(error, "message", error)).split("\n\t [[")[0]
-        lines = text.splitlines()
-        if "Detected at node" in text:
-            last_frame = max(
-                (n for n, line in enumerate(lines) if line.lstrip().startswith("File ")), default=-1
-            )
-            lines = [line for line in lines[last_frame + 1 :] if not line.startswith(_NOISE)]
-        raise RefusedError(f"The model failed: {one_line(ValueError(' '.join(lines)), 1000)}") from error
+        raise RefusedError(f"The model failed: {cause_of(error, 1000)}") from error
+
+
+def cause_of(error: Exception, most: int = 400) -> str:
+    """TensorFlow's message, without the call stacks that it quotes."""
+    text = str(getattr(error, "message", error)).split("\n\t [[")[0]
+    lines = text.splitlines()
+    if "Detected at node" in text:
+        last_frame = max((n for n, line in enumerate(lines) if line.lstrip().startswith("File ")), default=-1)
+        lines = [line for line in lines[last_frame + 1 :] if not line.startswith(_NOISE)]
+    return one_line(ValueError(" ".join(lines)) if lines else error, most)
 
 
 _NOISE = ("Graph execution error", "Detected at node", "<stack traces unavailable>")
