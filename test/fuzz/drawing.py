@@ -24,7 +24,17 @@ NEVER_SPOILED = {"NoOp", "AssignVariableOp", "AssignAddVariableOp", "ResourceSca
 """Given a faulty operand these abort stock TensorFlow, read memory that is not theirs, or are not its ops."""
 
 MAKE_LISTS = {"EmptyTensorList"} | {
-    f"TensorList{verb}" for verb in ("FromTensor", "PopBack", "PushBack", "Reserve", "SetItem")
+    f"TensorList{verb}"
+    for verb in [
+        "FromTensor",
+        "PopBack",
+        "PushBack",
+        "Reserve",
+        "Resize",
+        "ScatterIntoExistingList",
+        "SetItem",
+        "Split",
+    ]
 }
 
 

@@ -159,3 +159,44 @@ def test_pointwise_work_on_both_sides_of_a_scan_makes_no_cycle():
 
 def test_centring_a_whole_matrix():
     check(lambda x: x - tf.reduce_mean(x, [0, 1], keepdims=True), f32[512, 512], kernels=3)
+
+
+@pytest.mark.parametrize("keepdims", [False, True])
+@pytest.mark.parametrize("reduce", [tf.reduce_mean, tf.reduce_sum, tf.reduce_max], ids=lambda f: f.__name__)
+def test_a_reduction_in_steps(reduce, keepdims):
+    def twice(x):
+        return reduce(reduce(x, 1, keepdims=keepdims), -2, keepdims=keepdims)
+
+    check(twice, f32[2, 5, 1, 7, 12], kernels=1)
+
+
+def test_a_group_s_mean_in_steps():
+    def centred(x):
+        groups = tf.reshape(x, [2, 25, 3, 4])
+        mean = tf.reduce_mean(tf.reduce_mean(groups, 1, keepdims=True), 3, keepdims=True)
+        return tf.reshape(groups - mean, x.shape)
+
+    check(centred, f32[2, 5, 5, 12], kernels=1)
+
+
+def test_reductions_of_two_kinds_or_with_a_shared_middle_keep_their_meaning():
+    def mixed(x):
+        sums, means = tf.reduce_sum(x, 1), tf.reduce_mean(x * x, 0)
+        return (
+            tf.reduce_max(sums, 0),
+            means,
+            tf.reduce_mean(means, 1),
+            tf.reduce_max(tf.reduce_max(x, 2) / -2, 0),
+        )
+
+    check(mixed, f32[4, 5, 6])
+
+
+@pytest.mark.parametrize("equation", ["bsd,bsd->bs", "bsd,bsd->sb", "bds,bds->bs"])
+def test_rms_norm_by_einsum(equation):
+    def normalized(x):
+        squares = tf.einsum(equation, x, x)
+        rows = tf.transpose(squares) if equation.endswith("sb") else squares
+        return x * tf.expand_dims(tf.math.rsqrt(rows / 20), equation.index("d"))
+
+    check(normalized, f32[3, 4, 20], kernels=1)

@@ -121,3 +121,29 @@ def test_lists_that_do_not_match_are_not_added(other, text):
         return raw.TensorListStack(total, UNKNOWN, FLOAT)
 
     check_error(add, f32[2, 3], other, match=text)
+
+
+def test_a_tensor_array_is_split_scattered_into_and_joined():
+    def pieces(x, y):
+        array = tf.TensorArray(FLOAT, 3, dynamic_size=True, infer_shape=False).split(x, [1, 0, 4])
+        return array.concat(), array.scatter([3, 1], y).concat()
+
+    check(pieces, f32[5, 3], f32[2, 2, 3], dynamic=True)
+
+
+@pytest.mark.parametrize("length", [0, 1, 4])
+@pytest.mark.parametrize("declared", [[2, 3], [UNKNOWN, 3]])
+@pytest.mark.parametrize("leading", [[7, 7, 1, 3], []])
+def test_a_resized_list_is_joined_with_zeros_for_its_new_elements(length, declared, leading):
+    def joined(x):
+        items = raw.TensorListResize(raw.TensorListSplit(x, declared, np.int64([2, 2])), length)
+        return tuple(raw.TensorListConcatV2(items, UNKNOWN, np.int64(leading), FLOAT))
+
+    check(joined, f32[4, 3])
+
+
+def test_lengths_must_add_up():
+    def count(x, lengths):
+        return raw.TensorListLength(raw.TensorListSplit(x, UNKNOWN, lengths))
+
+    check_error(count, f32[4, 3], np.int64([1, 2]), match="add up to 4")

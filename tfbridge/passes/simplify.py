@@ -8,6 +8,7 @@ from tfbridge.passes.driver import rewrite
 from tfbridge.passes.empty import remove_empty_tensors
 from tfbridge.passes.identities import cancel_inverses, drop_neutral_operands, merge_casts
 from tfbridge.passes.products import fold_operand_views, fold_result_views, normalize_products
+from tfbridge.passes.reductions import merge_reductions, reduce_squares
 from tfbridge.passes.slices import shorten_slices
 from tfbridge.passes.view_chains import shorten_view_chains
 
@@ -25,6 +26,8 @@ SIMPLIFICATIONS = (
     normalize_products,
     fold_operand_views,
     fold_result_views,
+    reduce_squares,
+    merge_reductions,
 )
 
 

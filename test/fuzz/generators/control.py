@@ -5,7 +5,7 @@ import numpy as np
 from test.fuzz.generators.registry import choose, draw_op, generates
 from test.fuzz.oracle import Known
 from test.fuzz.program import Step
-from tfbridge.ir.types import F32, F64, I32, NUMBERS
+from tfbridge.ir.types import F32, F64, I32, I64, NUMBERS
 
 DEEPEST = 2
 
@@ -137,6 +137,25 @@ def tensor_list(g, op):
         case _:
             places = g.arrays.integers(0, max(length, 1), [g.between(0, 3)] if "Gather" in read else ())
             g.emit(read, handle, g.ints(places, I32), row, **element)
+
+
+@generates(
+    "TensorListConcatV2 TensorListResize TensorListScatterIntoExistingList TensorListSplit", weight=0.2
+)
+def tensor_list_of_pieces(g, op):
+    """A tensor is cut into pieces, which are changed and joined again."""
+    x = g.operand(least_rank=1)
+    cuts = sorted(g.between(0, x.shape[0]) for _ in range(g.between(0, 2)))
+    lengths = np.diff([0, *cuts, x.shape[0]])
+    shape = g.constant([-1, *x.shape[1:]], I32)
+    handle = g.emit("TensorListSplit", x, shape, g.ints(lengths, I64))
+    if op == "TensorListResize":
+        handle = g.emit(op, handle, g.ints(g.between(0, 4), I32))
+    elif op == "TensorListScatterIntoExistingList":
+        # Not beyond the end: TensorFlow fills a gap with float32 whatever the list holds.
+        places = g.arrays.integers(0, len(lengths) + 1, [g.between(0, 2)])
+        handle = g.emit(op, handle, g.like(x.dtype, (len(places), 2, *x.shape[1:])), g.ints(places, I32))
+    g.emit("TensorListConcatV2", handle, shape, g.constant([1, 2, 0, 1], I64), element_dtype=x.dtype)
 
 
 @generates("Assert")

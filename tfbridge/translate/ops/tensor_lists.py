@@ -1,5 +1,6 @@
 """TensorLists. They exist only during translation: the IR sees their elements."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -9,6 +10,7 @@ from tfbridge.errors import UnsupportedError
 from tfbridge.ir import Array, Builder, DType, Shape, Value
 from tfbridge.ir.types import I32, I64, format_shape
 from tfbridge.translate.mismatch import Mismatch
+from tfbridge.translate.ops._shared import require_min_rank
 from tfbridge.translate.registry import translates
 
 MAX_LENGTH = 10_000
@@ -27,6 +29,9 @@ class TensorList:
         if index.size != 1 or not 0 <= index.item() < len(self.items):
             raise Mismatch(f"there is no element {index.tolist()} in a list of {len(self.items)}")
         return int(index.item())
+
+    def resized(self, length: int) -> "TensorList":
+        return replace(self, items=self.items[:length] + _unset(length)[len(self.items) :])
 
     def zeros(self, b: Builder) -> "TensorList":
         items = (item and b.full(item.shape, 0, item.dtype) for item in self.items)
@@ -78,6 +83,18 @@ def _unset(count: int) -> tuple[None, ...]:
     return (None,) * count
 
 
+def _after_the_first(shape: PartialShape) -> PartialShape:
+    if shape == ():
+        raise Mismatch("the elements must have rank 1 or more")
+    return shape and shape[1:]
+
+
+def _rows(b: Builder, tensor: Value) -> tuple[Value, ...]:
+    require_min_rank("tensor", tensor, 1)
+    rows = (b.slice_axis(tensor, 0, range(i, i + 1)) for i, _ in enumerate(_unset(tensor.shape[0])))
+    return tuple(b.reshape(row, tensor.shape[1:]) for row in rows)
+
+
 def _stack(b: Builder, handle: TensorList, items: list[Value | None], hint: Array, dtype: DType) -> Value:
     shape = handle.whole_shape(hint, items)
     for item in filter(None, items):
@@ -102,11 +119,40 @@ def empty(b: Builder, element_shape: Array, max_num_elements: Array) -> TensorLi
 
 @translates("TensorListFromTensor", dtype_attr="element_dtype", host_inputs=("element_shape",))
 def from_tensor(b: Builder, tensor: Value, element_shape: Array) -> TensorList:
-    if not tensor.rank:
-        raise Mismatch("the tensor must have rank 1 or more")
+    rows = _rows(b, tensor)
     _merge(_partial(element_shape), tensor.shape[1:])
-    rows = (b.slice_axis(tensor, 0, range(i, i + 1)) for i, _ in enumerate(_unset(tensor.shape[0])))
-    return TensorList(tuple(b.reshape(row, tensor.shape[1:]) for row in rows), _partial(element_shape))
+    return TensorList(rows, _partial(element_shape))
+
+
+@translates("TensorListSplit", dtype_attr="element_dtype", host_inputs=("element_shape", "lengths"))
+def split(b: Builder, tensor: Value, element_shape: Array, lengths: Array) -> TensorList:
+    require_min_rank("tensor", tensor, 1)
+    _merge(_after_the_first(_partial(element_shape)), tensor.shape[1:])
+    if lengths.ndim != 1 or (lengths < 0).any() or sum(lengths.tolist()) != tensor.shape[0]:
+        raise Mismatch(f"lengths must be a vector of sizes that add up to {tensor.shape[0]}")
+    edges = itertools.pairwise(itertools.accumulate(lengths.tolist(), initial=0))
+    pieces = (b.slice_axis(tensor, 0, range(*ends)) for ends, _ in zip(edges, _unset(lengths.size)))
+    return TensorList(tuple(pieces), _partial(element_shape))
+
+
+@translates("TensorListScatterIntoExistingList", dtype_attr="element_dtype", host_inputs=("indices",))
+def scatter(b: Builder, handle: TensorList, tensor: Value, indices: Array) -> TensorList:
+    rows = _rows(b, tensor)
+    if indices.shape != (len(rows),) or (indices < 0).any():
+        raise Mismatch(f"indices must be a vector of {len(rows)} positions, one for each row of the tensor")
+    # Where the list grows, TensorFlow leaves empty vectors in the gaps, not unset elements.
+    gaps = _unset(int(indices.max(initial=-1)) + 1)[len(handle.items) :]
+    items = [*handle.items, *(b.full((0,), 0, tensor.dtype) for _ in gaps)]
+    for index, row in zip(indices.tolist(), rows):
+        items[index] = row
+    return replace(handle, items=tuple(items))
+
+
+@translates("TensorListResize", host_inputs=("size",))
+def resize(b: Builder, handle: TensorList, size: Array) -> TensorList:
+    if size.ndim or size < 0:
+        raise Mismatch(f"the size must be a scalar, at least 0, not {size.tolist()}")
+    return handle.resized(int(size))
 
 
 @translates("TensorListGetItem", dtype_attr="element_dtype", host_inputs=("index", "element_shape"))
@@ -126,7 +172,7 @@ def set_item(
     if index.ndim:
         raise Mismatch("the index must be a scalar")
     if resize_if_index_out_of_bounds:
-        handle = replace(handle, items=handle.items + _unset(int(index.item()) + 1)[len(handle.items) :])
+        handle = handle.resized(max(len(handle.items), int(index) + 1))
     position = handle.position(index)
     return replace(handle, items=(*handle.items[:position], item, *handle.items[position + 1 :]))
 
@@ -164,6 +210,29 @@ def gather(
 ) -> Value:
     items = [handle.items[handle.position(np.asarray(index))] for index in indices.flat]
     return _stack(b, handle, items, element_shape, element_dtype)
+
+
+@translates("TensorListConcatV2", dtype_attr="element_dtype", host_inputs=("element_shape", "leading_dims"))
+def concat(
+    b: Builder, handle: TensorList, element_shape: Array, leading_dims: Array, *, element_dtype: DType
+) -> tuple[Value, Value]:
+    """An element that was never set has the length in `leading_dims`, or else that of all the others."""
+    declared = _merge(handle.element_shape, _partial(element_shape))
+    rest = _after_the_first(declared)
+    for known in filter(None, handle.items):
+        rest = _merge(rest, _after_the_first(known.shape))
+    row = TensorList((), rest).whole_shape(np.asarray(-1), ())
+    usual = {declared[0]} if declared and declared[0] is not None else {x.shape[0] for x in handle.items if x}
+    pieces = []
+    for number, item in enumerate(handle.items):
+        if not item:
+            lengths = {int(leading_dims.flat[number])} if number < leading_dims.size else usual
+            if len(lengths) != 1 or min(lengths) < 0:
+                raise Mismatch(f"element {number} was never set, and its length is not known")
+            item = b.full((*lengths, *row), 0, element_dtype)
+        pieces.append(item)
+    joined = b.concat(pieces, 0) if pieces else b.full((0, *row), 0, element_dtype)
+    return joined, b.constant([piece.shape[0] for piece in pieces], I64)
 
 
 @translates("TensorListLength", shape_inputs=("handle",))

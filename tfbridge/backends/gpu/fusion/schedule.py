@@ -12,7 +12,7 @@ from tfbridge.backends.gpu.fusion.roots import find_roots, skip_views
 from tfbridge.backends.gpu.fusion.split_rows import split_rows
 from tfbridge.backends.gpu.kernel import Kernel, Kind, volume
 from tfbridge.backends.gpu.scalars import Buffer
-from tfbridge.ir import Constant, Graph, Parameter, Reshape, Value
+from tfbridge.ir import Constant, Graph, Parameter, Reshape, Value, merge_origins
 
 RECENT_SIBLINGS = 4
 SMALL_KERNEL_BYTES = 8 << 20
@@ -53,7 +53,7 @@ class _Merger:
 
     def refusals(self) -> list[Refusal]:
         return [
-            Refusal(first.kernel.origins[-1:] + second.kernel.origins[:1], reason)
+            Refusal(merge_origins(first.kernel.origins[-1:], second.kernel.origins[:1]), reason)
             for (first, second), reason in self._reasons.items()
             if first in self.groups.alive and second in self.groups.alive
             if first in self.groups.producers(second)
