@@ -240,17 +240,17 @@ def test_an_inlined_call_keeps_its_effects_and_their_order():
     check_rewrite(build, SQUARE, clusters=None)
 
 
-def test_the_gradient_through_an_array_s_concat_and_gather_is_one_cluster(tmp_path):
+def test_the_gradient_through_an_array_that_grows_is_one_cluster(tmp_path):
     def gradient(x):
         with tf.GradientTape() as tape:
             tape.watch(x)
-            start = 0, tf.TensorArray(tf.float32, 3)
+            start = 0, tf.TensorArray(tf.float32, 0, dynamic_size=True)
             _, array = tf.while_loop(
                 lambda i, _: i < 3,
                 lambda i, a: (i + 1, a.write(i, tf.sin(x * tf.cast(i, tf.float32)))),
                 start,
             )
-            total = tf.reduce_sum(array.concat() ** 2) + tf.reduce_sum(array.gather([2, 0]))
+            total = tf.reduce_sum(array.stack() ** 2) + tf.reduce_sum(array.gather([2, 0]))
         return tape.gradient(total, x)
 
     check_one_cluster(gradient, f32[2, 4], tmp_path=tmp_path, dynamic=False)
