@@ -5,11 +5,12 @@ from tensorflow.python.util._pywrap_util_port import IsMklEnabled
 
 from test.fuzz.program import flat
 from test.fuzz.rounding import INEXACT, Rounding, rounding_of, wide
-from tfbridge.ir.types import BF16, COMPLEX, F64, INTEGERS, SIGNED
+from tfbridge.ir.types import BF16, COMPLEX, F32, F64, FLOATS, INTEGERS, SIGNED
 
 USES_ONEDNN = IsMklEnabled()
 
 _DIVISIONS = {"Div", "FloorDiv", "FloorMod", "Mod", "TruncateDiv", "TruncateMod"}
+_COMPARISONS = {"Equal", "Greater", "GreaterEqual", "Less", "LessEqual", "NotEqual"}
 _ONEDNN_LOSES_NAN = ("Elu", "FusedBatchNorm", "LeakyRelu", "MaxPool", "Relu", "Softmax", "Tanh")
 
 
@@ -27,7 +28,7 @@ def _multiplies_padding(op, arrays, attrs):
     if "BackpropInput" in op:
         return arrays[1:]
     if "BackpropFilter" in op:
-        return arrays if max(attrs["strides"]) > 1 else arrays[2:]
+        return arrays if max(attrs["strides"]) > 1 or "3D" in op else arrays[2:]
     return arrays[1:] if attrs["padding"] != "VALID" else []
 
 
@@ -47,6 +48,13 @@ def _is_misshapen(gradient, sizes, window, attrs):
 def _overhangs(sizes, filters, attrs):
     pairs = zip(sizes.ravel()[1:-1], filters.shape)
     return attrs["padding"] == "VALID" and any(size < taps for size, taps in pairs)
+
+
+def _nearly_tie(x, y):
+    try:
+        return (np.isclose(wide(x), wide(np.asarray(y)), 3e-7, 1e-6) & (x != y)).any()
+    except ValueError:  # A faulty operand, which does not broadcast.
+        return False
 
 
 def _why_undefined(op, arrays, attrs):
@@ -70,6 +78,10 @@ def _why_undefined(op, arrays, attrs):
         return "with an infinite scale or mean, it matters whether the formula is multiplied out"
     if op.startswith("QuantizeAndDequantize") and not attrs.get("range_given", True) and np.isnan(x).any():
         return "the range depends on where a NaN lies"
+    if op in _COMPARISONS and x.dtype in FLOATS and _nearly_tie(*arrays):
+        return "one rounding decides a comparison"
+    if op in _DIVISIONS | {"RealDiv"} and x.dtype in FLOATS and (x == 0).any() and _nearly_tie(arrays[1], 0):
+        return "one rounding decides whether zero is divided by zero"
     if op == "Range" and not _is_finite(*arrays):
         return "the length is undefined"
     return None
@@ -87,6 +99,8 @@ def _why_tensorflow_slips(op, arrays, attrs):
         return "Eigen pads by a negative amount, against the documented rule"
     if op == "Conv3D" and _starts_inside(x.shape, attrs | {"ksize": [1, *arrays[1].shape[:3], 1]}):
         return "Eigen pads by a negative amount, against the documented rule"
+    if op == "Conv3D" and max(attrs.get("dilations", [1])) > 1 and not (USES_ONEDNN and x.dtype == F32):
+        return "only oneDNN's kernel takes dilations"
     if op == "BroadcastGradientArgs" and any((sizes < 0).any() for sizes in arrays):
         return "the kernel takes negative sizes"
     if op == "Einsum" and len(arrays) > 1 and not x.size and arrays[1].size:
