@@ -84,6 +84,7 @@ FAULTS = [
     fault("StridedSliceGrad", [5], [0], [2], [1], (3,), says="3 vs 2"),
     fault("ReverseV2", (2, 3), [0, -2], says="more than once"),
     fault("ReverseV2", (0, 3), [0, 0], says="dimension 0 more than once"),
+    fault("ReverseV2", (), [0], says="rank 0"),
     fault("Roll", (2, 3), [1, 1], [0], says="2 vs 1"),
     fault("Pad", (2, 3), [[1, 1]], says="the shape [2,2]"),
     fault("Pad", (2,), [[1, -1]], says="cannot be negative"),

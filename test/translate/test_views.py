@@ -185,6 +185,7 @@ def test_roll_and_reverse():
 
     check(moved, f32[3, 4])
     check(moved, f32[0, 4])
+    check(lambda x: raw.ReverseV2(x, NONE) + 1, f32[()])
 
 
 def test_pads():

@@ -124,6 +124,4 @@ def strided_slice_grad(
 
 @translates("ReverseV2", host_inputs=("axis",))
 def reverse_v2(b: Builder, tensor: Value, axis: Array) -> Value:
-    if tensor.rank == 0:
-        return tensor  # TensorFlow does not look at the axes then.
     return reverse(b, tensor, normalize_axes(host_ints("axis", axis), tensor.rank))
