@@ -107,6 +107,8 @@ def _why_tensorflow_slips(op, arrays, attrs):
         return "the kernel takes a label's size of 0 for one that is not yet known"
     if op.startswith("FusedBatchNormGrad") and x.ndim == 5 and attrs["data_format"].startswith("NC"):
         return "whether the kernel takes this layout depends on oneDNN and on is_training"
+    if USES_ONEDNN and "BatchNorm" in op and x.ndim == 5 and "D" not in attrs.get("data_format", "NHWC"):
+        return "oneDNN refuses a rank of 5 in a 2-D layout, which TensorFlow's own kernel takes"
     if op == "QuantizeAndDequantizeV2" and attrs["axis"] != -1 and attrs["range_given"]:
         return "the kernel refuses all but a few such ranges, so the op is left to TensorFlow"
     if op.startswith("FusedBatchNorm") and x.ndim == 5 and not x.size:

@@ -7,7 +7,7 @@ import pytest
 
 import tfbridge
 from test.support.bridge import ON_CPU, counted
-from test.support.numbers import assert_close, f32
+from test.support.numbers import assert_close, f16, f32
 from test.support.oracle import check, check_error
 
 tf = pytest.importorskip("tensorflow")
@@ -107,3 +107,30 @@ def test_the_index_that_sets_a_list_s_item_must_be_a_scalar():
         return raw.TensorListStack(input_handle=items, element_shape=[2], element_dtype="float32")
 
     check_error(replaced, f32[3, 2], np.int32([0]), match="must be a scalar")
+
+
+def test_a_list_s_pieces_must_have_the_length_that_concat_declares():
+    def rejoined(lengths):
+        def function(x, shape):
+            items = raw.TensorListSplit(tensor=x, element_shape=[-1, 2], lengths=lengths)
+            return raw.TensorListConcatV2(
+                input_handle=items, element_shape=shape, leading_dims=np.int64([]), element_dtype="float32"
+            ).tensor
+
+        return function
+
+    check(rejoined([2, 2]), f32[4, 2], np.int32([2, 2]))
+    check_error(rejoined([2, 3]), f32[5, 2], np.int32([2, 2]), match="the shapes of the elements differ")
+
+
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+def test_a_batch_norm_takes_a_rank_of_5_in_a_2d_layout(layout):
+    def normalized(x, shape, scale, offset):
+        x = tf.reshape(x, shape)  # The trace would refuse a known rank.
+        statistics = {"mean": offset, "variance": scale * scale}
+        return raw.FusedBatchNormV3(
+            x=x, scale=scale, offset=offset, **statistics, data_format=layout, is_training=False
+        ).y
+
+    # In float16, because oneDNN's kernels refuse it.
+    check(normalized, f16[144], np.int32([2, 3, 2, 4, 3]), f32[3], f32[3], dynamic=True)

@@ -221,6 +221,8 @@ def concat(
     rest = _after_the_first(declared)
     for known in filter(None, handle.items):
         rest = _merge(rest, _after_the_first(known.shape))
+        if not _is_whole(handle.element_shape):  # Only then does TensorFlow look at the lengths.
+            _merge(declared, known.shape)
     row = TensorList((), rest).whole_shape(np.asarray(-1), ())
     usual = {declared[0]} if declared and declared[0] is not None else {x.shape[0] for x in handle.items if x}
     pieces = []
