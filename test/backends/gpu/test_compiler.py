@@ -1,5 +1,12 @@
 """Generated kernels compile for each generation of chip, without a GPU."""
 
+import ast
+import gc
+import os
+import sys
+import time
+from dataclasses import replace
+
 import pytest
 
 from test.backends.gpu.test_attention import attend
@@ -70,3 +77,20 @@ def test_a_kernel_is_compiled_once_for_each_chip(tmp_path):
 def test_a_failure_is_returned_with_its_cause():
     (failure,) = compile_all([Code("def kernel():\n    tl.arange(0, 3)\n", (), 1)], 90).values()
     assert isinstance(failure, BackendError) and "power of 2" in str(failure)
+
+
+def test_parallel_compiles_survive_collections_that_switch_threads(monkeypatch):
+    def let_another_thread_run(phase, details):
+        if sys._getframe(1).f_code is ast.parse.__code__:
+            time.sleep(0.01)
+
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(4))
+    codes, thresholds = default_codes(*KINDS["rows"]), gc.get_threshold()
+    gc.callbacks.append(let_another_thread_run)
+    gc.set_threshold(20)
+    try:
+        results = compile_all([replace(code, warps=warps) for code in codes for warps in (2, 4)], 80)
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.remove(let_another_thread_run)
+    assert [result for result in results.values() if not isinstance(result, Binary)] == []

@@ -1,10 +1,12 @@
 """Compiles generated source to machine code with Triton. Needs no GPU."""
 
+import contextlib
 import hashlib
 import importlib.metadata
 import json
 import linecache
 import os
+import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterable
@@ -18,6 +20,7 @@ from tfbridge.backends.gpu.calls import Code
 from tfbridge.backends.gpu.disk_cache import DiskCache
 from tfbridge.counters import count
 from tfbridge.errors import BackendError
+from tfbridge.ir.collector import collector_paused
 
 OVERLAPPING_LAUNCHES = 90
 """From this compute capability on, a kernel can be launched while the one before it still runs."""
@@ -93,6 +96,11 @@ def _compile(code: Code, architecture: int) -> Binary | BackendError:
     return Binary(compiled.asm["cubin"], compiled.metadata.shared, compiled.metadata.num_warps)
 
 
+def _parsing_in_threads() -> contextlib.AbstractContextManager[None]:
+    """Python 3.11 can collect garbage inside `ast.parse`, which lets another thread corrupt the parse."""
+    return collector_paused() if sys.version_info < (3, 12) else contextlib.nullcontext()
+
+
 def compile_all(
     codes: Iterable[Code], architecture: int, disk: DiskCache | None = None
 ) -> dict[Code, Binary | BackendError]:
@@ -110,6 +118,7 @@ def compile_all(
         # Triton's own cache is unbounded and needs a writable home, so it gets a folder for the moment.
         with (
             TRITON_LOCK,
+            _parsing_in_threads(),
             tempfile.TemporaryDirectory() as folder,
             triton.knobs.cache.scope(),
             triton.knobs.compilation.scope(),
