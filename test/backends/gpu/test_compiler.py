@@ -56,7 +56,7 @@ KINDS = {
 def test_each_kind_of_kernel_compiles(kind, architecture):
     for binary in compile_all(default_codes(*KINDS[kind]), architecture).values():
         assert isinstance(binary, Binary), binary
-        assert binary.cubin.startswith(b"\x7fELF")
+        assert binary.image.startswith(b"\x7fELF")
 
 
 @pytest.mark.parametrize(

@@ -18,12 +18,10 @@ from typing import Any
 
 from tfbridge.backends.gpu.calls import Code
 from tfbridge.backends.gpu.disk_cache import DiskCache
+from tfbridge.backends.gpu.target import relative
 from tfbridge.counters import count
 from tfbridge.errors import BackendError
 from tfbridge.ir.collector import collector_paused
-
-OVERLAPPING_LAUNCHES = 90
-"""From this compute capability on, a kernel can be launched while the one before it still runs."""
 
 TRITON_LOCK = threading.Lock()
 """Triton's interpreter patches the language's modules while it runs, so nothing may compile meanwhile."""
@@ -31,17 +29,18 @@ TRITON_LOCK = threading.Lock()
 
 @dataclass(frozen=True)
 class Binary:
-    cubin: bytes
+    image: bytes
+    """What the driver loads."""
     shared_bytes: int
     warps: int
 
     def to_bytes(self) -> bytes:
-        return json.dumps([self.shared_bytes, self.warps]).encode() + b"\n" + self.cubin
+        return json.dumps([self.shared_bytes, self.warps]).encode() + b"\n" + self.image
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Binary":
-        header, cubin = data.split(b"\n", 1)
-        return cls(cubin, *json.loads(header))
+        header, image = data.split(b"\n", 1)
+        return cls(image, *json.loads(header))
 
 
 @cache
@@ -72,7 +71,7 @@ def define(code: Code, **names: Any) -> Callable[..., None]:
     return scope["kernel"]
 
 
-def _compile(code: Code, architecture: int) -> Binary | BackendError:
+def _compile(code: Code, architecture: int, as_ptx: bool) -> Binary | BackendError:
     import triton
     import triton.language as tl
     from triton.backends.compiler import GPUTarget
@@ -85,7 +84,7 @@ def _compile(code: Code, architecture: int) -> Binary | BackendError:
     hints = {(i,): [["tt.divisibility", 16]] for i, argument in enumerate(code.arguments) if argument.aligned}
     options = {"num_warps": code.warps, "num_stages": code.stages, "enable_fp_fusion": code.contract}
     try:
-        wait = chip.await_previous if architecture >= OVERLAPPING_LAUNCHES else chip.nothing
+        wait = chip.await_previous if relative(architecture).overlaps_launches else chip.nothing
         names = {"tl": tl, "libdevice": libdevice, "rows": rows, "halves": halves, "await_previous": wait}
         function = triton.jit(define(code, to_tf32=chip.to_tf32, **names))
         source = ASTSource(function, signature, {}, hints)
@@ -93,7 +92,8 @@ def _compile(code: Code, architecture: int) -> Binary | BackendError:
     except Exception as error:
         return BackendError(f"Triton could not compile a kernel: {error}\n{code.text}")
     count(kernel_compiles=1)
-    return Binary(compiled.asm["cubin"], compiled.metadata.shared, compiled.metadata.num_warps)
+    image = compiled.asm["ptx"].encode() + b"\0" if as_ptx else compiled.asm["cubin"]
+    return Binary(image, compiled.metadata.shared, compiled.metadata.num_warps)
 
 
 def _parsing_in_threads() -> contextlib.AbstractContextManager[None]:
@@ -102,13 +102,16 @@ def _parsing_in_threads() -> contextlib.AbstractContextManager[None]:
 
 
 def compile_all(
-    codes: Iterable[Code], architecture: int, disk: DiskCache | None = None
+    codes: Iterable[Code], architecture: int, disk: DiskCache | None = None, as_ptx: bool = False
 ) -> dict[Code, Binary | BackendError]:
-    """Each kernel's machine code for a compute capability such as 90, or why there is none."""
+    """Each kernel's machine code for a compute capability such as 90, or why there is none.
+
+    With `as_ptx`, it is code that the driver translates for any later chip.
+    """
     results: dict[Code, Binary | BackendError] = {}
     missing = []
     for code in dict.fromkeys(codes):
-        if disk and (stored := disk.get("binary", toolchain(), architecture, code)):
+        if disk and (stored := disk.get("binary", toolchain(), architecture, as_ptx, code)):
             results[code] = Binary.from_bytes(stored)
         else:
             missing.append(code)
@@ -126,8 +129,8 @@ def compile_all(
             triton.knobs.cache.dir = folder
             triton.knobs.compilation.disable_line_info = True
             with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-                results |= zip(missing, pool.map(_compile, missing, [architecture] * len(missing)))
+                results |= zip(missing, pool.map(lambda code: _compile(code, architecture, as_ptx), missing))
     for code in missing:
         if disk and isinstance(binary := results[code], Binary):
-            disk.put("binary", toolchain(), architecture, code, data=binary.to_bytes())
+            disk.put("binary", toolchain(), architecture, as_ptx, code, data=binary.to_bytes())
     return results

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from tfbridge.backends.gpu.calls import Call, Generated, Launch, Pointer
 from tfbridge.backends.gpu.scalars import Buffer
+from tfbridge.backends.gpu.target import Target
 from tfbridge.errors import OutOfMemoryError
 from tfbridge.ir import Array, TensorType
 from tfbridge.ir.types import U8
@@ -62,6 +63,7 @@ class Device(abc.ABC):
     identity: str
     """The chip and libraries, as far as timings depend on them."""
 
+    target: Target
     dlpack_device: tuple[int, int]
 
     def __init__(self) -> None:

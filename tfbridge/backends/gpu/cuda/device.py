@@ -18,7 +18,7 @@ from cuda.bindings import driver as cu
 
 from tfbridge.backends.gpu import dlpack
 from tfbridge.backends.gpu.calls import Call, Code, Gemm, Generated, Launch
-from tfbridge.backends.gpu.compiler import OVERLAPPING_LAUNCHES, Binary, compile_all, generators
+from tfbridge.backends.gpu.compiler import Binary, compile_all, generators
 from tfbridge.backends.gpu.cuda import driver
 from tfbridge.backends.gpu.cuda.driver import Health, check
 from tfbridge.backends.gpu.cuda.kernels import LoadedKernel
@@ -26,6 +26,7 @@ from tfbridge.backends.gpu.cuda.pool import Pool
 from tfbridge.backends.gpu.cuda.staging import Staging
 from tfbridge.backends.gpu.device import Device, Launcher, Memory, Part
 from tfbridge.backends.gpu.disk_cache import DiskCache
+from tfbridge.backends.gpu.target import TARGETS, Target, target_of
 from tfbridge.errors import BackendError
 from tfbridge.ir import Array, DType, TensorType
 from tfbridge.ir.types import FLOATS
@@ -39,6 +40,17 @@ SAMPLE_ELEMENTS = 1 << 16
 def _sample(dtype: DType) -> Array:
     numbers = np.random.default_rng(0).standard_normal(SAMPLE_ELEMENTS)
     return (numbers if dtype in FLOATS else numbers > 0).astype(dtype)
+
+
+def _target(device: Any) -> Target:
+    """With TFBRIDGE_TEST_TARGET, a chip keeps to the limits and the instructions of a smaller one."""
+    limits = "MULTIPROCESSOR_COUNT", "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"
+    own = target_of(driver.capability(device), *(driver.attribute(device, name) for name in limits))
+    if not (wanted := os.environ.get("TFBRIDGE_TEST_TARGET")):
+        return own
+    if wanted not in map(str, TARGETS):
+        raise ValueError(f"TFBRIDGE_TEST_TARGET must be one of {list(TARGETS)}, not {wanted!r}.")
+    return own.within(TARGETS[int(wanted)])
 
 
 class _Recording:
@@ -64,9 +76,9 @@ class CudaDevice(Device):
         device = driver.open_device(index)
         self.name = check(cu.cuDeviceGetName(128, device)).split(b"\0")[0].decode()
         self.capability = driver.capability(device)
-        self.identity = f"{self.name} {check(cu.cuDriverGetVersion())} {generators()}"
+        self.target = _target(device)
+        self.identity = f"{self.name} {self.target} {check(cu.cuDriverGetVersion())} {generators()}"
         self.dlpack_device = dlpack.CUDA, index
-        self._most_shared_bytes = driver.attribute(device, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         self._context, self._cache = check(cu.cuDevicePrimaryCtxRetain(device)), disk
         self._make_current()
         self._stream = self._launch_stream = cu.CUstream(cu.CU_STREAM_LEGACY)
@@ -114,7 +126,10 @@ class CudaDevice(Device):
         codes = [
             call.code for call in calls if isinstance(call, Generated) and call.code not in self._binaries
         ]
-        self._binaries |= compile_all(codes, self.capability, self._cache)
+        architecture = self.target.architecture
+        self._binaries |= compile_all(
+            codes, architecture, self._cache, as_ptx=architecture != self.capability
+        )
 
     def launcher(self, call: Call) -> Launcher:
         start = (
@@ -212,9 +227,7 @@ class CudaDevice(Device):
             binary = self._binaries[code]
             if isinstance(binary, BackendError):
                 raise BackendError(*binary.args)
-            self._kernels[code] = LoadedKernel(
-                binary, self._most_shared_bytes, self.capability >= OVERLAPPING_LAUNCHES
-            )
+            self._kernels[code] = LoadedKernel(binary, self.target)
         return self._kernels[code]
 
     def _library_call(self, call: Call) -> Any:

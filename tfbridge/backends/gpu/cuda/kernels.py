@@ -9,6 +9,7 @@ from cuda.bindings import driver as cu
 from tfbridge.backends.gpu.calls import Generated
 from tfbridge.backends.gpu.compiler import Binary
 from tfbridge.backends.gpu.cuda.driver import check
+from tfbridge.backends.gpu.target import Target
 from tfbridge.errors import BackendError
 
 TRAILING_POINTERS = 2
@@ -24,13 +25,13 @@ def _overlap() -> Any:
 
 
 class LoadedKernel:
-    def __init__(self, binary: Binary, most_shared_bytes: int, overlapping: bool) -> None:
-        self._attributes = [_overlap()] * overlapping
-        if binary.shared_bytes > most_shared_bytes:
+    def __init__(self, binary: Binary, target: Target) -> None:
+        self._attributes = [_overlap()] * target.overlaps_launches
+        if binary.shared_bytes > target.shared_bytes:
             raise BackendError(
                 f"A kernel needs {binary.shared_bytes} bytes of shared memory, more than there is."
             )
-        self._function = check(cu.cuModuleGetFunction(check(cu.cuModuleLoadData(binary.cubin)), b"kernel"))
+        self._function = check(cu.cuModuleGetFunction(check(cu.cuModuleLoadData(binary.image)), b"kernel"))
         self._threads, self._shared_bytes = 32 * binary.warps, binary.shared_bytes
         limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         check(cu.cuFuncSetAttribute(self._function, limit, binary.shared_bytes))

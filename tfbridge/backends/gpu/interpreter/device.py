@@ -13,6 +13,7 @@ from tfbridge.backends.gpu.device import POISON, Device, Launcher, Memory
 from tfbridge.backends.gpu.interpreter.kernels import InterpretedKernel
 from tfbridge.backends.gpu.interpreter.libraries import at_address, convolve, gemm
 from tfbridge.backends.gpu.memory_plan import GRAIN
+from tfbridge.backends.gpu.target import ASSUMED
 from tfbridge.counters import count
 from tfbridge.ir import Array, TensorType
 
@@ -22,6 +23,7 @@ WORKSPACE_BYTES = 1024
 
 class InterpreterDevice(Device):
     identity = "interpreter"
+    target = ASSUMED
     dlpack_device = dlpack.CPU, 0
 
     def __init__(self) -> None:
