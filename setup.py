@@ -40,7 +40,6 @@ setup(
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
     install_requires=[
         "absl-py",
-        "graphviz",
         "ml_dtypes",
         "numpy",
         "opt_einsum",
@@ -73,6 +72,7 @@ setup(
             "pytest-xdist",
             "ruff",
             "tensorflow>=2.22",
+            "tf-keras>=2.22",
             "triton>=3.6",
         ],
     },

@@ -89,11 +89,10 @@ def test_doctor_gives_the_cure_for_what_is_missing(monkeypatch):
 
     pytest.importorskip("tensorflow")
     monkeypatch.setattr(doctor, "open_backend", no_gpu)
-    monkeypatch.setenv("PATH", "")
     monkeypatch.setenv("TFBRIDGE_CACHE_DIR", __file__)
     found = checks()
     assert found["Plugin"]["status"] == "ok"
-    assert [found[name]["status"] for name in ("GPU", "Disk cache", "Graphviz")] == ["missing"] * 3
+    assert [found[name]["status"] for name in ("GPU", "Disk cache")] == ["missing"] * 2
     assert all(check["cure"] for check in found.values() if check["status"] != "ok")
     assert "GPU: Install one." in command("doctor", "--require_gpu", code=1).out
 

@@ -1,7 +1,6 @@
 import re
 from html.parser import HTMLParser
 from pathlib import Path
-from shutil import which
 
 import numpy as np
 import pytest
@@ -12,8 +11,6 @@ from test.support.saved_models import save_function, spec, tf
 from tfbridge.ir.types import F32
 from tfbridge.runtime import bundle as bundles
 from tfbridge.translate import Port, Ref, Subgraph, TFNode
-
-needs_graphviz = pytest.mark.skipif(not which("dot"), reason="Graphviz's dot is not on PATH")
 
 
 class Page(HTMLParser):
@@ -85,7 +82,6 @@ def test_a_cluster_that_would_not_pay_says_so(bundle):
     assert "trip to the GPU" in result("explain", bundle, "--offload", "profitable")["clusters"][0]["problem"]
 
 
-@needs_graphviz
 def test_the_page_draws_kernels_clusters_and_fallbacks(split_model):
     command("explain", split_model, "--html", "page.html")
     page = Page("page.html")
@@ -96,7 +92,21 @@ def test_the_page_draws_kernels_clusters_and_fallbacks(split_model):
     assert not {"src", "href", "xlink:href"} & {name for name, _ in page.attributes}
 
 
-@needs_graphviz
+@pytest.mark.parametrize(
+    "shared",
+    [lambda x: x, lambda x: x * 2, lambda x: tf.reshape(x, [512, 512]), tf.transpose, tf.stop_gradient],
+    ids=["input", "recomputed", "reshaped", "transposed", "passed_on"],
+)
+def test_each_reader_of_an_input_has_its_edge(shared):
+    def function(x):
+        y = shared(x)
+        return y - tf.transpose(tf.reduce_sum(y, 1, keepdims=True))
+
+    command("explain", save_function(Path("m.safetensors"), function, spec(512, 512)), "--html", "page.html")
+    x, total, difference, output = range(4)
+    assert Page("page.html").edges == {(x, total), (x, difference), (total, difference), (difference, output)}
+
+
 def test_the_steps_of_a_loop_share_a_box():
     def function(x, kernel):
         return tf.while_loop(lambda i, _: i < 20, lambda i, x: (i + 1, tf.tanh(x @ kernel)), (0, x))[1]
@@ -109,7 +119,6 @@ def test_the_steps_of_a_loop_share_a_box():
     assert {box for edge in page.edges for box in edge} == set(range(boxes))
 
 
-@needs_graphviz
 @pytest.mark.parametrize("name", ["</script><img src=x>", '<b>a</b>"] \\N &lt; $title', "[red]é\x1b[2J\n"])
 def test_names_stay_text(name):
     node = TFNode(name, "Neg", (Ref("x"),), {"T": F32})
@@ -125,8 +134,6 @@ def test_names_stay_text(name):
     assert shown in page.texts["text"]
 
 
-def test_html_says_what_it_lacks(bundle, monkeypatch):
+def test_html_says_what_it_lacks(bundle):
     assert "the folder absent does not exist" in refusal("explain", bundle, "--html", "absent/page.html")
     assert "is the model itself" in refusal("explain", bundle, "--html", bundle)
-    monkeypatch.setenv("PATH", "")
-    assert "apt-get install graphviz" in refusal("explain", bundle, "--html", "page.html")

@@ -14,7 +14,7 @@ from tfbridge.cli import main
 ROOT = Path(__file__).parents[2]
 _WITHOUT_TENSORFLOW = """
 import runpy, sys
-sys.modules["tensorflow"] = sys.modules["keras"] = sys.modules["graphviz"] = None
+sys.modules["tensorflow"] = sys.modules["keras"] = None
 runpy.run_module("tfbridge", run_name="__main__")
 """
 

@@ -15,7 +15,6 @@ import importlib.metadata
 import importlib.util
 import os
 import platform
-import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -106,7 +105,7 @@ def execute(arguments: Sequence[str], values: flags.FlagValues) -> Diagnosis:
                 "Kernels", partial(_kernels, options), f"Check that the GPU has free memory. {_CUDA_EXTRA}"
             )
         )
-    checks += [*gpu, _check("Disk cache", _cache, ""), _check("Graphviz", _graphviz, "")]
+    checks += [*gpu, _check("Disk cache", _cache, "")]
     gpu_works = all(check.status == OK for check in gpu)
     passed = all(check.status != BROKEN for check in checks) and (gpu_works or not values.require_gpu)
     environment = {name: value for name, value in sorted(os.environ.items()) if name.startswith("TFBRIDGE_")}
@@ -211,9 +210,3 @@ def _cache() -> str:
         cure = "Set TFBRIDGE_CACHE_DIR to a folder that only you can write to."
         raise _MissingError(f"{cache_folder()} cannot be used, so each process compiles afresh", cure)
     return str(cache_folder())
-
-
-def _graphviz() -> str:
-    if not (path := shutil.which("dot")):
-        raise _MissingError("only explain --html needs it", "Run: apt-get install graphviz")
-    return path

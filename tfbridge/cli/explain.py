@@ -21,7 +21,7 @@ from absl import flags
 from tfbridge.cli import names
 from tfbridge.cli.command import Result, UsageError, define_options, expect_arguments, guess, read_options
 from tfbridge.cli.files import output_path
-from tfbridge.cli.graph_page import require_graphviz, write_page
+from tfbridge.cli.graph_page import write_page
 from tfbridge.cli.inputs import define_input_flags, describe, one_example
 from tfbridge.cli.models import define_model_flags, open_model
 from tfbridge.cli.models.base import Fallback, PlacedCluster
@@ -136,9 +136,7 @@ def execute(arguments: Sequence[str], values: flags.FlagValues) -> Explanation:
         raise UsageError(
             f"--ir names no pass.{guess(values.ir, stages)} The choices are {', '.join(stages)}."
         )
-    page = None if values.html is None else output_path(values.html, path)
-    if page:
-        require_graphviz()
+    page = None if values.html is None else output_path(values.html, path, values.inputs)
     model = open_model(path, values)
     with working("Planning the kernels"):
         example = one_example(model, values)

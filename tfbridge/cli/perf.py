@@ -146,7 +146,7 @@ def define_flags(values: flags.FlagValues) -> None:
 def execute(arguments: Sequence[str], values: flags.FlagValues) -> Performance:
     (path,) = expect_arguments(arguments, "MODEL")
     options = read_options(values)
-    trace = None if values.trace is None else output_path(values.trace, path)
+    trace = None if values.trace is None else output_path(values.trace, path, values.inputs)
     model = open_model(path, values)
     example = one_example(model, values)
     call_model = partial(model.bridged(options), example.arrays)

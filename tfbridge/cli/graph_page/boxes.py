@@ -1,6 +1,6 @@
 """What the picture shows. A box for each op would bury a real model, so there is one for each kernel."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tfbridge.cli.models import Model
@@ -38,12 +38,18 @@ def make_boxes(model: Model, placed: Placed, input_types: Mapping[str, str]) -> 
     return [*inputs, *work, *outputs]
 
 
-def _inner_nodes(node: TFNode) -> Iterator[TFNode]:
+def _bodies(node: TFNode) -> Iterator[Subgraph]:
     for value in node.attrs.values():
-        for body in value if isinstance(value, tuple) else [value]:
-            for inner in body.nodes if isinstance(body, Subgraph) else ():
-                yield inner
-                yield from _inner_nodes(inner)
+        for each in value if isinstance(value, tuple) else [value]:
+            if isinstance(each, Subgraph):
+                yield each
+
+
+def _inner_nodes(node: TFNode) -> Iterator[TFNode]:
+    for body in _bodies(node):
+        for inner in body.nodes:
+            yield inner
+            yield from _inner_nodes(inner)
 
 
 def _cluster_boxes(cluster: PlacedCluster, inner_ops: Mapping[str, str]) -> list[Box]:
@@ -78,25 +84,53 @@ def _cluster_boxes(cluster: PlacedCluster, inner_ops: Mapping[str, str]) -> list
 
 def _connect(dataflow: Dataflow, inputs: list[Box], work: list[Box], outputs: list[Box]) -> None:
     """Add the edges that enter and leave clusters. Those inside one follow the kernels' own buffers."""
-    holders: dict[str, list[Box]] = {name: [box] for name, box in zip(dataflow.inputs, inputs)}
+    holders: dict[str, list[Box]] = {}
     for box in work:
         for name in box.ops:
             holders.setdefault(name, []).append(box)
-    makers: dict[str, list[Box]] = {}
-    for name in dataflow.inputs:
-        makers[name] = holders[name]
-    for node in dataflow.nodes:
-        if node.name in makers:
-            continue
-        sources = list(dict.fromkeys(box for ref in node.inputs for box in makers.get(ref.node, ())))
-        inner = [box for each in _inner_nodes(node) for box in holders.get(each.name, ())]
-        own = holders.get(node.name) or inner
-        if not own:
-            makers[node.name] = [] if node.op in _READS_NO_DATA else sources
-            continue
-        own[0].sources |= {
-            box: None for box in sources if box.cluster is None or box.cluster != own[0].cluster
-        }
-        makers[node.name] = own[-1:]
+    origins = {name: _Origin([box]) for name, box in zip(dataflow.inputs, inputs)}
+    _follow([node for node in dataflow.nodes if node.name not in origins], origins, holders)
     for box, ref in zip(outputs, dataflow.outputs):
-        box.sources |= dict.fromkeys(makers.get(ref.node, ()))
+        box.sources |= dict.fromkeys(origins[ref.node].makers if ref.node in origins else ())
+
+
+@dataclass(frozen=True)
+class _Origin:
+    """Where the value of a TF node comes from."""
+
+    makers: list[Box]
+    entering: list[Box] = field(default_factory=list)
+    """The boxes outside its cluster that the node reads."""
+
+
+def _follow(nodes: Sequence[TFNode], origins: dict[str, _Origin], holders: Mapping[str, list[Box]]) -> None:
+    for node in nodes:
+        read = [origins.get(ref.node, _Origin([])) for ref in node.inputs]
+        for body in _bodies(node):
+            # A condition's branches take all of its inputs but the first.
+            ports = reversed(body.inputs + body.weights)
+            _follow(body.nodes, {port.name: origin for port, origin in zip(ports, reversed(read))}, holders)
+        own = holders.get(node.name, [])
+        inner = [box for each in _inner_nodes(node) for box in holders.get(each.name, ())]
+        if not own and not inner:
+            if node.op not in _READS_NO_DATA:
+                makers = dict.fromkeys(box for origin in read for box in origin.makers)
+                entering = dict.fromkeys(box for origin in read for box in origin.entering)
+                origins[node.name] = _Origin(list(makers), list(entering))
+            continue
+        # Several kernels hold a node if each works out its value for itself.
+        reached = [_enter(box, read) for box in own]
+        origins[node.name] = _Origin((own or inner)[-1:], reached[-1] if own else [])
+
+
+def _enter(box: Box, read: Sequence[_Origin]) -> list[Box]:
+    """Link a box to what one of its nodes reads from outside the cluster."""
+    entering: dict[Box, None] = {}
+    for origin in read:
+        inside = [m for m in origin.makers if box.cluster is not None and m.cluster == box.cluster]
+        entering |= {maker: None for maker in origin.makers if maker not in inside}
+        if inside and not any(maker is box or maker in box.sources for maker in inside):
+            # No buffer links the two kernels, so the value is a view of what entered.
+            entering |= dict.fromkeys(origin.entering)
+    box.sources |= entering
+    return list(entering)

@@ -1,14 +1,14 @@
-"""Draws boxes with Graphviz."""
+"""Draws boxes as SVG."""
 
 import html
 import itertools
-import shutil
 import textwrap
-from collections.abc import Mapping
+import unicodedata
+from collections.abc import Mapping, Sequence
 
 from tfbridge.cli import names
-from tfbridge.cli.command import CommandError, one_line
 from tfbridge.cli.graph_page.boxes import Box
+from tfbridge.cli.graph_page.layout import FRAME_HEADING, FRAME_MARGIN, Rectangle, Route, Tile, lay_out
 from tfbridge.cli.terminal import printable
 
 FILLS = {
@@ -24,51 +24,95 @@ FILLS = {
 CLUSTER_COLOURS = ("#2f6fb5", "#b5741f", "#2e8b62", "#8a4fb8", "#1f8f9c", "#a1487c")
 LINE_WIDTH = 44
 MOST_OP_LINES = 3
-
-
-def require_graphviz() -> None:
-    if not shutil.which("dot"):
-        raise CommandError("--html needs Graphviz's dot, which is not on PATH. Run: apt-get install graphviz")
+EDGE_COLOUR, CROSSING_COLOUR = "#6b7480", "#c9352b"
+# The font is monospaced, so that a text's width is known without a browser.
+FONT_SIZE, LETTER_WIDTH, LINE_HEIGHT = 12, 7.3, 15
+PADDING, PAGE_MARGIN, ARROW = 6, 24, 6
 
 
 def draw(ids: Mapping[Box, str]) -> str:
     """An <svg> element in which each box is a group with its id."""
-    import graphviz
-
-    def label(*lines: str) -> str:
-        # Graphviz reads backslashes and entities even in a plain label.
-        escaped = (graphviz.escape(html.escape(printable(line).replace("\n", " "), False)) for line in lines)
-        return graphviz.nohtml("\\n".join(filter(None, escaped)))
-
-    font = {"fontname": "Helvetica", "fontsize": "11"}
-    room = {"height": "0.3", "margin": "0.22,0.055"}  # The page sets a first line in bold, which is wider.
-    picture = graphviz.Digraph(
-        "model",
-        graph_attr={"ranksep": "0.22", "nodesep": "0.25", "bgcolor": "transparent", "nslimit": "20", **font},
-        node_attr={"shape": "box", "style": "rounded,filled", "color": "#6b7480", **room, **font},
-        edge_attr={"color": "#6b7480", "arrowsize": "0.6"},
-    )
     scope = names.common_scope([names.short(name) for box in ids for name in box.ops])
-    colours = itertools.cycle(CLUSTER_COLOURS)
-    for number, (cluster, boxes) in enumerate(itertools.groupby(ids, lambda box: box.cluster)):
-        frame = graphviz.Digraph(None if cluster is None else f"cluster_{number}")
-        if cluster is not None:
-            colour = next(colours)
-            frame.attr(label=label(_cropped(cluster)), labeljust="l", style="rounded,filled", penwidth="2")
-            frame.attr(color=colour, fontcolor=colour, fillcolor=f"{colour}12")
-        for box in boxes:
-            fill = FILLS.get(box.kind, "white")
-            frame.node(ids[box], label(*_lines(box, scope)), id=ids[box], fillcolor=fill)
-        picture.subgraph(frame)
-    for box in ids:
-        for source in box.sources:
-            crosses = source.cluster != box.cluster and "fallback" in (source.kind, box.kind)
-            picture.edge(ids[source], ids[box], **({"color": "#c9352b", "penwidth": "2"} if crosses else {}))
-    try:
-        svg = str(picture.pipe("svg", encoding="utf-8", quiet=True))
-    except graphviz.CalledProcessError as error:
-        raise CommandError(f"Graphviz could not draw the graph: {one_line(error)}") from None
-    return svg[svg.index("<svg") :]
+    texts = {box: [_shown(line) for line in _lines(box, scope) if line] for box in ids}
+    headings = {box.cluster: _shown(_cropped(box.cluster)) for box in ids if box.cluster is not None}
+    frames = {name: Rectangle(_width([text]) + 2 * FRAME_MARGIN, 0) for name, text in headings.items()}
+    tiles = {
+        box: Tile(
+            _width(lines) + 4 * PADDING,
+            LINE_HEIGHT * len(lines) + 2 * PADDING,
+            frame=None if box.cluster is None else frames[box.cluster],
+        )
+        for box, lines in texts.items()
+    }
+    for box, tile in tiles.items():
+        tile.sources = [tiles[source] for source in box.sources]
+    routes = lay_out(list(tiles.values()))
+
+    box_of = {tile: box for box, tile in tiles.items()}
+    parts = [
+        *map(_frame, frames.values(), headings.values(), itertools.cycle(CLUSTER_COLOURS)),
+        *(_edge(route, box_of[route.source], box_of[route.target], ids) for route in routes),
+        *(_node(tile, texts[box], ids[box], FILLS.get(box.kind, "white")) for box, tile in tiles.items()),
+    ]
+    shapes = [*frames.values(), *tiles.values()]
+    across = [x for shape in shapes for x in (shape.left, shape.right)]
+    across += [x for route in routes for x, _ in route.points]
+    left = min(across, default=0) - PAGE_MARGIN
+    width = max(across, default=0) + PAGE_MARGIN - left
+    height = max((shape.bottom for shape in shapes), default=0) + PAGE_MARGIN
+    return (
+        f'<svg width="{width:.0f}" height="{height:.0f}" viewBox="{left:.0f} 0 {width:.0f} {height:.0f}" '
+        f'font-family="monospace" font-size="{FONT_SIZE}">\n' + "\n".join(parts) + "\n</svg>"
+    )
+
+
+def _shown(text: str) -> str:
+    return printable(text).replace("\n", " ")
+
+
+def _width(lines: Sequence[str]) -> float:
+    cells = (sum(1 + (unicodedata.east_asian_width(letter) in "WF") for letter in line) for line in lines)
+    return LETTER_WIDTH * max(cells, default=0)
+
+
+def _rectangle(shape: Rectangle, style: str) -> str:
+    place = f'x="{shape.left:.0f}" y="{shape.top:.0f}" width="{shape.width:.0f}" height="{shape.height:.0f}"'
+    return f'<rect {place} rx="7" {style}/>'
+
+
+def _text(x: float, y: float, text: str) -> str:
+    return f'<text x="{x:.0f}" y="{y:.0f}">{html.escape(text)}</text>'
+
+
+def _frame(frame: Rectangle, heading: str, colour: str) -> str:
+    outline = _rectangle(frame, f'fill-opacity="0.07" stroke="{colour}" stroke-width="2"')
+    text = _text(frame.left + FRAME_MARGIN, frame.top + FRAME_HEADING, heading)
+    return f'<g class="cluster" fill="{colour}">{outline}{text}</g>'
+
+
+def _node(tile: Tile, lines: Sequence[str], id: str, fill: str) -> str:
+    outline = _rectangle(tile, f'fill="{fill}" stroke="{EDGE_COLOUR}"')
+    first = tile.top + PADDING + FONT_SIZE - 1
+    text = "".join(_text(tile.x, first + LINE_HEIGHT * number, line) for number, line in enumerate(lines))
+    return f'<g id="{id}" class="node" text-anchor="middle">{outline}{text}</g>'
+
+
+def _edge(route: Route, source: Box, target: Box, ids: Mapping[Box, str]) -> str:
+    *corners, (x, y) = route.points
+    # The line ends under the arrow's head, and its last bend leaves room for that.
+    points = [*corners[:-1], (x, min(corners[-1][1], y - ARROW)), (x, y - ARROW)]
+    line = "M{:.0f} {:.0f}".format(*points[0])
+    for number, ((x0, y0), (x1, y1)) in enumerate(itertools.pairwise(points)):
+        pull = max(abs(y1 - y0) / 2, 2 * ARROW)
+        bend = f"C{x0:.0f} {y0 + pull:.0f} {x1:.0f} {y1 - pull:.0f} {x1:.0f} {y1:.0f}"
+        line += bend if number % 2 else f"V{y1:.0f}"
+    crosses = source.cluster != target.cluster and "fallback" in (source.kind, target.kind)
+    colour, thickness = (CROSSING_COLOUR, 2) if crosses else (EDGE_COLOUR, 1)
+    return (
+        f'<g class="edge"><title>{ids[source]}-&gt;{ids[target]}</title>'
+        f'<path d="{line}" fill="none" stroke="{colour}" stroke-width="{thickness}"/>'
+        f'<path d="M{x:.0f} {y:.0f}l-4 -{ARROW + 1}h8z" fill="{colour}"/></g>'
+    )
 
 
 def _lines(box: Box, scope: str) -> list[str]:
