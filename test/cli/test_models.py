@@ -2,6 +2,7 @@
 
 import codecs
 import shutil
+import sys
 import zipfile
 from functools import partial
 
@@ -330,10 +331,53 @@ def test_a_class_of_the_users_is_named(name):
     assert "needs the Python code of 'Doubling'" in refusal("explain", name)
 
 
-def test_a_file_that_only_keras_2_reads_is_called_that(tmp_path):
+def test_a_file_that_only_keras_2_reads_says_what_to_install(tmp_path, monkeypatch):
     import h5py
 
+    monkeypatch.setitem(sys.modules, "tf_keras", None)
     with h5py.File(keras_file(tmp_path, "m.h5"), "r+") as file:
         file.attrs["keras_version"] = "2.15.0"
         file.attrs["model_config"] = file.attrs["model_config"].replace('"Dense"', '"SlicingOpLambda"')
-    assert "Keras 2.15.0 saved it" in refusal("explain", "m.h5")
+    line = refusal("explain", "m.h5")
+    assert "Keras 2.15.0 saved it" in line and "pip install --no-deps 'tf-keras==" in line
+
+
+def ragged_rows(x):
+    return tf.RaggedTensor.from_row_splits(tf.tanh(x) * 2, [0, 1, 3])
+
+
+def ragged_v2(path):
+    return saved.save_function(path, lambda x: {"scores": ragged_rows(x), "z": -x}, saved.spec(3, 20))
+
+
+def ragged_v1(path):
+    def build():
+        x = v1.placeholder(tf.float32, [3, 20], "x")
+        return x, ragged_rows(x)
+
+    return saved.save_v1(path, build)
+
+
+@pytest.mark.parametrize("save", [ragged_v1, ragged_v2])
+def test_a_ragged_output_counts_as_its_parts(save, tmp_path):
+    model = save(tmp_path / "m")
+    names = ["scores/flat_values", "scores/nested_row_splits/0"]
+    assert result("explain", model)["outputs"][:2] == names
+    verification = result("verify", model)
+    assert verification["passed"] and [each["name"] for each in verification["outputs"]][:2] == names
+    values, splits, *_ = exported(model)
+    assert_close(values, np.tanh(X) * 2)
+    assert splits.tolist() == [0, 1, 3]
+    assert_close(*exported(model, "--outputs", names[0]), np.tanh(X) * 2)
+
+
+def test_the_parts_that_a_bundle_returns_make_the_tensor_again(tmp_path):
+    def function(x):
+        return {"ragged": ragged_rows(x), "sparse": tf.SparseTensor([[0], [2], [5]], x[:, 0] + 1, [7])}
+
+    model = tf.saved_model.load(str(saved.save_function(tmp_path / "m", function, saved.spec(3, 20))))
+    tfbridge.export(model, "m.safetensors")
+    actual, expected = tfbridge.load("m.safetensors")(X), function(X)
+    ragged, sparse = tf.RaggedTensor.from_nested_row_splits(*actual["ragged"]), actual["sparse"]
+    assert_close(ragged.to_tensor().numpy(), expected["ragged"].to_tensor().numpy())
+    assert_close(*(tf.sparse.to_dense(x).numpy() for x in (tf.SparseTensor(*sparse), expected["sparse"])))

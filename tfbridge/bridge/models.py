@@ -1,10 +1,11 @@
 """Traces whatever a user calls a model into one graph, for `export` and `explain`."""
 
+import contextlib
 import difflib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 from tensorflow.core.framework.graph_pb2 import GraphDef
@@ -32,6 +33,21 @@ class Traced:
     """By placeholder, the variables and eager tensors that the model closes over."""
 
 
+class RaggedParts(NamedTuple):
+    """The arguments of `tf.RaggedTensor.from_nested_row_splits`."""
+
+    flat_values: Any
+    nested_row_splits: tuple[Any, ...]
+
+
+class SparseParts(NamedTuple):
+    """The arguments of `tf.SparseTensor`."""
+
+    indices: Any
+    values: Any
+    dense_shape: Any
+
+
 def is_keras_model(model: Any) -> bool:
     return any(kind.__name__ == "Layer" and "keras" in kind.__module__ for kind in type(model).__mro__)
 
@@ -41,7 +57,8 @@ def trace(
 ) -> Traced:
     """`arguments` may be tensors or TensorSpecs, or None for a model that has a signature of its own.
 
-    With `composites`, a sparse or ragged result counts as its components, and the structure is flat.
+    A sparse or ragged result of a signature or a concrete function, which the user cannot rewrite, is
+    nested as its parts. With `composites` that of any model counts as its parts, and the structure is flat.
     """
     if isinstance(model, GraphDef):
         return from_graph_def(model)
@@ -57,10 +74,16 @@ def trace(
     captured = zip(function.inputs[len(inputs) :], concrete.captured_inputs)
     captures = {inner.op.name: variables.get(id(outer), outer) for inner, outer in captured}
 
-    def position(output: Any) -> int | None:
+    is_fixed = concrete is model or any(
+        concrete is f for f in (getattr(model, "signatures", None) or {}).values()
+    )
+
+    def position(output: Any) -> Any:
         if output is None:
             return None
         if not isinstance(output, tf.Tensor | tf.TensorSpec):
+            if is_fixed and nest.is_nested_or_composite(output):
+                return tf.nest.map_structure(position, _parts(output))
             raise TypeError(f"The model must return dense tensors, not {type(output).__name__}.")
         graph.results.append(parse_input(function.outputs[len(graph.results)].name))
         return len(graph.results) - 1
@@ -69,6 +92,13 @@ def trace(
         position, function.outputs if composites else concrete.structured_outputs
     )
     return Traced(graph, Library(graph_def.library), _input_names(concrete, graph), structure, captures)
+
+
+def _parts(composite: Any) -> Any:
+    parts = tf.nest.flatten(composite, expand_composites=True)
+    if isinstance(composite, tf.RaggedTensor | tf.RaggedTensorSpec):
+        return RaggedParts(parts[0], tuple(parts[1:]))
+    return SparseParts(*parts) if isinstance(composite, tf.SparseTensor | tf.SparseTensorSpec) else parts
 
 
 def _concrete(model: Any, arguments: Sequence[Any] | None, signature: str | None) -> Any:
@@ -107,13 +137,20 @@ def _signature(signatures: Mapping[str, Any], name: str | None) -> Any:
     return signatures[name]
 
 
+def declared_inputs(model: Any) -> Any:
+    """A Keras model's symbolic inputs, nested as it takes them, or None."""
+    # Keras 3 and Keras 2 keep the nesting under these names, and their `inputs` is flat.
+    for name in ("_inputs_struct", "_nested_inputs", "inputs"):
+        with contextlib.suppress(AttributeError, ValueError):
+            declared = getattr(model, name)
+            if isinstance(declared, list) and len(declared) <= 1:
+                return declared[0] if declared else None
+            return declared
+    return None
+
+
 def _trace_keras(model: Any, arguments: Sequence[Any] | None) -> Any:
-    try:
-        declared = model._inputs_struct if hasattr(model, "_inputs_struct") else model.inputs
-    except (AttributeError, ValueError):
-        declared = None
-    if isinstance(declared, list) and len(declared) <= 1:
-        declared = declared[0] if declared else None
+    declared = declared_inputs(model)
     if arguments is None:
         if declared is None:
             raise ValueError("This Keras model has no declared inputs. Pass input_signature.")

@@ -1,13 +1,11 @@
 """Finds out why a model did not load. TensorFlow and Keras seldom name the file or the cure."""
 
-import contextlib
-import json
 import re
-import zipfile
 from pathlib import Path
 
 import tensorflow as tf
 
+from tfbridge.cli.models import keras_2
 from tfbridge.cli.models.locating import Kind, Location
 from tfbridge.cli.models.running import cause_of
 
@@ -39,32 +37,20 @@ def _weights_failure(prefix: Path) -> str | None:
 
 def _keras_failure(location: Location, error: Exception) -> str:
     text = str(error)
-    if "safe_mode" in text:
+    if "safe_mode" in text or isinstance(error, keras_2.HoldsCodeError):
         return _SAFE_MODE
     if "No model config found" in text:
         return "it holds weights, but no model. Build the model in Python and save it with model.export()."
-    if (version := _keras_version(location)).startswith(("1.", "2.")):
+    if keras_2.is_keras_2(location) and not keras_2.has_tf_keras():
+        series = ".".join(tf.__version__.split(".")[:2])
         return (
-            f"Keras {version} saved it, and Keras 3 cannot read it. Load it with the package tf_keras, "
-            "and save it with model.export()."
+            f"Keras {keras_2.keras_version(location)} saved it, and Keras 3 cannot read it. "
+            f"Run: pip install --no-deps 'tf-keras=={series}.*'"
         )
-    if unknown := _UNKNOWN_OBJECT.search(text):
+    if needed := [text] if isinstance(error, keras_2.NeedsCodeError) else _UNKNOWN_OBJECT.findall(text):
         return (
-            f"it needs the Python code of {unknown[1]!r}, which is not in the file. Load it in the program "
+            f"it needs the Python code of {needed[0]!r}, which is not in the file. Load it in the program "
             "that defines that, and save it with model.export()."
         )
     # Keras puts a whole configuration before the cause.
     return cause_of(ValueError(text.rpartition("Exception encountered: ")[2]))
-
-
-def _keras_version(location: Location) -> str:
-    """Of the Keras that wrote the file; empty if it does not say."""
-    import h5py
-
-    with contextlib.suppress(OSError, LookupError, ValueError, TypeError, zipfile.BadZipFile):
-        if location.kind is Kind.HDF5:
-            with h5py.File(location.path, "r") as file:
-                return str(tf.compat.as_text(file.attrs["keras_version"]))
-        with zipfile.ZipFile(location.path) as archive:
-            return str(json.loads(archive.read("metadata.json"))["keras_version"])
-    return ""

@@ -16,7 +16,7 @@ from tfbridge.bridge.library import bare
 from tfbridge.bridge.nodes import format_input, op_def, parse_input, to_dtype, to_shape
 from tfbridge.cli import names
 from tfbridge.cli.command import CommandError, listing
-from tfbridge.cli.models.base import Selection
+from tfbridge.cli.models.base import Selection, leaves
 from tfbridge.cli.models.functions import FunctionModel, to_spec
 from tfbridge.cli.models.locating import Location
 from tfbridge.cli.models.protos import all_nodes, rename_functions
@@ -85,12 +85,8 @@ def from_session(
 ) -> FunctionModel:
     _require_whole(location, graph_def)
     traced = models.from_graph_def(graph_def)
-    fed = (
-        {key: _tensor_name(key, info) for key, info in sorted(signature.inputs.items())} if signature else {}
-    )
-    known = (
-        {key: _tensor_name(key, info) for key, info in sorted(signature.outputs.items())} if signature else {}
-    )
+    fed = _tensor_names(signature.inputs) if signature else {}
+    known = _tensor_names(signature.outputs) if signature else {}
     outputs = selection.outputs or list(known) or _find_outputs(location, traced.graph, is_frozen)
     feeds = [fed.get(name, name) for name in selection.feeds or fed]
     part = _cut(traced, feeds, [known.get(name, name) for name in outputs])
@@ -114,10 +110,20 @@ def from_session(
     return model
 
 
-def _tensor_name(key: str, info: Any) -> str:
-    if not info.name:
-        raise CommandError(f"The signature's {key!r} is sparse or ragged. Only dense tensors can be passed.")
-    return str(info.name)
+def _tensor_names(infos: Mapping[str, Any]) -> dict[str, str]:
+    """The graph's name for each tensor of a signature. A sparse or ragged one counts as its parts."""
+    return dict(sorted(leaves({key: _tensors_of(info) for key, info in infos.items()})))
+
+
+def _tensors_of(info: Any) -> Any:
+    if info.HasField("coo_sparse"):
+        parts = (getattr(info.coo_sparse, f"{part}_tensor_name") for part in models.SparseParts._fields)
+        return models.SparseParts(*parts)
+    if not info.HasField("composite_tensor"):
+        return str(info.name)
+    tensors, spec = list(map(_tensors_of, info.composite_tensor.components)), info.composite_tensor.type_spec
+    is_ragged = spec.type_spec_class == spec.RAGGED_TENSOR_SPEC
+    return models.RaggedParts(tensors[0], tuple(tensors[1:])) if is_ragged else tensors
 
 
 def _require_whole(location: Location, graph_def: GraphDef) -> None:

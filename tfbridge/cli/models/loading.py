@@ -1,6 +1,7 @@
 """Loads each kind of model that TensorFlow reads."""
 
 import contextlib
+import os
 import tempfile
 import warnings
 import weakref
@@ -13,13 +14,14 @@ from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
+from tfbridge.bridge import models
 from tfbridge.cli.command import CommandError, listing
-from tfbridge.cli.models import graphs
+from tfbridge.cli.models import graphs, keras_2
 from tfbridge.cli.models.base import Selection
 from tfbridge.cli.models.failures import load_failure
 from tfbridge.cli.models.functions import FunctionModel
 from tfbridge.cli.models.locating import SAVED_MODEL_FILES, Kind, Location
-from tfbridge.cli.models.protos import read_proto, unpin
+from tfbridge.cli.models.protos import all_nodes, read_proto, unpin
 from tfbridge.cli.models.running import cause_of
 
 DEFAULT_SIGNATURE = "serving_default"
@@ -38,18 +40,34 @@ def load(location: Location, selection: Selection) -> FunctionModel:
         raise CommandError(f"Cannot load {location}: {load_failure(location, error)}") from error
 
 
+def files_named_in(location: Location) -> list[Path]:
+    """The paths that a frozen graph's or a checkpoint's constants may stand for, as of a vocabulary."""
+    is_frozen = location.kind is Kind.GRAPH
+    nodes = all_nodes(_read_graph(location) if is_frozen else _read_meta(location).graph_def)
+    texts = (node.attr["value"].tensor.string_val for node in nodes if node.op == "Const")
+    return [Path(os.fsdecode(text[0])) for text in texts if len(text) == 1]
+
+
+def _read_graph(location: Location) -> Any:
+    return read_proto(location.path, GraphDef, graphs.has_nodes, "TensorFlow GraphDef")
+
+
+def _read_meta(location: Location) -> Any:
+    return read_proto(
+        location.path, MetaGraphDef, lambda meta: graphs.has_nodes(meta.graph_def), "MetaGraphDef"
+    )
+
+
 def _frozen_graph(location: Location, selection: Selection) -> FunctionModel:
     selection.refuse(location, "signature", "tags")
-    graph_def = read_proto(location.path, GraphDef, graphs.has_nodes, "TensorFlow GraphDef")
+    graph_def = _read_graph(location)
     unpin(graph_def)
     return graphs.from_frozen_graph(location, graph_def, selection)
 
 
 def _checkpoint(location: Location, selection: Selection) -> FunctionModel:
     selection.refuse(location, "tags")
-    meta = read_proto(
-        location.path, MetaGraphDef, lambda meta: graphs.has_nodes(meta.graph_def), "MetaGraphDef"
-    )
+    meta = _read_meta(location)
     unpin(meta.graph_def)
     prefix = location.weights_prefix
 
@@ -133,8 +151,6 @@ def _choose_signature(location: Location, meta: Any, selection: Selection) -> st
 
 
 def _keras_model(location: Location, selection: Selection) -> FunctionModel:
-    import keras
-
     selection.refuse(location, "signature", "tags")
     path = location.path
     if location.kind is Kind.KERAS and path.is_file():
@@ -144,7 +160,9 @@ def _keras_model(location: Location, selection: Selection) -> FunctionModel:
         link = Path(folder, "model.h5" if location.kind is Kind.HDF5 else "model.keras")
         link.symlink_to(path.resolve())
         try:
-            model = keras.saving.load_model(path if path.is_dir() else link, compile=False, safe_mode=True)
+            model = _load_keras(location, path if path.is_dir() else link)
+        except (keras_2.HoldsCodeError, keras_2.NeedsCodeError):
+            raise
         except ValueError as error:
             raise ValueError(str(error).replace(str(link), str(path))) from error
     structure = _keras_inputs(model)
@@ -155,6 +173,15 @@ def _keras_model(location: Location, selection: Selection) -> FunctionModel:
 
     concrete = tf.function(call, specs, autograph=False).get_concrete_function()
     return graphs.selected(FunctionModel(location, concrete, model), selection)
+
+
+def _load_keras(location: Location, path: Path) -> Any:
+    # Even a file that Keras 3 reads may mean something else to it, as hard_sigmoid does.
+    if keras_2.is_keras_2(location) and keras_2.has_tf_keras():
+        return keras_2.load_model(path)
+    import keras
+
+    return keras.saving.load_model(path, compile=False, safe_mode=True)
 
 
 def _require_keras_archive(path: Path) -> None:
@@ -169,7 +196,7 @@ def _require_keras_archive(path: Path) -> None:
 
 def _keras_inputs(model: Any) -> Any:
     """The structure that the model is called with, with a named TensorSpec for each input."""
-    declared = getattr(model, "_inputs_struct", getattr(model, "inputs", None))
+    declared = models.declared_inputs(model)
     if declared is None:
         raise ValueError("it declares no inputs. Load it in Python and save it with model.export()")
     if isinstance(declared, dict) and not any(map(tf.nest.is_nested, declared.values())):

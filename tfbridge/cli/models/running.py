@@ -41,7 +41,7 @@ def runner(function: Callable[..., Any]) -> Runner:
 
     def run(arrays: Sequence[Array]) -> list[Array]:
         with refusals():
-            results = tf.nest.flatten(function(*map(tf.constant, arrays)))
+            results = tf.nest.flatten(function(*map(tf.constant, arrays)), expand_composites=True)
             return [_to_array(tensor) for tensor in results if tensor is not None]
 
     return run
