@@ -94,6 +94,8 @@ def test_inputs_that_the_file_lacks_are_drawn_to_match(encoder):
         ({"ids": [[1.5]]}, "values that int32 cannot hold"),
         ({"ids": [[2**40]]}, "values that int32 cannot hold"),
         ({"mask": [[1e300]]}, "values that float32 cannot hold"),
+        ({"mask": [[2**24 + 1]]}, "float32 cannot hold, such as 16777217"),
+        ({"mask": [[1e-60]]}, "float32 cannot hold, such as 1e-60"),
         ({"ids": [1, 2]}, "is int32[?,?], but in.npz has int64[2]"),
         ({"ids": [["a"]]}, "is int32[?,?]"),
         ({"tokens": [[1]]}, "'tokens', which is no input"),

@@ -11,7 +11,8 @@ from tfbridge.cli.command import CommandError
 from tfbridge.cli.inputs.shapes import describe_ports, find_port, fits
 from tfbridge.cli.terminal import format_port
 from tfbridge.ir import Array, TensorType
-from tfbridge.ir.types import BF16, COMPLEX, FLOATS
+from tfbridge.ir.types import BF16, COMPLEX
+from tfbridge.runtime.bundle.conversion import ChangedValueError, convert
 from tfbridge.translate import ForeignType, Port
 
 
@@ -59,12 +60,7 @@ def _converted(array: Array, port: Port, path: str) -> Array:
         array = array.view(BF16).astype(np.float32)
     if array.dtype.kind not in ("biufc" if port.dtype in COMPLEX else "biuf"):
         raise refuse("")
-    with np.errstate(all="ignore"):
-        converted = np.asarray(array, port.dtype, order="C")
-    if port.dtype in FLOATS | COMPLEX:
-        is_kept = np.array_equal(np.isfinite(converted), np.isfinite(array))
-    else:
-        is_kept = np.array_equal(converted, array)
-    if not is_kept:
-        raise refuse(f", with values that {port.dtype.name} cannot hold")
-    return converted
+    try:
+        return np.asarray(convert(array, port.dtype), order="C")
+    except ChangedValueError as error:
+        raise refuse(f", with values that {port.dtype.name} cannot hold, such as {error.value}") from None

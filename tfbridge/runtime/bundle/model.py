@@ -8,8 +8,9 @@ import numpy as np
 
 from tfbridge.errors import BridgeError, InputError, ShapeError
 from tfbridge.ir import Array, InvalidIR
-from tfbridge.ir.types import INTEGERS, format_shape
+from tfbridge.ir.types import format_shape
 from tfbridge.runtime.bundle.contents import BundleError, Contents
+from tfbridge.runtime.bundle.conversion import describe_dtype, from_python
 from tfbridge.runtime.bundle.file import read
 from tfbridge.runtime.executable import Executable
 from tfbridge.runtime.options import Options
@@ -90,8 +91,8 @@ class Bundle:
             else:
                 value = _to_numpy(value, port, self.input_names[position])
         if value.dtype != port.dtype:
-            name = self.input_names[position]
-            raise InputError(f"The input {name!r} must be {port.dtype.name}, not {value.dtype.name}.")
+            name, given = self.input_names[position], describe_dtype(value.dtype)
+            raise InputError(f"The input {name!r} must be {port.dtype.name}, not {given}.")
         if value.shape != self._accepted[position]:
             _check_shape(self.input_names[position], port, tuple(value.shape))
             self._accepted[position] = value.shape
@@ -124,15 +125,20 @@ def _weight(contents: Contents, port: Port) -> Array:
 
 def _to_numpy(value: Any, port: Port, name: str) -> Array:
     """Python's numbers and lists take the input's dtype if they fit it. Arrays keep their own."""
+    if _is_masked(value):
+        raise InputError(f"The input {name!r} has masked entries, which a bundle cannot take. Fill them in.")
     try:
-        array = np.asarray(value)
-        if hasattr(value, "dtype") or array.dtype.kind not in "biufc":
-            return array
-        wanted = np.dtype(port.dtype)  # type: ignore[arg-type]
-        fits = np.can_cast(array.dtype, wanted, "same_kind") or {array.dtype, wanted} <= INTEGERS
-        return np.asarray(value, wanted) if fits or not array.size else array
+        if hasattr(value, "dtype"):
+            return np.asarray(value)
+        return from_python(value, np.dtype(port.dtype))  # type: ignore[arg-type]
     except (ValueError, OverflowError) as error:
         raise InputError(f"The input {name!r} is not a valid {port.dtype.name} array: {error}") from None
+
+
+def _is_masked(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return not {float, int, bool}.issuperset(map(type, value)) and any(map(_is_masked, value))
+    return isinstance(value, np.ma.MaskedArray) and bool(np.ma.is_masked(value))
 
 
 def _check_shape(name: str, port: Port, shape: tuple[int, ...]) -> None:
