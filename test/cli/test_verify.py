@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from test.support.command import command, refusal, result
+from test.support.full_disk import full_disk
 from test.support.numbers import bf16, f32
 from test.support.saved_models import save_function, spec, tf
 from tfbridge.backends.gpu.interpreter.device import InterpreterDevice
@@ -277,3 +278,12 @@ def test_inputs_that_tensorflow_refuses_get_its_reason():
 )
 def test_distance(actual, expected, error):
     assert distance(np.array(actual), np.array(expected)).error == pytest.approx(error)
+
+
+def test_a_reproducer_that_cannot_be_written_leaves_nothing_and_the_fault_is_still_told(monkeypatch):
+    model = save_function(Path("m.safetensors"), tf.tanh, spec(64, 64))
+    plant_in_translator(monkeypatch, "Tanh", lambda b, y: b.mul(y, 2))
+    with full_disk(4096):  # Room for the bundle, but not for its inputs.
+        line = refusal("verify", model, "--reproducer", "new/folder")
+    assert "Cannot write a reproducer to new/folder: File too large. The first node that differs" in line
+    assert not Path("new").exists()

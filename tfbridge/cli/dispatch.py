@@ -7,6 +7,7 @@ import os
 import sys
 import textwrap
 from collections.abc import Sequence
+from dataclasses import dataclass
 from types import ModuleType
 
 from absl import flags
@@ -46,10 +47,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
     except KeyboardInterrupt:
         return INTERRUPTED
-    except BrokenPipeError:
+    except OSError as error:
         # Python flushes once more at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return BROKEN_PIPE
+        if isinstance(error, BrokenPipeError):
+            return BROKEN_PIPE
+        _complain(f"Cannot write to standard output: {error.strerror}.", False)
+        return FAILURE
     return code
 
 
@@ -69,7 +73,7 @@ def _dispatch(arguments: list[str]) -> int:
         _complain(f"Unknown command {name!r}.{hint} The commands are {', '.join(SUBCOMMANDS)}.", False)
         return USAGE
     try:
-        return _execute(name, rest)
+        result, as_json = _execute(name, rest)
     except (UsageError, flags.Error) as error:
         _complain(
             f"{str(error).rstrip('.')}. See tfbridge {name} --help.".replace("?.", "?"), "--json" in rest
@@ -83,10 +87,22 @@ def _dispatch(arguments: list[str]) -> int:
         _complain(f"{error.filename}: {error.strerror}." if error.filename else str(error), "--json" in rest)
     except MemoryError:
         _complain("The host is out of memory. Pass a smaller --shape.", "--json" in rest)
+    else:
+        print_result(result, as_json)
+        return result.exit_code
     return FAILURE
 
 
-def _execute(name: str, arguments: list[str]) -> int:
+@dataclass
+class _Help(Result):
+    text: str
+
+    def show(self) -> None:
+        print(self.text)
+
+
+def _execute(name: str, arguments: list[str]) -> tuple[Result, bool]:
+    """The subcommand's result, and whether it is wanted as JSON."""
     module, values = _module(name), flags.FlagValues()
     values.set_gnu_getopt()
     module.define_flags(values)
@@ -94,8 +110,7 @@ def _execute(name: str, arguments: list[str]) -> int:
     flags.DEFINE_bool("help", False, "Print this text.", short_name="h", flag_values=values)
     _, *positional = values(["tfbridge", *arguments])
     if values.help:
-        print(_help(module, values))
-        return 0
+        return _Help(_help(module, values)), False
     if name != "run":
         # TensorFlow's own log would bury a one-line answer.
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -104,9 +119,7 @@ def _execute(name: str, arguments: list[str]) -> int:
             backend_name(chosen)
         except ValueError as error:
             raise CommandError(f"TFBRIDGE_BACKEND: {error}") from None
-    result: Result = module.execute(positional, values)
-    print_result(result, values.json)
-    return result.exit_code
+    return module.execute(positional, values), values.json
 
 
 def _complain(message: str, as_json: bool) -> None:

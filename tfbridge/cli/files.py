@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tfbridge.cli.command import CommandError
 from tfbridge.cli.models.locating import SAVED_MODEL_FILES, Kind, Location, locate, suffix_kind
+from tfbridge.cli.stock import require_tensorflow
 
 _SAVED_MODEL_PARTS = (
     *SAVED_MODEL_FILES,
@@ -33,11 +34,13 @@ def output_path(given: str, model: str, inputs: str | None = None) -> Path:
     if path.is_file():
         status = path.stat()
         for used, role in _files_in_use(locate(model), inputs):
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError, ValueError):
                 if os.path.samestat(status, os.stat(used)):
                     raise CommandError(f"{path} is {role}. Name another file to write.")
         if {suffix_kind(path), suffix_kind(path.resolve())} - {None, Kind.BUNDLE}:
             raise CommandError(f"{path} is another model, and would be lost. Name another file to write.")
+        if not os.access(path, os.W_OK):
+            raise CommandError(f"{path} is read-only. Name another file to write.")
     return path
 
 
@@ -45,6 +48,11 @@ def _files_in_use(location: Location, inputs: str | None) -> Iterator[tuple[Path
     yield location.path, "the model itself"
     for part in _parts(location):
         yield from ((file, "a part of the model") for file in _files_under(part, set()))
+    if location.kind in (Kind.GRAPH, Kind.CHECKPOINT):
+        require_tensorflow(f"{location.path} is a {location.kind}, and reading it")
+        from tfbridge.cli.models.loading import files_named_in
+
+        yield from ((file, "a file that the model reads") for file in files_named_in(location))
     if inputs:
         yield Path(os.path.expanduser(inputs)), "the file of --inputs"
     for descriptor, name in _STREAMS.items():

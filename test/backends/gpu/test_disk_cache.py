@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from test.support.full_disk import full_disk
 from tfbridge.backends.gpu.disk_cache import DiskCache, cache_folder
 
 
@@ -60,6 +61,7 @@ def test_a_folder_that_cannot_be_made_is_done_without(tmp_path, monkeypatch):
 
 WRITER = """
 import pathlib, sys
+from test.support.full_disk import full_disk
 from tfbridge.backends.gpu.disk_cache import DiskCache
 cache = DiskCache(pathlib.Path(sys.argv[1]))
 cache.put("key", data=sys.argv[2].encode() * 2**20)
@@ -83,3 +85,23 @@ def test_readers_see_whole_entries_while_writers_race_and_are_killed(tmp_path):
             writer.kill()
             writer.communicate()
     assert cache.get("key") in whole
+
+
+def test_a_failed_write_leaves_nothing(tmp_path):
+    with full_disk():
+        DiskCache(tmp_path).put("key", data=bytes(1000))
+    assert entries(tmp_path) == []
+
+
+def test_what_a_killed_process_left_is_removed_in_time(tmp_path):
+    cache = DiskCache(tmp_path)
+    cache.put("key", data=b"code")
+    (entry,) = entries(tmp_path)
+    old, recent = entry.with_name(".old.partial"), entry.with_name(".recent.partial")
+    for path in (old, recent):
+        path.touch()
+    for path in (old, entry):
+        os.utime(path, (0, 0))
+    cache.trim()
+    assert entries(tmp_path) == [recent, entry]
+    assert entry.stat().st_mode & 0o777 == 0o600

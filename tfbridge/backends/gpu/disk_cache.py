@@ -7,13 +7,16 @@ It is written whole and then renamed, so processes can share the folder. What th
 import contextlib
 import hashlib
 import os
-import tempfile
+import time
 from pathlib import Path
 
 from absl import logging
 
+from tfbridge.files import PARTIAL_SUFFIX, write_file
+
 LARGEST_SIZE = 1 << 30
 WRITES_BETWEEN_TRIMS = 256
+LONGEST_WRITE_SECONDS = 3600
 _DIGEST_SIZE = hashlib.sha256().digest_size
 
 
@@ -41,7 +44,7 @@ class DiskCache:
         if stored[:_DIGEST_SIZE] != _seal(path.name, data):
             return None
         with contextlib.suppress(OSError):
-            path.touch()
+            os.utime(path)
         return data
 
     def put(self, *key: object, data: bytes) -> None:
@@ -50,9 +53,7 @@ class DiskCache:
             self._folder.mkdir(0o700, parents=True, exist_ok=True)
             if not self._is_private():
                 raise PermissionError("it belongs to another user, or others can write to it")
-            with tempfile.NamedTemporaryFile(dir=self._folder, prefix="partial-", delete=False) as file:
-                file.write(_seal(path.name, data) + data)
-            os.replace(file.name, path)
+            write_file(path, _seal(path.name, data) + data, 0o600)
             if self._writes % WRITES_BETWEEN_TRIMS == 0:
                 self.trim()
             self._writes += 1
@@ -63,15 +64,16 @@ class DiskCache:
             logging.log_first_n(logging.WARNING, message, 1, self._folder, error)
 
     def trim(self) -> None:
-        """Remove the entries that were used longest ago, down to the largest size."""
+        """Remove the entries that were used longest ago, down to the largest size, and killed writes."""
         entries = []
         for path in self._folder.iterdir():
             with contextlib.suppress(FileNotFoundError):
                 entries.append((path.stat(), path))
         total = 0
         for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
-            total += status.st_size
-            if total > self._largest_size:
+            is_stale = path.suffix == PARTIAL_SUFFIX and time.time() - status.st_mtime > LONGEST_WRITE_SECONDS
+            total += 0 if is_stale else status.st_size
+            if is_stale or total > self._largest_size:
                 path.unlink(missing_ok=True)
 
     def _path(self, key: tuple[object, ...]) -> Path:

@@ -12,6 +12,7 @@ from tfbridge.cli.graph_page.drawing import FILLS, draw, subject
 from tfbridge.cli.models import Model
 from tfbridge.cli.models.base import Placed
 from tfbridge.cli.terminal import printable
+from tfbridge.files import write_file
 
 
 def write_page(
@@ -28,7 +29,7 @@ def write_page(
         picture=draw(ids),
         details="\n".join(_details(box, ids[box]) for box in listed),
     )
-    path.write_text(page, "utf-8")
+    write_file(path, page.encode())
 
 
 def _text(text: str) -> str:

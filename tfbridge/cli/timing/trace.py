@@ -8,6 +8,7 @@ from typing import Any
 from tfbridge.cli import names
 from tfbridge.cli.timing.device_work import ClusterTime
 from tfbridge.cli.timing.latency import Span
+from tfbridge.files import write_file
 
 
 def write_trace(path: Path, calls: Mapping[str, Sequence[Span]], clusters: Sequence[ClusterTime]) -> None:
@@ -35,7 +36,7 @@ def write_trace(path: Path, calls: Mapping[str, Sequence[Span]], clusters: Seque
     for number, (name, slices) in enumerate(tracks.items(), 1):
         events.append({"ph": "M", "pid": 1, "tid": number, "name": "thread_name", "args": {"name": name}})
         events += [{"ph": "X", "pid": 1, "tid": number, **each} for each in slices]
-    path.write_text(json.dumps({"traceEvents": events}), "utf-8")
+    write_file(path, json.dumps({"traceEvents": events}).encode())
 
 
 def _device_events(clusters: Sequence[ClusterTime]) -> Iterator[dict[str, Any]]:

@@ -1,8 +1,9 @@
 """Reads and writes a bundle's file."""
 
+import errno
 import json
 import os
-import secrets
+import re
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +13,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from tfbridge.files import replacing
 from tfbridge.ir import Array
 from tfbridge.ir.types import BF16, C64, C128, DTYPE_BY_NAME, F32, F64, U16
 from tfbridge.runtime.bundle import manifest
@@ -27,28 +29,28 @@ _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticErro
 
 
 def write(path: str | os.PathLike[str], contents: Contents) -> None:
-    """Write the file whole or not at all."""
+    """Write the file whole or not at all. Raises OSError if the write fails."""
     path = Path(path)
     try:
         tensors, metadata = _encode(contents)
     except BundleError as error:
         raise BundleError(f"Cannot write the bundle {path}: {error}.") from None
-    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
-    try:
-        partial.touch()
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-    try:
-        mode = partial.stat().st_mode
-        safetensors.numpy.save_file(tensors, partial, metadata)
-        partial.chmod(mode)
+    with replacing(path) as partial:
+        _save(tensors, partial, metadata)
         if _header_size(partial) > MAX_HEADER_BYTES:
             raise BundleError(
                 f"Cannot write the bundle {path}: its graph is above {MAX_HEADER_BYTES:,} bytes."
             )
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+
+
+def _save(tensors: dict[str, Array], path: Path, metadata: dict[str, str]) -> None:
+    try:
+        safetensors.numpy.save_file(tensors, path, metadata)
+    except safetensors.SafetensorError as error:
+        # safetensors has one type of error, and gives the system's number only in its text.
+        if number := re.search(r"(?:os error|Os \{ code:) (\d+)", str(error)):
+            raise OSError(int(number[1]), os.strerror(int(number[1]))) from None
+        raise OSError(errno.EIO, str(error)) from None
 
 
 def _encode(contents: Contents) -> tuple[dict[str, Array], dict[str, str]]:
