@@ -50,14 +50,19 @@ class Weight:
         A weight that has to be uploaded a second time stays, so that none is uploaded a third time.
         """
         with self._lock:
-            plain = self._copies.get(backend, {}).get(None)
-            if plain is None:
-                plain = backend.upload(self.array, settings)
-                count(weight_uploads=1, bytes_to_device=self.array.nbytes)
-                if backend in self._copies or self.array.nbytes <= SMALL_BYTES:
-                    kept = [None, *kept]
-            add_copies(self._copies.setdefault(backend, {}), plain, kept, settings)
+            was_uploaded_before = backend in self._copies
+            copies = self._copies.get(backend, {})
+            plain = copies[None] if None in copies else self._upload(backend, settings)
+            self._copies[backend] = copies
+            if was_uploaded_before or self.array.nbytes <= SMALL_BYTES:
+                copies[None] = plain
+            add_copies(copies, plain, kept, settings)
             return plain
+
+    def _upload(self, backend: Backend, settings: Settings) -> Resident:
+        plain = backend.upload(self.array, settings)
+        count(weight_uploads=1, bytes_to_device=self.array.nbytes)
+        return plain
 
 
 class Weights:
