@@ -97,8 +97,9 @@ def batch_norm(
     elif x.size == 0:
         running = [b.full(scale.shape, math.nan, F32)] * 2
     factor = b.mul(scale, b.apply(Fn.RSQRT, b.add(variance, epsilon)))
-    shift = offset if is_training else b.sub(offset, b.mul(mean, factor))
-    y = b.add(b.mul(wide, channels.spread(factor)), channels.spread(shift))
+    # Multiplied out, a large mean would cancel only after it has been scaled and rounded.
+    centred = wide if is_training else b.sub(wide, channels.spread(mean))
+    y = b.add(b.mul(centred, channels.spread(factor)), channels.spread(offset))
     scratch = [b.constant(0, F32)] if node.op == "FusedBatchNormV3" else []
     return [b.cast(y, x.dtype), *running, mean, variance, *scratch]
 

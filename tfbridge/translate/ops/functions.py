@@ -71,9 +71,9 @@ def _gradient_operands(b: Builder, y: Value, dy: Value) -> tuple[Value, Value]:
     return widen(b, y), widen(b, b.reshape(dy, y.shape))
 
 
-def _scaled_unless_zero(b: Builder, gradient: Value, factor: Value) -> Value:
+def _unless_zero(b: Builder, gradient: Value, scaled: Value) -> Value:
     """A gradient of zero stays zero where the slope is infinite."""
-    return b.select(b.apply(Fn.EQ, gradient, 0), 0, b.mul(gradient, factor))
+    return b.select(b.apply(Fn.EQ, gradient, 0), 0, scaled)
 
 
 @translates("TanhGrad", dtypes=FLOATS)
@@ -91,17 +91,19 @@ def sigmoid_gradient(b: Builder, y: Value, dy: Value) -> Value:
 @translates("SqrtGrad", dtypes=FLOATS)
 def sqrt_gradient(b: Builder, y: Value, dy: Value) -> Value:
     result, gradient = _gradient_operands(b, y, dy)
-    return b.cast(_scaled_unless_zero(b, gradient, b.div(0.5, result)), y.dtype)
+    return b.cast(_unless_zero(b, gradient, b.div(b.mul(gradient, 0.5), result)), y.dtype)
 
 
 @translates("RsqrtGrad", dtypes=FLOATS)
 def rsqrt_gradient(b: Builder, y: Value, dy: Value) -> Value:
     result, gradient = _gradient_operands(b, y, dy)
-    slope = b.mul(b.mul(result, -0.5), b.mul(result, result))
-    return b.cast(_scaled_unless_zero(b, gradient, slope), y.dtype)
+    # The cube by itself leaves the range long before the answer does.
+    scaled = b.mul(b.mul(b.mul(gradient, result), -0.5), b.mul(result, result))
+    return b.cast(_unless_zero(b, gradient, scaled), y.dtype)
 
 
 @translates("ReciprocalGrad", dtypes=FLOATS)
 def reciprocal_gradient(b: Builder, y: Value, dy: Value) -> Value:
     result, gradient = _gradient_operands(b, y, dy)
-    return b.cast(_scaled_unless_zero(b, gradient, b.apply(Fn.NEG, b.mul(result, result))), y.dtype)
+    scaled = b.mul(gradient, b.apply(Fn.NEG, b.mul(result, result)))
+    return b.cast(_unless_zero(b, gradient, scaled), y.dtype)

@@ -52,7 +52,7 @@ def mean(b: Builder, input: Value, axis: Array, *, keep_dims: bool) -> Value:
 @translates("L2Loss", dtypes=FLOATS)
 def l2_loss(b: Builder, t: Value) -> Value:
     x = widen(b, t)
-    return b.cast(b.mul(b.reduce(Combine.SUM, b.mul(x, x), range(x.rank), keep_dims=False), 0.5), t.dtype)
+    return b.cast(b.reduce(Combine.SUM, b.mul(b.mul(x, x), 0.5), range(x.rank), keep_dims=False), t.dtype)
 
 
 @translates("ArgMax", "ArgMin", dtypes=REALS | BOOLS, host_inputs=("dimension",))
