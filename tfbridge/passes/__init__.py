@@ -1,5 +1,6 @@
 """Rewrites of the IR that keep its meaning."""
 
+from tfbridge.passes.assumptions import Assumption, Judge, trust_weights
 from tfbridge.passes.batch_parts import BatchPart, batch_part
 from tfbridge.passes.complex_numbers import split_complex
 from tfbridge.passes.convolutions import pad_channels
@@ -10,7 +11,9 @@ from tfbridge.passes.sorting import expand_sort
 from tfbridge.passes.weight_work import split_weight_work, structural_keys
 
 __all__ = [
+    "Assumption",
     "BatchPart",
+    "Judge",
     "Piece",
     "batch_part",
     "expand_sort",
@@ -20,6 +23,7 @@ __all__ = [
     "split_complex",
     "split_weight_work",
     "structural_keys",
+    "trust_weights",
     "weight_sources",
     "widen_scatter",
 ]

@@ -1,8 +1,10 @@
 """The passes, in the order in which they run."""
 
+import functools
 from collections.abc import Callable
 
 from tfbridge.ir import DType, Graph
+from tfbridge.passes.assumptions import Judge, trust_weights
 from tfbridge.passes.checking import Pass, check
 from tfbridge.passes.concats import flatten_concats
 from tfbridge.passes.convolutions import fold_padding, lower_pointwise_convolutions, pad_channels
@@ -16,13 +18,18 @@ from tfbridge.passes.simplify import simplify
 Observer = Callable[[str, Graph], None]
 
 
-def pipeline(compute_dtype: DType | None) -> list[Pass]:
+def _given(step: Callable[..., Graph], *settings: object) -> Pass:
+    return functools.wraps(step)(lambda graph: step(graph, *settings))
+
+
+def pipeline(compute_dtype: DType | None, judge: Judge = trust_weights) -> list[Pass]:
     return [
         flatten_concats,
         simplify,
-        regroup_products,
+        # It computes in float64, which a call for half precision does not want.
+        *([regroup_products] if compute_dtype is None else []),
         fold_padding,
-        fold_scales,
+        _given(fold_scales, compute_dtype, judge),
         join_products,
         # After joining: each of these has its own activation, which a joined product could not fuse.
         lower_pointwise_convolutions,
@@ -34,12 +41,18 @@ def pipeline(compute_dtype: DType | None) -> list[Pass]:
     ]
 
 
-def optimize(graph: Graph, compute_dtype: DType | None = None, observe: Observer | None = None) -> Graph:
+def optimize(
+    graph: Graph,
+    compute_dtype: DType | None = None,
+    observe: Observer | None = None,
+    judge: Judge = trust_weights,
+) -> Graph:
     """Run the pipeline. `observe` sees each pass's name and result.
 
-    With `compute_dtype`, float32 products and convolutions run in that type.
+    With `compute_dtype`, float32 products and convolutions run in that type. The result is right for
+    weights that meet the assumptions that `judge` has granted.
     """
-    for step in pipeline(compute_dtype):
+    for step in pipeline(compute_dtype, judge):
         graph = check(step(graph))
         if observe:
             observe(step.__name__, graph)

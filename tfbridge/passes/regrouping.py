@@ -1,15 +1,23 @@
-"""Regroups a product of a product, (x y) z, as x (y z) or y (x z) where that is much less work."""
+"""Regroups a product of a product, (x y) z, as x (y z) or y (x z) where that is much less work.
+
+The new intermediate can overflow, underflow or cancel where the model's does not. So floats are regrouped
+only in a type with so much more range and so many more digits that it cannot matter.
+"""
 
 import math
 
 from tfbridge.ir import Builder, Graph, Layout, Node, Value, merge_origins
-from tfbridge.ir.types import F16
+from tfbridge.ir.types import C64, C128, F32, F64, INTEGERS
 from tfbridge.passes.dependence import weight_only
 from tfbridge.passes.labels import Labels, Product, emit_product, split_labels, swapped
 from tfbridge.passes.rearrangement import common_dimensions, group_dimensions
 from tfbridge.passes.rebuild import Copies, rebuild, sole_users
 
+_COMPUTED_IN = {F32: F64, C64: C128} | {dtype: dtype for dtype in INTEGERS}
+"""Half types are left out, since their products are so much faster than wide ones."""
+
 MIN_SPEEDUP = 2
+MIN_WIDENED_SPEEDUP = 16
 MIN_SAVING = 1 << 16
 """In multiplications. Regrouping changes the rounding, which a smaller gain does not justify."""
 
@@ -17,8 +25,7 @@ Factor = tuple[Value, Layout]
 
 
 def regroup_products(graph: Graph) -> Graph:
-    # A new intermediate could overflow float16's narrow range.
-    products = [node for node in graph.nodes if isinstance(node.op, Product) and node.dtype != F16]
+    products = [node for node in graph.nodes if isinstance(node.op, Product) and node.dtype in _COMPUTED_IN]
     inner = {value for node in products for value in node.inputs if isinstance(value.op, Product)}
     inner = inner and (inner & sole_users(graph).keys()) - weight_only(graph)
     if not inner:
@@ -61,14 +68,18 @@ def _regroup(b: Builder, outer: Product, first: Node, z: Value) -> Value | None:
 
     paired, last = min((x, y), (y, x), key=lambda order: cost(*order))
     before, after = math.prod(inner.extents) + math.prod(outer.extents), cost(paired, last)
-    if before < MIN_SPEEDUP * after or before - after < MIN_SAVING:
+    wide = _COMPUTED_IN[z.dtype]
+    speedup = MIN_SPEEDUP if wide == z.dtype else MIN_WIDENED_SPEEDUP
+    if before < speedup * after or before - after < MIN_SAVING:
         return None
     own_names, b.origins = b.origins, merge_origins(first.origins, b.origins)
     middle = Layout(kept(paired, last))
     shape = tuple(extents[label] for label in middle.labels)
-    pair = emit_product(b, Product(extents, paired[1], outer.y, middle, shape), paired[0], z)
+    operands = b.cast(paired[0], wide), b.cast(z, wide)
+    pair = emit_product(b, Product(extents, paired[1], outer.y, middle, shape), *operands)
     b.origins = own_names
-    return emit_product(b, Product(extents, last[1], middle, outer.out, outer.shape), last[0], pair)
+    op = Product(extents, last[1], middle, outer.out, outer.shape)
+    return b.cast(emit_product(b, op, b.cast(last[0], wide), pair), z.dtype)
 
 
 def _aligned(inner: Product, outer: Product) -> tuple[Product, Product] | None:

@@ -3,13 +3,11 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
 from tfbridge.ir import (
     Builder,
     Cast,
-    Constant,
     Convolution,
+    DType,
     Elementwise,
     Fn,
     Graph,
@@ -21,14 +19,14 @@ from tfbridge.ir import (
     Value,
     merge_origins,
 )
-from tfbridge.ir.types import FLOATS, accumulator, row_major_strides
+from tfbridge.ir.types import F16, F32, FLOATS, accumulator, row_major_strides
+from tfbridge.passes.assumptions import Assumption, Judge, trust_weights
 from tfbridge.passes.dependence import weight_only
 from tfbridge.passes.labels import Product
 from tfbridge.passes.rebuild import Copies, rebuild, sole_users
+from tfbridge.passes.scale_safety import SCALES, FoldIsSafe
 from tfbridge.passes.splats import splat_value
 from tfbridge.passes.view_chains import emit_chain, without_repeats
-
-_SCALES = (Fn.MUL, Fn.DIV)
 
 
 @dataclass(frozen=True)
@@ -51,14 +49,20 @@ class _Step:
     to_factors: tuple[Op, ...] = ()
 
 
-def fold_scales(graph: Graph) -> Graph:
+def fold_scales(graph: Graph, compute_dtype: DType | None = None, judge: Judge = trust_weights) -> Graph:
+    """`compute_dtype` is the type that float32 products will be lowered to."""
     static, user = weight_only(graph), sole_users(graph)
+    positions = {weight: position for position, weight in enumerate(graph.weights)}
     chains: dict[Node, tuple[_Head, list[_Step]]] = {}
     for node in graph.nodes:
-        if head := _head(node, static):
-            steps = _follow(head, user, static)
-            if _pays(steps):
-                chains[steps[-1].node] = head, steps
+        head = _head(node, static)
+        dtype = compute_dtype if compute_dtype is not None and node.dtype == F32 else node.dtype
+        # The steps have float32's range. Folded, they would be held to the lowered product's, on any input.
+        if head is None or (dtype == F16 and node.dtype != F16):
+            continue
+        steps = _follow(head, user, static)
+        if _pays(steps) and judge(_assumption(head, steps, dtype, positions)):
+            chains[steps[-1].node] = head, steps
     if not chains:
         return graph
     return rebuild(graph, lambda b, node, copies: _fold(b, *chains[node], copies) if node in chains else None)
@@ -118,25 +122,22 @@ def _follow(head: _Head, user: dict[Value, Node], static: set[Value]) -> list[_S
 
 def _arithmetic(node: Node, fn: Fn, operand: Value, seen_as: Shape, static: set[Value]) -> _Step | None:
     number = splat_value(operand)
-    # An infinite scale would meet terms of both signs inside the sum, and make NaN of them.
-    if operand not in static or (number is not None and not (number and np.isfinite(number))):
+    if operand not in static or (number is not None and not math.isfinite(number)):
         return None
     source, view = without_repeats(operand, seen_as)
-    if fn in _SCALES and _is_infinite_scale(fn, source):
-        return None
     return _Step(node, fn, source, view.shortest_chain()) if view.shape[0] == view.shape[2] == 1 else None
-
-
-def _is_infinite_scale(fn: Fn, source: Value) -> bool:
-    if not isinstance(source.op, Constant):
-        return False
-    return bool((source.op.array == 0 if fn is Fn.DIV else np.isinf(source.op.array)).any())
 
 
 def _pays(steps: list[_Step]) -> bool:
     """One bias is the normal form already, and numbers alone are not worth a copy of the weights."""
     per_channel = [step.fn for step in steps if step.source and step.source.size > 1]
-    return bool(per_channel) and (per_channel[0] in _SCALES or sum(bool(step.fn) for step in steps) > 1)
+    return bool(per_channel) and (per_channel[0] in SCALES or sum(bool(step.fn) for step in steps) > 1)
+
+
+def _assumption(head: _Head, steps: list[_Step], dtype: DType, positions: dict[Value, int]) -> Assumption:
+    arithmetic = tuple((step.fn, step.to_factors) for step in steps if step.fn)
+    values = [head.node.inputs[head.weight_position], *(step.source for step in steps if step.source)]
+    return Assumption.about(values, positions, FoldIsSafe(dtype, head.weight_shape, arithmetic))
 
 
 def _fold(b: Builder, head: _Head, steps: list[_Step], copies: Copies) -> Value:
@@ -147,7 +148,7 @@ def _fold(b: Builder, head: _Head, steps: list[_Step], copies: Copies) -> Value:
         if step.fn is None or step.source is None:
             continue
         factor = b.cast(emit_chain(b, copies[step.source], step.to_factors), wide)
-        if step.fn in _SCALES:
+        if step.fn in SCALES:
             scale = b.apply(step.fn, scale or 1, factor)
             shift = shift and b.apply(step.fn, shift, factor)
         else:

@@ -1,5 +1,6 @@
 """The one door: every way in runs its clusters through `Executable.run`."""
 
+import functools
 import itertools
 import threading
 from collections.abc import Callable, Hashable, Sequence
@@ -11,10 +12,12 @@ import numpy as np
 from tfbridge.counters import count
 from tfbridge.errors import BridgeError, OutOfMemoryError
 from tfbridge.ir import Array, TensorType
+from tfbridge.passes import Judge
 from tfbridge.runtime.compiled import Compiled
 from tfbridge.runtime.options import Options
 from tfbridge.runtime.preparation import prepare, settings_for
 from tfbridge.runtime.selection import open_backend
+from tfbridge.runtime.variants import Variants
 from tfbridge.runtime.weight_work import Recipes
 from tfbridge.runtime.weights import Weights
 from tfbridge.translate import Subgraph, host_ports
@@ -28,15 +31,18 @@ call_listeners: list[Callable[["Executable", Sequence[Any], Weights], None]] = [
 """Each hears of every call before it runs. The inputs' memory is theirs to read only until they return."""
 
 
+_Outcome = Compiled | tuple[type[BridgeError], str]
+"""A refusal is kept too, so that a call that TensorFlow must run is not translated each time."""
+
+
 @dataclass(slots=True)
 class _Entry:
-    outcome: Compiled | tuple[type[BridgeError], str]
-    """A refusal is kept too, so that a call that TensorFlow must run is not translated each time."""
+    variants: Variants[_Outcome]
     last_use: int
 
 
 class Executable:
-    """A cluster with its programs, one for each of the signatures that it was last called with."""
+    """A cluster with its programs, for each of the signatures that it was last called with."""
 
     def __init__(self, subgraph: Subgraph, options: Options, allow_tf32: bool = False) -> None:
         """`allow_tf32` is TensorFlow's own switch, which the option `precision` overrides."""
@@ -69,47 +75,46 @@ class Executable:
     def compiled(
         self, inputs: Sequence[Any], weights: Weights = NO_WEIGHTS, streamed: bool = False
     ) -> Compiled:
-        """The program for these inputs' signature. However many threads ask, it is compiled once."""
+        """The program for this signature and these weights. However many threads ask, it is compiled once."""
         key = [weights.signature, streamed, *[(x.dtype, x.shape) for x in inputs]]
         values = {port: self._host_value(port, inputs, weights) for port in self._host_ports}
         signature = (*key, *[value.tobytes() for value in values.values()])
         entry = self._entries.get(signature)
-        if entry is None:
+        outcome = entry and entry.variants.known_to_suit(weights)
+        if entry is None or outcome is None:
+            build = functools.partial(self._compile, inputs, weights, values, streamed)
             with self._compiling:
-                entry = self._entries.get(signature) or self._add(
-                    signature, inputs, weights, values, streamed
-                )
+                entry = self._entries.get(signature) or self._add(signature)
+                outcome = entry.variants.choose(weights, build)
         entry.last_use = next(self._clock)
-        if isinstance(entry.outcome, tuple):
-            kind, message = entry.outcome
+        if isinstance(outcome, tuple):
+            kind, message = outcome
             raise kind(message)
-        return entry.outcome
+        return outcome
 
     def _host_value(self, port: int, inputs: Sequence[Any], weights: Weights) -> Array:
         if port >= len(inputs):
             return weights.each[port - len(inputs)].array
         return inputs[port] if type(inputs[port]) is np.ndarray else self.backend.download(inputs[port])
 
-    def _add(
-        self,
-        signature: Hashable,
-        inputs: Sequence[Any],
-        weights: Weights,
-        values: dict[int, Array],
-        streamed: bool,
-    ) -> _Entry:
+    def _add(self, signature: Hashable) -> _Entry:
+        if len(self._entries) >= MOST_PROGRAMS:
+            del self._entries[min(self._entries, key=lambda key: self._entries[key].last_use)]
+        entry = self._entries[signature] = _Entry(Variants(self._recipes), next(self._clock))
+        return entry
+
+    def _compile(
+        self, inputs: Sequence[Any], weights: Weights, values: dict[int, Array], streamed: bool, judge: Judge
+    ) -> _Outcome:
         types = [TensorType(x.dtype, x.shape) for x in [*inputs, *(w.array for w in weights.each)]]
         own_values = {port: value.copy() for port, value in values.items()}
         try:
-            prepared = prepare(self.subgraph, types, own_values, self.options)
+            prepared = prepare(self.subgraph, types, own_values, self.options, judge=judge)
             settings = replace(self.settings, streamed=streamed)
-            entry = _Entry(Compiled(prepared, self.backend, settings, self._history, self._recipes), 0)
-            count(cluster_compiles=1)
+            compiled = Compiled(prepared, self.backend, settings, self._history, self._recipes)
         except OutOfMemoryError:
             raise
         except BridgeError as error:
-            entry = _Entry((type(error), str(error)), 0)
-        if len(self._entries) >= MOST_PROGRAMS:
-            del self._entries[min(self._entries, key=lambda key: self._entries[key].last_use)]
-        self._entries[signature] = entry
-        return entry
+            return type(error), str(error)
+        count(cluster_compiles=1)
+        return compiled

@@ -8,7 +8,7 @@ from tfbridge.errors import NotProfitable
 from tfbridge.ir import Array, Graph, TensorType
 from tfbridge.ir.collector import collector_paused
 from tfbridge.ir.types import DTYPE_BY_NAME
-from tfbridge.passes import optimize, split_weight_work
+from tfbridge.passes import Judge, optimize, split_weight_work, trust_weights
 from tfbridge.passes.pipeline import Observer
 from tfbridge.runtime import profit
 from tfbridge.runtime.checks import Checks
@@ -38,6 +38,7 @@ def prepare(
     host_values: Mapping[int, Array],
     options: Options,
     observe: Observer | None = None,
+    judge: Judge = trust_weights,
 ) -> Prepared:
     translated = translate(subgraph, types, host_values)
     if observe:
@@ -45,6 +46,6 @@ def prepare(
     if options.offload == "profitable" and (reason := profit.loss(translated)):
         raise NotProfitable(f'With offload="profitable", {reason}.')
     half = DTYPE_BY_NAME[options.precision] if options.precision in ("float16", "bfloat16") else None
-    optimized = optimize(translated, half, observe)
+    optimized = optimize(translated, half, observe, judge)
     checks = Checks(optimized)
     return Prepared(translated, optimized, checks, *split_weight_work(checks.with_verdict()))

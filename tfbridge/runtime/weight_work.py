@@ -3,7 +3,7 @@
 import weakref
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from tfbridge.backends.base import Backend, Layout, Program, Read, Settings, WeightSet, in_layout
@@ -14,9 +14,24 @@ from tfbridge.runtime.weights import Copies, Weight, add_copies
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
-    """One thing that is computed from the weights at these positions. Its results die with it."""
+    """One thing that is computed from the weights at these positions. Its results die with it.
+
+    A result is kept on the first of its sources, with weak references to all of them.
+    """
 
     sources: tuple[int, ...]
+    _of_constants: Copies = field(default_factory=dict)
+
+    def results(self, weights: Sequence[Weight]) -> Copies:
+        """What has been made of these weights so far. Results from earlier weights are dropped."""
+        if not self.sources:
+            return self._of_constants
+        store = weights[self.sources[0]].derived
+        sources, copies = store.get(self, ((), None))
+        if copies is None or any(source() is not weights[i] for source, i in zip(sources, self.sources)):
+            copies = {}
+            store[self] = [weakref.ref(weights[i]) for i in self.sources], copies
+        return copies
 
 
 Recipes = weakref.WeakValueDictionary[bytes, Recipe]
@@ -25,24 +40,23 @@ _Layouts = Mapping[int, Sequence[Layout | None]]
 
 
 class WeightWork:
-    """A result is kept on the first of its sources, with weak references to all of them.
+    """Only what a program reads stays on the backend.
 
-    Only what a program reads stays on the backend. The work is done a piece at a time, the largest first, so
-    its sources pass through room that later weights will fill.
+    The work is done a piece at a time, the largest first, so its sources pass through room that later weights
+    will fill.
     """
 
     def __init__(self, graph: Graph, backend: Backend, settings: Settings, recipes: Recipes) -> None:
         self._graph, self._backend, self._settings = graph, backend, replace(settings, seldom_run=True)
         keys = structural_keys(graph)
         self._recipes = [recipes.setdefault(key, Recipe(s)) for key, s in zip(keys, weight_sources(graph))]
-        self._of_constants: dict[Recipe, tuple[list[weakref.ref[Weight]], Copies]] = {}
 
     def bind(self, weights: Sequence[Weight], reads: Sequence[Read]) -> WeightSet:
         """What a program reads. Its positions count the weights, and then what is computed from them."""
         layouts: defaultdict[int, list[Layout | None]] = defaultdict(list)
         for position, layout in reads:
             layouts[position].append(layout)
-        found = {len(weights) + i: self._results(recipe, weights) for i, recipe in enumerate(self._recipes)}
+        found = {len(weights) + i: recipe.results(weights) for i, recipe in enumerate(self._recipes)}
         lacking = {at for at, copies in found.items() if any(each not in copies for each in layouts[at])}
         for piece, program in self._programs if lacking else ():
             if any(len(weights) + output in lacking for output in piece.outputs):
@@ -78,12 +92,3 @@ class WeightWork:
         del sources, taken
         for output, result in zip(piece.outputs, results):
             add_copies(found[len(weights) + output], result, layouts[len(weights) + output], settings)
-
-    def _results(self, recipe: Recipe, weights: Sequence[Weight]) -> Copies:
-        """What has been made of these weights so far. Results from earlier weights are dropped."""
-        store = weights[recipe.sources[0]].derived if recipe.sources else self._of_constants
-        sources, copies = store.get(recipe, ((), None))
-        if copies is None or any(source() is not weights[i] for source, i in zip(sources, recipe.sources)):
-            copies = {}
-            store[recipe] = [weakref.ref(weights[i]) for i in recipe.sources], copies
-        return copies

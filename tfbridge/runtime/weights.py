@@ -74,3 +74,5 @@ class Weights:
         self.signature = hashlib.sha256(repr(types).encode()).digest()
         self.bound: weakref.WeakKeyDictionary[Any, WeightSet] = weakref.WeakKeyDictionary()
         """What each program takes in their place."""
+        self.variants: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+        """For each signature, the program whose assumptions they meet."""
