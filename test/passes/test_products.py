@@ -3,6 +3,7 @@ import math
 from test.support.numbers import c64, f16, f32
 from test.support.rewrites import check_pass
 from tfbridge.ir import BatchMatMulTranspose, Fn
+from tfbridge.passes import regrouping
 
 PRODUCT = "BatchMatMulTranspose"
 
@@ -96,7 +97,7 @@ def test_a_product_that_contracts_nothing_is_elementwise():
     check_pass(lambda b, x, y: b.product(x, "ik", y, "ki", "i", (True, False)), c64[3, 1], c64[1, 3])
 
 
-def test_a_chain_is_regrouped_when_that_saves_much():
+def test_a_chain_is_regrouped_when_that_saves_much(monkeypatch):
     def cost(graph):
         return sum(math.prod(op.extents) for op in products(graph))
 
@@ -106,6 +107,8 @@ def test_a_chain_is_regrouped_when_that_saves_much():
     def right(b, x, y, z):
         return matmul(b, x, b.transpose(matmul(b, y, z), (1, 0)))
 
+    check_pass(left, f32[3, 90, 4], f32[3, 4, 90], f32[3, 90, 4], ops=..., tolerance=0)
+    monkeypatch.setattr(regrouping, "MIN_WIDENED_SAVING", regrouping.MIN_SAVING)
     assert cost(check_pass(left, f32[3, 90, 4], f32[3, 4, 90], f32[3, 90, 4])) == 2 * 3 * 90 * 4 * 4
     assert cost(check_pass(right, f32[2, 60], f32[70, 50], f32[50, 60])) == 2 * 60 * 50 + 2 * 50 * 70
     assert cost(check_pass(left, f16[3, 90, 4], f16[3, 4, 90], f16[3, 90, 4])) == 2 * 3 * 90 * 90 * 4
@@ -116,4 +119,4 @@ def test_a_product_of_weights_is_not_regrouped():
     def function(b, x, u, v):
         return matmul(b, x, matmul(b, u, v))
 
-    check_pass(function, f32[2, 60], weights=[f32[60, 70], f32[70, 50]], tolerance=0)
+    check_pass(function, f32[2, 300], weights=[f32[300, 300], f32[300, 300]], tolerance=0)

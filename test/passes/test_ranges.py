@@ -9,7 +9,7 @@ from test.support.numbers import TOLERANCES, assert_close, f32
 from test.support.rewrites import build_graph, check_pass, op_names
 from tfbridge.ir import BatchMatMulTranspose, Combine, Fn, Reduce, evaluate
 from tfbridge.ir.types import BF16, F16, F32, F64, I32
-from tfbridge.passes import optimize, split_weight_work
+from tfbridge.passes import optimize, regrouping, split_weight_work
 from tfbridge.passes.scale_safety import FoldIsSafe
 
 ADD, SUB, MUL, DIV = Fn.ADD, Fn.SUB, Fn.MUL, Fn.DIV
@@ -17,6 +17,11 @@ RAMP = np.linspace(1, 2, 8)
 X, W = f32[8, 16].draw(0).astype(F64), f32[16, 8].draw(1).astype(F64)
 FIRST_CHANNEL, FIRST_INPUT = np.arange(8) == 0, np.arange(16) == 0
 PICK = np.eye(16, 8)
+
+
+@pytest.fixture(autouse=True)
+def small_products_are_regrouped(monkeypatch):
+    monkeypatch.setattr(regrouping, "MIN_WIDENED_SAVING", regrouping.MIN_SAVING)
 
 
 def matmul(b, x, y):

@@ -17,9 +17,11 @@ _COMPUTED_IN = {F32: F64, C64: C128} | {dtype: dtype for dtype in INTEGERS}
 """Half types are left out, since their products are so much faster than wide ones."""
 
 MIN_SPEEDUP = 2
-MIN_WIDENED_SPEEDUP = 16
 MIN_SAVING = 1 << 16
-"""In multiplications. Regrouping changes the rounding, which a smaller gain does not justify."""
+"""In multiplications. A smaller gain does not show beside a launch."""
+MIN_WIDENED_SPEEDUP = 16
+MIN_WIDENED_SAVING = 1 << 24
+"""Wide products are slower, and the casts around them are launches of their own."""
 
 Factor = tuple[Value, Layout]
 
@@ -69,8 +71,10 @@ def _regroup(b: Builder, outer: Product, first: Node, z: Value) -> Value | None:
     paired, last = min((x, y), (y, x), key=lambda order: cost(*order))
     before, after = math.prod(inner.extents) + math.prod(outer.extents), cost(paired, last)
     wide = _COMPUTED_IN[z.dtype]
-    speedup = MIN_SPEEDUP if wide == z.dtype else MIN_WIDENED_SPEEDUP
-    if before < speedup * after or before - after < MIN_SAVING:
+    speedup, saving = (
+        (MIN_SPEEDUP, MIN_SAVING) if wide == z.dtype else (MIN_WIDENED_SPEEDUP, MIN_WIDENED_SAVING)
+    )
+    if before < speedup * after or before - after < saving:
         return None
     own_names, b.origins = b.origins, merge_origins(first.origins, b.origins)
     middle = Layout(kept(paired, last))
