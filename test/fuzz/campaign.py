@@ -24,9 +24,10 @@ def set_up_tensorflow():
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     import tensorflow as tf
 
-    from tfbridge.passes import checking
+    from tfbridge.passes import checking, regrouping
 
     checking.VERIFY = True
+    regrouping.MIN_WIDENED_SAVING = regrouping.MIN_SAVING  # Within reach of the fuzzer's small tensors.
     # The tensors are tiny, and idle threads spin.
     tf.config.threading.set_intra_op_parallelism_threads(1)
     tf.config.threading.set_inter_op_parallelism_threads(1)

@@ -74,7 +74,7 @@ def _why_undefined(op, arrays, attrs):
         return "complex arithmetic on infinity differs between Eigen's scalar and vector code"
     if "Conv" in op and not _is_finite(*_multiplies_padding(op, arrays, attrs)):
         return "a kernel may skip the padding or multiply by it"
-    if op.startswith("FusedBatchNorm") and not _is_finite(*(each for each in arrays if each.ndim == 1)):
+    if op.startswith("FusedBatchNormGrad") and not _is_finite(*(each for each in arrays if each.ndim == 1)):
         return "with an infinite scale or mean, it matters whether the formula is multiplied out"
     if op.startswith("QuantizeAndDequantize") and not attrs.get("range_given", True) and np.isnan(x).any():
         return "the range depends on where a NaN lies"

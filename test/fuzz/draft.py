@@ -5,6 +5,7 @@ import math
 import random
 from dataclasses import dataclass, replace
 
+import ml_dtypes
 import numpy as np
 
 from test.fuzz.oracle import Known, Oracle, Refused, Unsound
@@ -34,9 +35,10 @@ class Fails(Exception):
 
 
 class Draft:
-    def __init__(self, seed, exportable, shadows):
+    def __init__(self, seed, exportable, shadows, precision):
         self.random, self.arrays = random.Random(seed), np.random.default_rng(seed)
-        self.exportable, self.oracle = exportable, Oracle(shadows)
+        self.exportable, self.precision = exportable, precision
+        self.oracle = Oracle(shadows, precision=precision)
         self.feeds, self.variables, self.steps = {}, {}, []
         self.pool = []
         """The tensors that a new step may read."""
@@ -48,6 +50,7 @@ class Draft:
         self._last_name = 0
         self._unknown_share = self.pick([0, 0, 0.3, 1])
         self._special_share = self.pick([0, 0, 0.1, 0.4])
+        self._extreme_share = self.pick([0, 0, 0, 0.3])
 
     def chance(self, probability):
         return self.random.random() < probability
@@ -110,6 +113,9 @@ class Draft:
         values = np.abs(parts[0]) + 0.5 if positive else parts[0]
         if self.chance(0.06):
             values = np.full(shape, self.pick([1, 2, 0.5, 3] if positive else [0, 1, -1, 2]))
+        if self.chance(self._extreme_share):
+            limit = ml_dtypes.finfo(dtype).maxexp - 5
+            values = np.ldexp(np.asarray(values, F64), self.pick([1, -1]) * self.between(limit // 3, limit))
         if not positive and self.chance(self._special_share):
             special = self.arrays.choice([np.nan, np.inf, -np.inf, -0.0], shape)
             values = np.where(self.arrays.random(shape) < 0.12, special, values)
@@ -148,6 +154,9 @@ class Draft:
     def weight(self, value):
         if self.chance(0.6) or value.dtype not in _DTYPE_WEIGHTS:
             return self.constant(value)
+        return self.read_of_variable(value)
+
+    def read_of_variable(self, value):
         return self.emit("ReadVariableOp", self.variable(value), dtype=value.dtype)
 
     def leaf(self, value):

@@ -11,7 +11,7 @@ from test.fuzz.draft import Draft, Fails
 from test.fuzz.generators.registry import GENERATORS, choose, draw_op
 from test.fuzz.oracle import FEW_SHADOWS, Refused, Unsound, answers
 from test.fuzz.program import WRITES, Body, Program, Step
-from test.fuzz.seeds import featured_op
+from test.fuzz.seeds import featured_op, precision_of
 from tfbridge.translate import REGISTRY
 
 for _family in pkgutil.iter_modules(generators.__path__):
@@ -48,7 +48,7 @@ def _program(g, also=()):
     made = [name for step in g.steps for name in step.outputs]
     arrays = {x.name for x in g.pool}
     results = [name for name in made if name in also or (name in arrays and name not in read)]
-    return Program(g.feeds, g.variables, Body(tuple(g.steps), tuple(results))).pruned()
+    return Program(g.feeds, g.variables, Body(tuple(g.steps), tuple(results)), precision=g.precision).pruned()
 
 
 def _size(g):
@@ -90,7 +90,8 @@ def draw_program(seed, exportable=False, most_ops=MOST_OPS, shadows=FEW_SHADOWS)
     """A sound program, and its `answers`."""
     for attempt in range(100):
         with np.errstate(all="ignore"):
-            program, expected = _attempt(Draft(100 * seed + attempt, exportable, shadows), seed, most_ops)
+            draft = Draft(100 * seed + attempt, exportable, shadows, precision_of(seed))
+            program, expected = _attempt(draft, seed, most_ops)
         if FEWEST_OPS <= len(program.ops) <= most_ops and program.main.results:
             break
     else:

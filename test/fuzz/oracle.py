@@ -17,6 +17,7 @@ from tensorflow.python.framework.ops import EagerTensor
 from test.fuzz.building import apply
 from test.fuzz.domains import why_not_compared
 from test.fuzz.program import flat, mapped
+from test.fuzz.ranges import why_out_of_range
 from test.fuzz.rounding import (
     INEXACT,
     Rounding,
@@ -28,12 +29,10 @@ from test.fuzz.rounding import (
     with_either_zero,
 )
 from test.support.numbers import TOLERANCES
-from tfbridge.ir.types import BF16, COMPLEX, F16, F32, HALVES
+from tfbridge.ir.types import BF16, COMPLEX, DTYPE_BY_NAME, F16, F32, HALVES
 
 FEW_SHADOWS, MANY_SHADOWS = 4, 32
 MOST_ELEMENTS = 2048
-SMALLEST, LARGEST = 1e-12, 1e12
-"""The cube of any finite value stays a normal float32, so no order of a formula's steps overflows."""
 
 
 class Unsound(Exception):
@@ -97,15 +96,6 @@ def _never_rounds(step, inputs, result, rounding):
     return np.abs(wide(_execute(step.op, sizes, step.attrs)[0])).max(initial=0) + sum(largest) < limit
 
 
-def _check_range(op, x):
-    size = np.abs(wide(x))
-    if x.dtype in COMPLEX and rounding_of(op) is not Rounding.MOVES and not np.isfinite(size).all():
-        raise Unsound(f"{op}: complex arithmetic overflows")
-    smallest = np.finfo(F16).tiny if x.dtype == F16 else SMALLEST
-    if (((size > 0) & (size < smallest)) | ((size > LARGEST) & (size < np.inf))).any():
-        raise Unsound(f"{op}: close to overflow or underflow")
-
-
 def _check_spread(op, value, shadows, tolerance, with_margin):
     value, shadows = wide(value).ravel(), wide(shadows).reshape(len(shadows), -1)
     finite = np.isfinite(value)
@@ -114,6 +104,8 @@ def _check_spread(op, value, shadows, tolerance, with_margin):
         if not ((others == special) | (np.isnan(others) & np.isnan(special))).all():
             raise Unsound(f"{op}: rounding decides what is finite")
         value, shadows = value[finite], shadows[:, finite]
+    size = np.abs(value).max(initial=0) or 1  # Squares near float64's limits would leave its range.
+    value, shadows = value / size, shadows / size
     # A half type's tolerance is only two or three of its steps, and the noise is a whole step already.
     share = 0.7 if tolerance in (TOLERANCES[F16], TOLERANCES[BF16]) else 0.25
     allowed = (share if with_margin else 1) * tolerance * np.linalg.norm(value)
@@ -122,10 +114,12 @@ def _check_spread(op, value, shadows, tolerance, with_margin):
 
 
 class Oracle:
-    def __init__(self, shadows=FEW_SHADOWS, with_margin=True):
+    def __init__(self, shadows=FEW_SHADOWS, with_margin=True, precision="float32"):
         """Without a margin, a step is refused only if a shadow breaks the tolerance itself."""
         context.ensure_initialized()
         self.tensors, self.variables = {}, {}
+        self.lowered_to = None if precision == "float32" else DTYPE_BY_NAME[precision]
+        """The type in which the option `precision` computes float32 products."""
         self._count, self._with_margin, self._rng = shadows, with_margin, np.random.default_rng(0)
 
     def start(self, program):
@@ -191,6 +185,13 @@ class Oracle:
         results = _execute(op, values, step.attrs)
         tolerance = max((x.tolerance for x in flat(inputs)), default=0)
         rounding = rounding_of(op) if any(map(_is_inexact, results)) else Rounding.MOVES
+        is_product = rounding is Rounding.PRODUCT and not op.startswith("Mul")
+        lowered = self.lowered_to if is_product and results[0].dtype == F32 else None
+        for result in filter(_is_inexact, results):
+            if reason := why_out_of_range(op, flat(values), result, lowered or result.dtype):
+                raise Unsound(f"{op}: {reason}")
+        if lowered:
+            return [self._in_precision(step, inputs, results[0], max(tolerance, TOLERANCES[lowered]))]
         sums = rounding in (Rounding.SUM, Rounding.PRODUCT)
         if sums and not tolerance and _never_rounds(step, values, results[0], rounding):
             rounding = Rounding.EXACT
@@ -203,6 +204,21 @@ class Oracle:
             self._judge(op, result, copies and [each[i] for each in copies], rounding, rounds, tolerance)
             for i, result in enumerate(results)
         ]
+
+    def _in_precision(self, step, inputs, value, tolerance):
+        """A float32 product whose operands and result are rounded to a half type."""
+
+        def rounded(copies):
+            return shaken(self._rng, np.stack(copies), self.lowered_to, 1).astype(F32)
+
+        def prepared(x):
+            copies = [x.shadow(i) for i in range(self._count)]
+            return rounded(copies) if _is_inexact(x.value) else tuple(copies)
+
+        operands = mapped(prepared, inputs)
+        each_shadow = (mapped(lambda x, i=i: x[i], operands) for i in range(self._count))
+        copies = list(rounded([_execute(step.op, each, step.attrs)[0] for each in each_shadow]))
+        return self._judge(step.op, value, copies, Rounding.PRODUCT, False, tolerance)
 
     def _shadow_results(self, step, inputs, rounding, rounds):
         """Each shadow's outputs before the noise on them, or None if they are the step's own."""
@@ -238,7 +254,6 @@ class Oracle:
             if copies and any((copy != value).any() for copy in copies):
                 raise Unsound(f"{op}: rounding decides the result")
             return Known(value)
-        _check_range(op, value)
         has_zero = rounding is not Rounding.MOVES and (value.dtype in COMPLEX or (value == 0).any())
         if not (copies or rounds or has_zero):
             return Known(value, None, tolerance)
@@ -255,7 +270,7 @@ class Oracle:
 
 def answers(program, shadows=FEW_SHADOWS, with_margin=True):
     """For each call, what is known of its results, or the Refused that ends the run. Raises Unsound."""
-    oracle, calls = Oracle(shadows, with_margin), []
+    oracle, calls = Oracle(shadows, with_margin, program.precision), []
     oracle.start(program)
     try:
         for _ in range(program.calls):

@@ -92,6 +92,7 @@ class Program:
     main: Body
     calls: int = 1
     """A later call sees the variables as the one before left them."""
+    precision: str = "float32"
 
     @property
     def ops(self):
@@ -109,7 +110,9 @@ class Program:
     def __str__(self):
         feeds = [f"t{name} = feed {x.declared}: {_show(x.value)}" for name, x in self.feeds.items()]
         variables = [f"t{name} = variable: {_show(value)}" for name, value in self.variables.items()]
-        return "\n".join([*feeds, *variables, *self.main.lines(), f"calls: {self.calls}"])
+        return "\n".join(
+            [*feeds, *variables, *self.main.lines(), f"calls: {self.calls}, in {self.precision}"]
+        )
 
 
 def _show(value):

@@ -6,10 +6,15 @@ import random
 from tfbridge.translate import REGISTRY
 
 _WAYS = ["plugin", "function", "session", "session", "bundle"]
+_PRECISIONS = ["float32"] * 5 + ["float16", "float16", "bfloat16"]
 
 
 def way_in(seed):
     return random.Random(seed).choice(_WAYS)
+
+
+def precision_of(seed):
+    return random.Random(f"precision {seed}").choice(_PRECISIONS)
 
 
 def featured_op(seed):

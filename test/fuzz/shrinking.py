@@ -11,7 +11,7 @@ from test.fuzz.program import Body, Feed, Step
 
 def _values(program):
     """The first call's tensors, up to a step that fails."""
-    oracle = Oracle()
+    oracle = Oracle(precision=program.precision)
     oracle.start(program)
     with contextlib.suppress(Refused, Unsound):
         oracle.run_body(program.main)

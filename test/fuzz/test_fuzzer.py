@@ -7,6 +7,7 @@ import pytest
 
 from test.fuzz import cases
 from test.fuzz.replay import replay_case
+from tfbridge.passes import Assumption
 from tfbridge.translate import REGISTRY
 
 pytest.importorskip("tensorflow")
@@ -41,6 +42,40 @@ def chain(value, *steps):
 def test_a_result_that_rounding_decides_is_not_compared(steps):
     with pytest.raises(Unsound):
         answers(chain(HALVES, *steps))
+
+
+@pytest.mark.parametrize(
+    ("value", "steps"),
+    [
+        (np.float32([1e20, 1]), [("Mul", 0, 0)]),
+        (np.float32([1e-25, 1]), [("Mul", 0, 0)]),
+        (np.float16([300, 1]), [("Mul", 0, 0)]),
+        (np.float32([1e15, 1]), [("Softsign", 0)]),
+    ],
+    ids=["overflow", "underflow", "float16", "formula"],
+)
+def test_a_step_that_may_leave_the_range_is_not_compared(value, steps):
+    with pytest.raises(Unsound):
+        answers(chain(value, *steps))
+
+
+def test_a_lowered_product_is_held_to_its_precision_within_its_range():
+    program = replace(chain(np.float32([[1, 2], [3, 4]]) / 3, ("MatMul", 0, 0)), precision="float16")
+    assert answers(program)[0][0].tolerance == 2e-3
+    assert run_trial(program, answers(program), "function", "CPU").verdict == "matched"
+    with pytest.raises(Unsound):
+        answers(replace(chain(np.full((2, 2), 300, "float32"), ("MatMul", 0, 0)), precision="float16"))
+
+
+def test_an_unsafe_fold_of_variables_near_the_limits_is_found(monkeypatch):
+    x = np.full((3, 2), 1e-25, "float32")
+    variables = {1: np.full((2, 2), 1e25, "float32"), 2: np.float32([1e25, 2e25])}
+    reads = [Step(n + 2, "ReadVariableOp", [n], {"dtype": x.dtype}, (n + 2,)) for n in variables]
+    steps = *reads, Step(5, "MatMul", [0, 3], {}, (5,)), Step(6, "Mul", [5, 4], {}, (6,))
+    program = Program({0: Feed(x, x.shape)}, variables, Body(steps, (6,)))
+    assert run_trial(program, answers(program), "bundle", "CPU").verdict == "matched"
+    monkeypatch.setattr(Assumption, "holds", lambda *_: True)
+    assert run_trial(program, answers(program), "bundle", "CPU").verdict == "failed"
 
 
 def test_arithmetic_that_cannot_round_is_held_to_the_bit():

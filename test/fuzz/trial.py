@@ -122,7 +122,7 @@ def run_trial(program, expected, way, backend):
     trial, before = Trial(), tfbridge.stats()
     try:
         with _watching(trial):
-            outcomes = WAYS[way](program, {"backend": backend, "precision": "float32"})
+            outcomes = WAYS[way](program, {"backend": backend, "precision": program.precision})
     except NotTraced as error:
         trial.verdict, trial.detail = "refused while tracing", str(error)
         return trial

@@ -83,7 +83,7 @@ def session(program, options):
 
 
 def export(program, path):
-    tfbridge.export(_tf_function(program), path, precision="float32")
+    tfbridge.export(_tf_function(program), path, precision=program.precision)
 
 
 def bundle(program, options):

@@ -1,16 +1,12 @@
 """The chains that models are made of, which Grappler and the passes rewrite and chance seldom draws."""
 
-import numpy as np
-
 from test.fuzz.generators.images import sliding
 from test.fuzz.generators.registry import generates
 from tfbridge.ir.types import BOOL, F32, FLOATS, I32
 
 
-def _weight(g, x, *shape, positive=False, scales=False):
-    value = g.array(x.dtype, shape, positive)
-    # A variable's scale is folded into the weights whatever it holds, which makes NaN of an infinite one.
-    return g.constant(value) if scales and np.isinf(value).any() else g.weight(value)
+def _weight(g, x, *shape, positive=False):
+    return g.weight(g.array(x.dtype, shape, positive))
 
 
 def _epilogue(g, x):
@@ -21,7 +17,7 @@ def _epilogue(g, x):
         vectors = [_weight(g, x, channels, positive=i == 3) for i in range(4)]
         x = g.emit("FusedBatchNormV3", x, *vectors, is_training=False)[0]
     for op in g.random.sample(["Mul", "AddV2", "Sub", "RealDiv"], g.between(0, 2)):
-        x = g.emit(op, x, _weight(g, x, channels, positive=op == "RealDiv", scales=op == "Mul"))
+        x = g.emit(op, x, _weight(g, x, channels, positive=op == "RealDiv"))
     if g.chance(0.3):
         x = g.emit("AddV2", x, g.like(x.dtype, x.shape))
     if g.chance(0.15):
