@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from test.support.declines import CANDIDATES, Tally
+
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 pytest.register_assert_rewrite("test.support.numbers", "test.support.oracle", "test.support.recordings")
 
@@ -23,6 +25,7 @@ def pytest_addoption(parser):
     group.addoption("--seeds", type=int, default=150, help="How many random graphs a property test tries.")
     group.addoption("--record", type=Path, metavar="DIR", help="Save each check with TensorFlow's answer.")
     group.addoption("--recorded", type=Path, metavar="DIR", help="Replay the checks that --record saved.")
+    group.addoption("--target", metavar="SM", help="Keep the GPU to a smaller chip's limits, such as 89.")
     group.addoption(
         "--require-gpu", action="store_true", help="Fail tests that would skip for lack of a GPU."
     )
@@ -33,6 +36,10 @@ def pytest_configure(config):
     from tfbridge.runtime.options import backend_name
 
     config.addinivalue_line("markers", "gpu: needs a working GPU backend")
+    if target := config.getoption("target"):
+        os.environ["TFBRIDGE_TEST_TARGET"] = target
+    if not hasattr(config, "workerinput"):
+        config.pluginmanager.register(Tally())
     names = config.getoption("backends") or DEFAULT_BACKENDS
     try:
         RUN.backends = [backend_name(name.strip()) for name in names.split(",")]
@@ -67,3 +74,11 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def verify_after_each_pass(monkeypatch):
     monkeypatch.setattr("tfbridge.passes.checking.VERIFY", True)
+
+
+@pytest.fixture(autouse=True)
+def report_candidates(record_property):
+    yield
+    if CANDIDATES:
+        record_property("candidates", [[*key, count] for key, count in CANDIDATES.items()])
+        CANDIDATES.clear()

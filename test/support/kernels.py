@@ -1,17 +1,18 @@
 """Runs IR on the GPU backend's kernels, each way that it can be run, against the IR's NumPy meaning."""
 
+import contextlib
 import gc
 import itertools
 from unittest import mock
 
 import pytest
 
+from test.support.declines import CANDIDATES, family
 from test.support.numbers import TF32_TOLERANCE, assert_close, draw
 from tfbridge.backends.base import Settings, WeightSet, in_layout
 from tfbridge.backends.gpu.choices.candidates import candidates
 from tfbridge.backends.gpu.choices.planner import Planner
 from tfbridge.backends.gpu.lowering import lower
-from tfbridge.errors import BackendError
 from tfbridge.ir import Builder, TensorType, evaluate
 from tfbridge.passes import optimize
 from tfbridge.runtime.options import Options
@@ -57,32 +58,52 @@ def run(backend, graph, arrays, tf32=False):
     return program.run(arrays[:count], weights, to_host=True)
 
 
-def choosing(number):
-    """Makes every kernel take its candidate of this number, counting round."""
-    pick = lambda self, kernel, site, options: list(options)[number % len(options)]  # noqa: E731
+def choosing(choice):
+    """Makes every kernel take its candidate of this number, counting round, or whose name starts so."""
+
+    def pick(self, kernel, site, options):
+        names = list(options)
+        if isinstance(choice, int):
+            return names[choice % len(names)]
+        return next((name for name in names if name.startswith(choice)), names[0])
+
     return mock.patch.multiple(Planner, choose=pick, _tune=lambda *_: None)
 
 
+@contextlib.contextmanager
+def counting_declines():
+    """A library may decline a candidate and a tile may not fit. Any other cause is a fault."""
+    choose, decline = Planner.choose, Planner.decline
+
+    def chosen(self, *arguments):
+        CANDIDATES["tried", family(name := choose(self, *arguments))] += 1
+        return name
+
+    def declined(self, kernel, name, error):
+        assert any(cause in str(error) for cause in ("no plan suits", "no algorithm", "shared memory")), error
+        CANDIDATES["declined", family(name)] += 1
+        decline(self, kernel, name, error)
+
+    with mock.patch.multiple(Planner, choose=chosen, decline=declined):
+        yield
+
+
 def check_graph(backend, graph, arrays, kernels=None, tolerance=None, tf32=False, choices=None):
-    """Check the numbers under `choices` of candidate, by default all, and return the schedule."""
-    count = len(graph.inputs)
+    """Check the numbers under `choices` of candidate, by default all, and return the schedule.
+
+    A choice is a number, or the start of a name.
+    """
+    count, target = len(graph.inputs), device_of(backend).target
     expected = evaluate(graph, arrays[:count], arrays[count:])
     optimized = optimize(graph)
-    schedule = lower(optimized)
+    schedule = lower(optimized, target)
     if kernels is not None:
         assert [str(kernel.kind) for kernel in schedule.kernels] == kernels
-    most = max((len(candidates(kernel, tf32)) for kernel in schedule.kernels), default=1)
-    for number in range(most) if choices is None else choices:
-        try:
-            with choosing(number):
-                results = run(backend, optimized, arrays, tf32)
-        except BackendError as error:
-            # A library may decline a candidate and a tile may not fit, but the default must always run.
-            if number and any(
-                cause in str(error) for cause in ("no plan suits", "no algorithm", "shared memory")
-            ):
-                continue
-            raise
+    names = [list(candidates(kernel, tf32, target)) for kernel in schedule.kernels]
+    for choice in range(max(map(len, names), default=1)) if choices is None else choices:
+        assert isinstance(choice, int) or any(n.startswith(choice) for each in names for n in each), names
+        with choosing(choice), counting_declines():
+            results = run(backend, optimized, arrays, tf32)
         for result, wanted in itertools.zip_longest(results, expected):
             assert_close(result, wanted, TF32_TOLERANCE if tf32 and tolerance is None else tolerance)
     return schedule

@@ -78,7 +78,7 @@ class Index:
     def atoms(self) -> tuple[Atom, ...]:
         """Every atom, those inside digits too."""
         inner = [atom for digit in self.terms if isinstance(digit, Digit) for atom in digit.source.atoms]
-        return *self.terms, *inner
+        return tuple(dict.fromkeys([*self.terms, *inner]))
 
     def substitute(self, replace: Callable[[Atom], "Index | None"]) -> "Index":
         """Rebuild with the atoms for which `replace` gives an index exchanged."""

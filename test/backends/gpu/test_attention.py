@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
 
-from test.support.kernels import check, on_both_devices
-from test.support.numbers import bf16, boolean, f16, f32
+from test.support.kernels import build, check, on_both_devices
+from test.support.numbers import bf16, boolean, f16, f32, f64
+from tfbridge.backends.gpu.lowering import lower
 from tfbridge.ir import Combine, Fn
 from tfbridge.ir.types import F32
+from tfbridge.passes import optimize
 
 
 def softmax(b, x, axis=-1):
@@ -114,3 +116,20 @@ def test_a_mask_that_two_layers_share_is_computed_apart():
 
     inputs = *heads(f32, width=16), f32[2, 2, 37, 70], f32[2, 2, 37, 70]
     check("INTERPRETER", two_layers, *inputs, kernels=["pointwise", "attention", "attention"], choices=[0])
+
+
+@pytest.mark.parametrize(
+    ("inputs", "returns_weights", "reason"),
+    [
+        (heads(f16, depth=512), False, "a head of 512 is deeper than 256"),
+        (heads(f64), False, "do not add float64"),
+        (heads(f16), True, "needed elsewhere too"),
+    ],
+)
+def test_attention_that_stays_apart_says_why(inputs, returns_weights, reason):
+    def attention(b, q, k, v):
+        weights = softmax(b, b.product(q, "bqhd", k, "bkhd", "bhqk"))
+        return b.product(weights, "bhqk", v, "bkhe", "bqhe"), *[weights] * returns_weights
+
+    refusals = lower(optimize(build(attention, *inputs)[0])).refusals
+    assert any("as attention" in each.reason and reason in each.reason for each in refusals), refusals

@@ -2,15 +2,16 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
 import pytest
 
 from test.support.clusters import bundle, constant, doubling, perceptron
+from test.support.kernels import device_of
 from test.support.numbers import assert_close, f32
 from tfbridge import stats
-from tfbridge.backends.gpu import streaming
 from tfbridge.errors import OutOfMemoryError
 from tfbridge.ir.types import BF16, C64, F16, I8, I32
 
@@ -105,8 +106,8 @@ def test_a_large_host_array_may_lie_anywhere(kind, size, tmp_path):
 
 def test_parts_whose_copies_hide_behind_a_long_computation():
     model, reference = perceptron(width=2048, backend="GPU")
-    x = f32[4096, 2048].draw(0)
-    with mock.patch.object(streaming, "MOST_OPERATIONS_PER_MICROSECOND", 1):
+    x, device = f32[4096, 2048].draw(0), device_of("GPU")
+    with mock.patch.object(device, "target", replace(device.target, operations_per_microsecond=1)):
         assert_close(model(x), reference(x))
     assert_close(model(x[::-1]), reference(x)[::-1])
 

@@ -5,7 +5,6 @@ import pytest
 
 from test.support.kernels import build, check, on_both_devices, run
 from test.support.numbers import Random, boolean, c64, f16, f32, i32
-from tfbridge.backends.gpu.choices.candidates import candidates
 from tfbridge.ir import ArgSort, Combine, Fn, Gather, Scan, Scatter, Window
 from tfbridge.ir.types import BF16, BOOL, DTYPES, F32, FLOATS, I64, INTEGERS, REALS
 
@@ -149,8 +148,7 @@ def test_long_rows_that_are_read_several_times_can_run_in_stages(backend, shape,
         total = b.reduce(Combine.SUM, b.mul(centred, centred), axes)
         return b.div(centred, total), total
 
-    schedule = check(backend, centred_and_largest, f32[shape], kernels=["reduction"], choices=[-1])
-    assert list(candidates(schedule.kernels[0], False))[-1] == "in stages"
+    check(backend, centred_and_largest, f32[shape], kernels=["reduction"], choices=["in stages"])
 
 
 @on_both_devices

@@ -10,6 +10,7 @@ from tfbridge.backends.gpu.choices import planner
 from tfbridge.backends.gpu.choices.candidates import candidates
 from tfbridge.backends.gpu.codegen.source import Numbers
 from tfbridge.backends.gpu.lowering import lower
+from tfbridge.backends.gpu.target import ASSUMED
 from tfbridge.ir import Combine, Fn
 from tfbridge.ir.types import F32, I8
 from tfbridge.passes import optimize
@@ -114,7 +115,7 @@ def test_a_slice_of_a_weight_is_read_in_place(backend):
 def test_the_library_reads_transposed_operands_without_a_copy(equation):
     graph, _ = build(product(equation), *operands(equation, f16, **SIZES))
     (kernel,) = lower(optimize(graph)).kernels
-    (step,) = candidates(kernel, tf32=False)["cuBLASLt 0"](Numbers())
+    (step,) = candidates(kernel, False, ASSUMED)["cuBLASLt 0"](Numbers())
     assert isinstance(step, Launch) and isinstance(step.call, Gemm)
 
 
@@ -136,13 +137,13 @@ def best_match(b, queries, documents, mask):
     ids=["bilinear", "best match"],
 )
 def test_a_shallow_product_is_reduced_as_it_is_computed(backend, function, inputs, monkeypatch):
-    monkeypatch.setattr("tfbridge.backends.gpu.fusion.reduced_products.LEAST_RESULTS", 1)
+    monkeypatch.setattr("tfbridge.backends.gpu.fusion.reduced_products.LEAST_RESULTS_A_BLOCK", 0)
     check(backend, function, *inputs, kernels=["reduced product"])
 
 
 @on_both_devices
 def test_a_product_that_is_taken_apart_again_still_gets_its_weight_packed(backend, monkeypatch):
-    monkeypatch.setattr("tfbridge.backends.gpu.fusion.reduced_products.LEAST_RESULTS", 1)
+    monkeypatch.setattr("tfbridge.backends.gpu.fusion.reduced_products.LEAST_RESULTS_A_BLOCK", 0)
     monkeypatch.setattr(planner, "candidates", preferring("apart", "packed"))
 
     def pooled(b, x, w):
@@ -153,8 +154,8 @@ def test_a_product_that_is_taken_apart_again_still_gets_its_weight_packed(backen
 
 
 def preferring(*prefixes):
-    def reordered(kernel, tf32):
-        options = candidates(kernel, tf32)
+    def reordered(kernel, tf32, target):
+        options = candidates(kernel, tf32, target)
         return dict(sorted(options.items(), key=lambda item: not item[0].startswith(prefixes)))
 
     return reordered
@@ -162,7 +163,9 @@ def preferring(*prefixes):
 
 def test_a_reduction_that_would_leave_few_tiles_stays_apart():
     graph, _ = build(best_match, f16[33, 16], f16[35, 6, 16], f16[35, 6])
-    assert [kernel.kind for kernel in lower(optimize(graph)).kernels] == ["product", "reduction"]
+    schedule = lower(optimize(graph))
+    assert [kernel.kind for kernel in schedule.kernels] == ["product", "reduction"]
+    assert "too few results" in schedule.refusals[0].reason
 
 
 def test_a_result_that_is_widened_for_a_norm_is_stored_narrow():

@@ -7,13 +7,12 @@ import numpy as np
 import pytest
 
 from test.support.clusters import bundle, doubling, perceptron
-from test.support.kernels import build, check_graph, device_of, dot, held_bytes, on_both_devices
+from test.support.kernels import build, check_graph, choosing, device_of, dot, held_bytes, on_both_devices
 from test.support.numbers import assert_close, f32
 from tfbridge import stats
 from tfbridge.backends.base import Settings
 from tfbridge.backends.gpu import streaming
 from tfbridge.backends.gpu.calls import Gemm
-from tfbridge.backends.gpu.choices.planner import Planner
 from tfbridge.errors import BackendError, OutOfMemoryError
 from tfbridge.ir import Fn
 from tfbridge.passes import optimize
@@ -67,9 +66,9 @@ def test_a_choice_that_a_library_declines_gives_way_to_the_default(monkeypatch):
         return launcher(call)
 
     monkeypatch.setattr(device, "launcher", without_library)
-    monkeypatch.setattr(Planner, "choose", lambda _, kernel, site, options: list(options)[len(declined) - 1])
     model, reference = perceptron(depth=1, backend="INTERPRETER")
-    assert_close(model(x := f32[40, 64].draw(0)), reference(x))
+    with choosing("cuBLASLt"):
+        assert_close(model(x := f32[40, 64].draw(0)), reference(x))
     assert declined
 
 

@@ -4,14 +4,13 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from absl import logging
-
 from tfbridge.backends.base import Program, Settings
 from tfbridge.backends.gpu import dlpack
 from tfbridge.backends.gpu.arrays import DeviceArray
-from tfbridge.backends.gpu.calls import Launch
-from tfbridge.backends.gpu.choices.candidates import candidates
-from tfbridge.backends.gpu.choices.planner import Launches, Planner, Site, calls_of
+from tfbridge.backends.gpu.choices.candidates import default_launch
+from tfbridge.backends.gpu.choices.launches import Launches, calls_of
+from tfbridge.backends.gpu.choices.planner import Planner
+from tfbridge.backends.gpu.choices.sites import Site
 from tfbridge.backends.gpu.choices.tuning import Tuner
 from tfbridge.backends.gpu.codegen.source import Numbers
 from tfbridge.backends.gpu.device import Device, Loan
@@ -20,12 +19,8 @@ from tfbridge.backends.gpu.lowering import lower
 from tfbridge.backends.gpu.packing import packing_kernel
 from tfbridge.backends.gpu.program import GpuProgram
 from tfbridge.backends.gpu.streaming import StreamedProgram, paying_part
-from tfbridge.errors import BackendError, InputError, OutOfMemoryError
+from tfbridge.errors import InputError
 from tfbridge.ir import Array, Constant, Graph, TensorType
-
-
-def _plan(schedule: Schedule, settings: Settings, tuner: Tuner | None, site: Site) -> list[Launches]:
-    return Planner(tuner, settings, [*schedule.weights, *schedule.constants]).plan(schedule.kernels, site)
 
 
 class GpuBackend:
@@ -35,31 +30,21 @@ class GpuBackend:
 
     def compile(self, graph: Graph, settings: Settings, history: dict[Any, Any]) -> Program:
         self.device.require_usable()
-        part = paying_part(graph) if settings.streamed else None
-        schedule = lower(part.graph if part else graph)
-
-        def planned(tuner: Tuner | None, site: Site) -> GpuProgram:
-            return self._program(graph, schedule, _plan(schedule, settings, tuner, site), settings)
-
-        try:
-            program = planned(None if settings.seldom_run else self._tuner, history.setdefault(self, Site()))
-        except OutOfMemoryError:
-            raise
-        except BackendError as error:
-            # A library may decline a choice that was made for another size, or be missing since.
-            self.device.require_usable()
-            logging.warning("tfbridge is trying its default kernels, since a chosen one failed: %s", error)
-            program = planned(None, Site())
+        part = paying_part(graph, self.device.target) if settings.streamed else None
+        schedule = lower(part.graph if part else graph, self.device.target)
+        tuner = None if settings.seldom_run else self._tuner
+        planner = Planner(self.device, tuner, settings, schedule, history.setdefault(self, Site()))
+        program = self._program(graph, schedule, planner.plan(), settings)
         return StreamedProgram(program, part.count, part.cut_inputs) if part else program
 
     def compile_together(self, graphs: Sequence[Graph], settings: Settings) -> list[GpuProgram]:
         self.device.require_usable()
-        schedules = list(map(lower, graphs))
-        plans = [_plan(schedule, settings, None, Site()) for schedule in schedules]
-        self.device.prepare(call for plan in plans for call in calls_of(plan))
+        schedules = [lower(graph, self.device.target) for graph in graphs]
+        planners = [Planner(self.device, None, settings, schedule, Site()) for schedule in schedules]
+        self.device.prepare(call for planner in planners for call in calls_of(planner.draft()))
         return [
-            self._program(graph, schedule, plan, settings)
-            for graph, schedule, plan in zip(graphs, schedules, plans)
+            self._program(graph, schedule, planner.plan(), settings)
+            for graph, schedule, planner in zip(graphs, schedules, planners)
         ]
 
     def upload(self, array: Array, settings: Settings) -> DeviceArray:
@@ -96,8 +81,7 @@ class GpuBackend:
     def _packed(self, tensor: dlpack.Borrowed) -> DeviceArray:
         """A contiguous, aligned copy."""
         kernel, start = packing_kernel(tensor)
-        (launch,) = next(iter(candidates(kernel, tf32=False).values()))(Numbers())
-        assert isinstance(launch, Launch)
+        launch = default_launch(kernel, self.device.target, Numbers())
         self.device.prepare([launch.call])
         with self.device:
             packed = DeviceArray.empty(self.device, tensor.type)

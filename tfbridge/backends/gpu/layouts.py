@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tfbridge.backends.base import Layout, Read, Settings, in_layout
 from tfbridge.backends.gpu.arrays import DeviceArray
 from tfbridge.backends.gpu.calls import Call
-from tfbridge.backends.gpu.choices.planner import Launches, Setup
+from tfbridge.backends.gpu.choices.launches import Launches, Setup
 from tfbridge.backends.gpu.device import Device
 from tfbridge.backends.gpu.scalars import Buffer
 from tfbridge.ir import TensorType

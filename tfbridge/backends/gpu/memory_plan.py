@@ -4,7 +4,7 @@ import bisect
 from collections.abc import Container, Mapping, Sequence
 
 from tfbridge.backends.gpu.calls import Gemm, Generated, Launch
-from tfbridge.backends.gpu.choices.planner import Launches
+from tfbridge.backends.gpu.choices.launches import Launches
 from tfbridge.backends.gpu.kernel import Kernel, Kind, volume
 from tfbridge.backends.gpu.scalars import Buffer
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from tfbridge.backends.base import Settings, WeightSet
 from tfbridge.backends.gpu.arrays import DeviceArray
-from tfbridge.backends.gpu.choices.planner import Launches, calls_of
+from tfbridge.backends.gpu.choices.launches import Launches
 from tfbridge.backends.gpu.device import Device
 from tfbridge.backends.gpu.fusion.schedule import Schedule
 from tfbridge.backends.gpu.layouts import resident_buffers
@@ -33,7 +33,6 @@ class GpuProgram:
         self.output_types = output_types
         self.launches = [launch for launches in plan for launch in launches.each_call]
         self.kernel_of_launch = [k for k, launches in zip(schedule.kernels, plan) for _ in launches.each_call]
-        device.prepare(calls_of(plan))
 
         reads, fixed = resident_buffers(device, schedule.weights, constants, plan, settings)
         self.reads, self._constants = list(reads.values()), list(fixed.values())

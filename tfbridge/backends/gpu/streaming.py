@@ -9,22 +9,21 @@ from tfbridge.backends.gpu.calls import ALIGNMENT
 from tfbridge.backends.gpu.device import Part
 from tfbridge.backends.gpu.memory_plan import rounded
 from tfbridge.backends.gpu.program import GpuProgram
+from tfbridge.backends.gpu.target import Target
 from tfbridge.ir import Array, BatchMatMulTranspose, Convolving, Graph, Reduce
 from tfbridge.passes import BatchPart, batch_part
 
 PART_COUNTS = 4, 3, 2
 STAGED_BYTES_PER_MICROSECOND = 12_000
-DEVICE_BYTES_PER_MICROSECOND = 3_000_000
-MOST_OPERATIONS_PER_MICROSECOND = 800_000_000
 KERNEL_MICROSECONDS = 4
 """What one more launch of a kernel costs, with its half-empty last wave."""
 
 
-def paying_part(graph: Graph) -> BatchPart | None:
+def paying_part(graph: Graph, target: Target) -> BatchPart | None:
     """Each further part hides one part's copy, and pays for launching and for reading the weights again."""
     kernels = sum(isinstance(node.op, BatchMatMulTranspose | Convolving | Reduce) for node in graph.nodes)
     read = {value for node in graph.nodes for value in node.inputs}.intersection(graph.weights)
-    cost = kernels * KERNEL_MICROSECONDS + sum(x.type.nbytes for x in read) / DEVICE_BYTES_PER_MICROSECOND
+    cost = kernels * KERNEL_MICROSECONDS + sum(x.type.nbytes for x in read) / target.bytes_per_microsecond
     sent = sum(x.type.nbytes for x in graph.inputs)
     for count in PART_COUNTS:
         if sent / count / STAGED_BYTES_PER_MICROSECOND >= cost and (part := batch_part(graph, count)):
@@ -42,7 +41,8 @@ class StreamedProgram:
         self._program, self._count, self._cut_inputs = program, count, cut_inputs
         self.reads = program.reads
         operations = sum(kernel.operations for kernel in set(program.kernel_of_launch))
-        self._hidden_bytes = operations / MOST_OPERATIONS_PER_MICROSECOND * STAGED_BYTES_PER_MICROSECOND
+        microseconds = operations / program.device.target.operations_per_microsecond
+        self._hidden_bytes = microseconds * STAGED_BYTES_PER_MICROSECOND
 
     def run(self, inputs: Sequence[Array], weights: WeightSet, to_host: bool) -> list[Array]:
         assert to_host

@@ -31,6 +31,8 @@ class Tuner:
     def __init__(self, device: Device, cache: DiskCache) -> None:
         self._device, self._cache = device, cache
         self._winners: dict[str, str] = {}
+        self.declined = 0
+        """How many candidates could not be timed."""
 
     def winner(self, key: str) -> str | None:
         if key not in self._winners and (stored := self._cache.get("timings", self._device.identity, key)):
@@ -66,6 +68,7 @@ class Tuner:
                 timings[name] = round(self._device.time(contest[name], budget), 2)
             except BackendError as error:
                 self._device.require_usable()
+                self.declined += 1
                 logging.vlog(1, "tfbridge skips the candidate %s: %s", name, error)
         return timings
 

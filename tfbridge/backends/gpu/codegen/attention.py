@@ -9,9 +9,10 @@ from tfbridge.backends.gpu.codegen.matrices import ordered
 from tfbridge.backends.gpu.codegen.products import LEAST_SIDE, dot, dot_operand
 from tfbridge.backends.gpu.codegen.source import Dim, Numbers, Source
 from tfbridge.backends.gpu.codegen.tile import Tile
-from tfbridge.backends.gpu.codegen.tiling import LEAST_BLOCKS, Group, power_of_two
-from tfbridge.backends.gpu.fusion.attention import Attention, read_attention
+from tfbridge.backends.gpu.codegen.tiling import Group, power_of_two
+from tfbridge.backends.gpu.fusion.attention import read_attention
 from tfbridge.backends.gpu.kernel import Kernel, volume
+from tfbridge.backends.gpu.target import Target
 from tfbridge.ir.types import F16, F32
 
 LOG2_E = math.log2(math.e)
@@ -35,17 +36,13 @@ TILINGS = [
 ]
 MOST_TILINGS = 3
 PLAIN_FLOAT32_TILINGS = [AttentionTiling(32, 32, 4, 1), AttentionTiling(16, 16, 4, 1)]
-
-
-def _parts(kernel: Kernel) -> Attention:
-    parts = read_attention(kernel)
-    assert parts
-    return parts
+SMALLEST_ATTENTION_TILING = AttentionTiling(LEAST_SIDE, LEAST_SIDE, 4, 1)
+"""It fits every chip."""
 
 
 def _groups(kernel: Kernel) -> list[Group]:
     """Batch, queries, the values' width, keys, and the width of queries and keys."""
-    parts = _parts(kernel)
+    parts = read_attention(kernel)
     width = [axis for axis in kernel.rows if axis not in parts.weight.axes]
     batch = [a for a in kernel.rows if a not in width and a in parts.key.axes | parts.value.axes]
     queries = [axis for axis in kernel.rows if axis not in width and axis not in batch]
@@ -57,24 +54,29 @@ def _side(extent: int, most: int | None = None) -> int:
     return max(min(power_of_two(extent), most or power_of_two(extent)), LEAST_SIDE)
 
 
-def attention_tilings(kernel: Kernel, tf32: bool) -> dict[str, AttentionTiling]:
+def attention_tilings(kernel: Kernel, tf32: bool, target: Target) -> dict[str, AttentionTiling]:
     """The candidates by name, the default first."""
-    batch, queries, width, keys, depth = map(volume, _groups(kernel))
-    dtype = _parts(kernel).value.dtype
+    groups = _groups(kernel)
+    batch, queries, width, keys, depth = map(volume, groups)
+    dtype = read_attention(kernel).value.dtype
     row_bytes = (_side(width) + _side(depth)) * dtype.itemsize
+    masks = [x for x in kernel.loads if x.axes.intersection(groups[1]) and x.axes.intersection(groups[3])]
+    score_bytes = sum(mask.dtype.itemsize for mask in masks)
     found: dict[AttentionTiling, str] = {}
     for tiling in PLAIN_FLOAT32_TILINGS if dtype == F32 and not tf32 else TILINGS:
         m, n = _side(queries, tiling.queries), _side(keys, tiling.keys)
-        fills = batch * -(-queries // m) >= LEAST_BLOCKS // 4 and n * row_bytes * tiling.stages <= 200 * 1024
-        if fills or tiling.keys <= 32 or (tiling.queries == LEAST_SIDE and row_bytes <= 1024):
-            fitted = AttentionTiling(m, n, min(tiling.warps, max(m // 16, 4)), tiling.stages)
+        room = target.shared_bytes - m * _side(depth) * dtype.itemsize
+        stages = min(tiling.stages, room // (n * row_bytes + m * n * score_bytes))
+        fills = batch * -(-queries // m) >= target.filling_blocks // 4
+        if stages >= min(tiling.stages, 2) and (fills or tiling.keys <= 32 or tiling.queries == LEAST_SIDE):
+            fitted = AttentionTiling(m, n, min(tiling.warps, max(m // 16, 4)), stages)
             found.setdefault(fitted, "x".join(map(str, vars(tiling).values())))
     return {name: tiling for tiling, name in list(found.items())[:MOST_TILINGS]}
 
 
 def write_attention(kernel: Kernel, tiling: AttentionTiling, tf32: bool, numbers: Numbers) -> Launch:
     kernel, axes = kernel.regrouped(_groups(kernel))
-    parts = _parts(kernel)
+    parts = read_attention(kernel)
     blocks = 1, tiling.queries, _side(axes[2].extent), tiling.keys, _side(axes[4].extent)
     batch, queries, width, keys, depth = map(Dim, axes, blocks)
     source = Source(kernel, numbers)

@@ -8,9 +8,10 @@ from tfbridge.backends.gpu.codegen.functions import COMBINERS, spell_function
 from tfbridge.backends.gpu.codegen.matrices import Roles, innermost, roles
 from tfbridge.backends.gpu.codegen.source import Dim, Numbers, Source
 from tfbridge.backends.gpu.codegen.tile import Tile
-from tfbridge.backends.gpu.codegen.tiling import LEAST_BLOCKS, power_of_two
+from tfbridge.backends.gpu.codegen.tiling import power_of_two
 from tfbridge.backends.gpu.kernel import Kernel, Kind, volume
 from tfbridge.backends.gpu.scalars import Buffer, Contraction, Load, Reduction, Scalar, literal
+from tfbridge.backends.gpu.target import Target
 from tfbridge.ir.types import F32
 
 LEAST_SIDE = 16
@@ -48,18 +49,20 @@ REDUCED_TILINGS = [
 SMALL_MATRIX_TILINGS = [
     ProductTiling(32, 32, 32, warps, 2, count) for count, warps in [(4, 4), (8, 4), (16, 4), (2, 2), (1, 1)]
 ]
+SMALLEST_PRODUCT_TILING = ProductTiling(32, 32, LEAST_SIDE, 4, 1)
+"""It fits every chip."""
 MOST_TILINGS = 4
 """Each costs a compile in the first call."""
 
 
-def _family(kernel: Kernel, found: Roles, tf32: bool) -> list[ProductTiling]:
+def _family(kernel: Kernel, found: Roles, tf32: bool, target: Target) -> list[ProductTiling]:
     """The tilings that can win for a product of this kind, the largest first."""
     batch, rows, columns, depth = map(volume, (found.batch, found.rows, found.columns, found.depth))
     if found.x.dtype == F32 and not tf32:
         return PLAIN_FLOAT32_TILINGS
     if kernel.kind is Kind.REDUCED_PRODUCT:
         return REDUCED_TILINGS
-    if max(rows, columns) <= 32 and batch >= LEAST_BLOCKS:
+    if max(rows, columns) <= 32 and batch >= target.filling_blocks:
         return SMALL_MATRIX_TILINGS[: 3 if max(rows, columns) <= LEAST_SIDE else None]
     if min(rows, columns) <= LEAST_SIDE:
         return THIN_TILINGS
@@ -67,7 +70,7 @@ def _family(kernel: Kernel, found: Roles, tf32: bool) -> list[ProductTiling]:
     return unaligned + (DEEP_TILINGS if depth >= 256 else SHALLOW_TILINGS)
 
 
-def product_tilings(kernel: Kernel, tf32: bool) -> dict[str, ProductTiling]:
+def product_tilings(kernel: Kernel, tf32: bool, target: Target) -> dict[str, ProductTiling]:
     """The candidates by name, the default first."""
     found = roles(kernel)
     batch, rows, columns, depth = map(volume, (found.batch, found.rows, found.columns, found.depth))
@@ -77,17 +80,18 @@ def product_tilings(kernel: Kernel, tf32: bool) -> dict[str, ProductTiling]:
         wanted = (tiling.rows, rows), (tiling.columns, columns), (tiling.depth // narrowing, depth)
         m, n, k = (max(min(block, power_of_two(extent)), LEAST_SIDE) for block, extent in wanted)
         warps = min(tiling.warps, 4) if m * n < 128 * 128 and folds == 1 else tiling.warps
-        stages = min(tiling.stages, folds * -(-depth // k))
+        stage_bytes = tiling.matrices * (m + n) * k * found.x.dtype.itemsize
+        stages = min(tiling.stages, folds * -(-depth // k), max(target.shared_bytes // stage_bytes, 1))
         return replace(tiling, rows=m, columns=n, depth=k, warps=warps, stages=stages)
 
     def blocks(tiling: ProductTiling) -> int:
         return batch * -(-rows // tiling.rows) * -(-columns // tiling.columns)
 
     names: dict[ProductTiling, str] = {}
-    for tiling in _family(kernel, found, tf32):
+    for tiling in _family(kernel, found, tf32, target):
         names.setdefault(fitted(tiling), "x".join(map(str, vars(tiling).values())))
     # Large tiles must leave enough blocks to fill the chip.
-    kept = [tiling for tiling in names if blocks(tiling) >= LEAST_BLOCKS // 3] or list(names)[-3:]
+    kept = [tiling for tiling in names if blocks(tiling) >= target.filling_blocks // 3] or list(names)[-3:]
     most = len(kept) if kept[0].matrices > 1 else MOST_TILINGS - (depth >= 256)
     # A library with copies beats every tiling that cannot load whole lines.
     if any(isinstance(x, Load) and innermost(x) in found.batch for x in (found.x, found.y)):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from tfbridge.backends.gpu.kernel import Kernel, Kind, bytes_touched, volume
+from tfbridge.backends.gpu.target import Target
 from tfbridge.ir.index import Axis, Index
 
 Group: TypeAlias = tuple[Axis, ...]
@@ -13,7 +14,6 @@ Group: TypeAlias = tuple[Axis, ...]
 
 LONG_RUN = 128
 """Contiguous elements beyond which a longer run gains nothing."""
-LEAST_BLOCKS = 256
 MOST_IN_REGISTERS = 32768
 POINTWISE_TILES = [(2048, 4), (4096, 8), (1024, 4), (8192, 8)]
 ROW_TILES = [(2048, 4), (1024, 1), (1024, 4), (4096, 4), (8192, 8), (16384, 16)]
@@ -79,8 +79,8 @@ def _leading_groups(kernel: Kernel) -> list[Group]:
 class _Grower:
     """Doubles blocks until the tile is full."""
 
-    def __init__(self, kernel: Kernel, groups: Sequence[Group], size: int) -> None:
-        self.kernel, self.size = kernel, size
+    def __init__(self, kernel: Kernel, groups: Sequence[Group], size: int, target: Target) -> None:
+        self.kernel, self.size, self.target = kernel, size, target
         self.blocks = dict.fromkeys(groups, 1)
 
     def grow(self, groups: Sequence[Group], coalescing: bool) -> None:
@@ -96,7 +96,7 @@ class _Grower:
             programs = math.prod(
                 -(-volume(g) // b) for g, b in self.blocks.items() if g[0] in self.kernel.rows
             )
-            if programs < 2 * LEAST_BLOCKS and volume(self.kernel.axes) > 2**16:
+            if programs < 2 * self.target.filling_blocks and volume(self.kernel.axes) > 2**16:
                 return False
         self.blocks[group] *= 2
         return True
@@ -109,7 +109,9 @@ def _parted(kernel: Kernel, group: Group) -> list[Group]:
     return [(inner,), outer] if shared and inner.extent >= LONG_RUN and inner in kernel.rows else [group]
 
 
-def _tiling(kernel: Kernel, leads: Sequence[Group], size: int, warps: int, in_registers: bool) -> Tiling:
+def _tiling(
+    kernel: Kernel, leads: Sequence[Group], size: int, warps: int, in_registers: bool, target: Target
+) -> Tiling:
     main = heavy_offsets(kernel)[0]
     others = [
         [a for a in axes if not any(a in lead for lead in leads)] for axes in (kernel.reduced, kernel.rows)
@@ -118,8 +120,8 @@ def _tiling(kernel: Kernel, leads: Sequence[Group], size: int, warps: int, in_re
     groups = [*leads, *rest]
     per_warp = size // warps
     if not kernel.reduced:
-        size = min(size, max(power_of_two(volume(kernel.axes)) // (2 * LEAST_BLOCKS), 512))
-    grower = _Grower(kernel, groups, size)
+        size = min(size, max(power_of_two(volume(kernel.axes)) // (2 * target.filling_blocks), 512))
+    grower = _Grower(kernel, groups, size, target)
     for group in groups:
         if group[0] in kernel.reduced:
             grower.blocks[group] = power_of_two(volume(group)) if in_registers else 2
@@ -147,7 +149,12 @@ def _leading_choices(kernel: Kernel) -> dict[str, list[Group]]:
     return choices
 
 
-def tilings(kernel: Kernel) -> dict[str, Tiling]:
+def smallest_tiling(kernel: Kernel, target: Target) -> Tiling:
+    """One that fits every chip."""
+    return _tiling(kernel, next(iter(_leading_choices(kernel).values())), 512, 4, False, target)
+
+
+def tilings(kernel: Kernel, target: Target) -> dict[str, Tiling]:
     """The candidates by name, the default first."""
     found: dict[Tiling, str] = {}
     for name, leads in _leading_choices(kernel).items():
@@ -163,10 +170,14 @@ def tilings(kernel: Kernel) -> dict[str, Tiling]:
             sizes = ROW_TILES[:4] if in_registers and not transposed else ROW_TILES
         for size, warps in sizes:
             size = max(size, 16 * row) if transposed and in_registers and kernel.reduced else size
-            found.setdefault(_tiling(kernel, leads, size, warps, in_registers), f"{name} {size}/{warps}")
+            found.setdefault(
+                _tiling(kernel, leads, size, warps, in_registers, target), f"{name} {size}/{warps}"
+            )
         if in_registers and transposed and kernel.passes == 1 and kernel.kind is Kind.REDUCTION:
             for size, warps in LOOPED_TILES:
-                found.setdefault(_tiling(kernel, leads, size, warps, False), f"{name} looped {size}/{warps}")
+                found.setdefault(
+                    _tiling(kernel, leads, size, warps, False, target), f"{name} looped {size}/{warps}"
+                )
         if not in_registers and row <= MOST_IN_REGISTERS:
-            found.setdefault(_tiling(kernel, leads, row, 16, True), f"{name} in registers")
+            found.setdefault(_tiling(kernel, leads, row, 16, True, target), f"{name} in registers")
     return {name: tiling for tiling, name in found.items()}

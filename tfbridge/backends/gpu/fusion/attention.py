@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import partial, reduce
 
 from tfbridge.backends.gpu.fusion.groups import Groups
-from tfbridge.backends.gpu.fusion.inlining import inlined, private_producers
-from tfbridge.backends.gpu.fusion.join import Refused
+from tfbridge.backends.gpu.fusion.inlining import inlined, producers_of_kind, require_private
+from tfbridge.backends.gpu.fusion.join import Refused, require
 from tfbridge.backends.gpu.kernel import Kernel, Kind, volume
 from tfbridge.backends.gpu.scalars import (
     Apply,
@@ -85,35 +85,46 @@ def _softmax_in(weight: Scalar) -> tuple[Scalar, Scalar | None]:
         weight = inner
 
 
-def read_attention(kernel: Kernel) -> Attention | None:
-    """The kernel's parts, if one pass over the keys can compute it."""
+def read_attention(kernel: Kernel) -> Attention:
+    """The kernel's parts. Raises Refused unless one pass over the keys can compute it."""
     scores, context = kernel.every(Contraction)
     weight, value = context.operands if isinstance(context.y, Load) else context.operands[::-1]
     softmax, chosen = _softmax_in(weight)
     logit = _logit_of(softmax)
     query, key = scores.operands if scores.y.axes & context.over else scores.operands[::-1]
-    if logit is None or _has_reduction(logit) or query.axes & context.over:
-        return None
+    if logit is None or _has_reduction(logit):
+        raise Refused("what lies between the two products is not a softmax")
+    require(not query.axes & context.over, "the queries vary with the keys")
     plain = all(isinstance(x, Load) and x.axes >= scores.over for x in (query, key))
     plain &= isinstance(value, Load) and value.axes >= context.over and key.axes >= context.over
-    sizes = volume(scores.over), volume(value.axes - weight.axes - context.over)
-    if not plain or max(sizes) > LARGEST_HEAD or not scores.dtype == context.dtype == F32:
-        return None
+    require(plain, "a query, key or value is a broadcast along an axis that is summed")
+    deepest = max(volume(scores.over), volume(value.axes - weight.axes - context.over))
+    require(deepest <= LARGEST_HEAD, f"a head of {deepest} is deeper than {LARGEST_HEAD}")
+    require(scores.dtype == context.dtype == F32, f"the tensor cores do not add {context.dtype.name}")
     return Attention(scores, logit, softmax, weight, chosen, query, key, value, context)
 
 
 def fuse_attention(groups: Groups, outputs: set[Buffer]) -> None:
     for context in [group for group in groups.alive if group.kernel.kind is Kind.PRODUCT]:
-        chains = (
+        chains = [
             (softmax, scores)
-            for softmax in private_producers(groups, context, Kind.REDUCTION, outputs)
-            for scores in private_producers(groups, softmax, Kind.PRODUCT, outputs)
-        )
+            for softmax in producers_of_kind(groups, context, Kind.REDUCTION)
+            for scores in producers_of_kind(groups, softmax, Kind.PRODUCT)
+        ]
         for softmax, scores in chains:
             try:
+                require_private(groups, softmax, context, outputs)
+                require_private(groups, scores, softmax, outputs)
                 kernel = inlined(inlined(scores.kernel, softmax.kernel), context.kernel).simplified()
-            except Refused:
-                continue
-            if read_attention(kernel):
+                read_attention(kernel)
+            except Refused as refused:
+                if len(softmax.kernel.rounds) > 1 and _exponentiates(softmax.kernel):
+                    groups.reasons[softmax, context] = f"it cannot run as attention: {refused}"
+            else:
                 groups.merge(kernel, context, softmax, scores)
                 break
+
+
+def _exponentiates(kernel: Kernel) -> bool:
+    """Tells a softmax from a norm, which nobody expects to become attention."""
+    return any(scalar.op == Elementwise(Fn.EXP) for scalar in kernel.every(Apply))

@@ -149,7 +149,10 @@ class Expansion:
 
     def _read(self, value: Value, point: Point, guard: Guard = ()) -> Scalar:
         # A number's TF names are left out: equal ones are shared all over a model.
-        if is_literal(source := skip_views(value)) and source not in self._buffers:
+        source = value
+        while isinstance(source.op, View) and source not in self._buffers:
+            source = source.inputs[0]
+        if is_literal(source) and source not in self._buffers:
             return self._compute(source, (), ())
         while isinstance(value.op, View) and value not in self._buffers:
             self._origins.append(value.origins)

@@ -24,6 +24,8 @@ class Groups:
         self.alive: dict[Group, None] = {}
         self.writers: dict[Buffer, dict[Group, None]] = defaultdict(dict)
         self.readers: dict[Buffer, dict[Group, None]] = defaultdict(dict)
+        self.reasons: dict[tuple[Group, Group], str] = {}
+        """Why a producer and its consumer were last kept apart."""
 
     def add(self, kernel: Kernel) -> Group:
         group = Group(kernel)
@@ -45,13 +47,18 @@ class Groups:
     def consumers(self, group: Group) -> list[Group]:
         return _others(group, (self.readers[store.buffer] for store in group.kernel.stores))
 
+    def feeds(self, source: Group, target: Group) -> bool:
+        return source is not target and any(target in self.readers[s.buffer] for s in source.kernel.stores)
+
     def has_detour(self, source: Group, target: Group) -> bool:
         """Whether `target` depends on `source` through a third group."""
-        goals = set(self.producers(target)) - {source}
-        pending, seen = [source] if goals else [], {source, target}
+        producers = (group for buffer in target.kernel.reads for group in self.writers[buffer])
+        if all(group in (source, target) for group in producers):
+            return False
+        pending, seen = [source], {source, target}
         while pending and len(seen) < MOST_SEARCHED:
             found = [group for group in self.consumers(pending.pop()) if group not in seen]
-            if goals.intersection(found):
+            if any(self.feeds(group, target) for group in found):
                 return True
             seen.update(found)
             pending += found

@@ -1,6 +1,8 @@
 """Joins two kernels into one, or says why not. Legality comes first, then profit."""
 
 import itertools
+from collections.abc import Iterable
+from typing import TypeVar
 
 from tfbridge.backends.gpu.fusion.alignment import Alignment
 from tfbridge.backends.gpu.kernel import Kernel, Kind, Store, bytes_touched, volume
@@ -9,35 +11,49 @@ from tfbridge.ir import merge_origins
 
 MOST_SCALARS = 400
 MOST_BUFFERS = 48
+MOST_STORES = 48
+TOO_BIG = "the kernel would be too big"
 CONTRACTING = (Kind.PRODUCT, Kind.CONVOLUTION)
+
+
+A = TypeVar("A", Load, Store)
 
 
 class Refused(Exception):
     """Carries the reason why two kernels stay apart."""
 
 
-def _require(condition: object, reason: str) -> None:
+def require(condition: object, reason: str) -> None:
     if not condition:
         raise Refused(reason)
 
 
+def _walks(accesses: Iterable[A]) -> list[A]:
+    """One for each way of walking a buffer. The parts of a concatenation differ only in where they start."""
+    return list({(a.buffer, a.offset - a.offset.constant): a for a in accesses}.values())
+
+
+def _meeting(ones: Iterable[A], others: Iterable[Load]) -> list[tuple[A, Load]]:
+    pairs = [(a, b) for a, b in itertools.product(_walks(ones), _walks(others)) if a.buffer is b.buffer]
+    return sorted(pairs, key=lambda pair: -bytes_touched(pair[1]))
+
+
 def handed_over(first: Kernel, second: Kernel) -> list[tuple[Store, Load]]:
     """The second kernel's loads of what the first stores, the largest first."""
-    pairs = [(store, load) for store in first.stores for load in second.loads if load.buffer is store.buffer]
-    return sorted(pairs, key=lambda pair: -bytes_touched(pair[1]))
+    return _meeting(first.stores, second.loads)
 
 
 def _read_by_both(first: Kernel, second: Kernel) -> list[tuple[Load, Load]]:
-    pairs = [(a, b) for a in first.loads for b in second.loads if a.buffer is b.buffer]
-    return sorted(pairs, key=lambda pair: -bytes_touched(pair[1]))
+    return _meeting(first.loads, second.loads)
 
 
 def forwarded(first: Kernel, second: Kernel) -> Kernel:
     """The second kernel with the first's values in place of loads. Both must be over the same axes."""
     values = {(store.buffer, store.offset): store.value for store in first.stores}
+    stored = {store.buffer for store in first.stores}
 
     def forward(scalar: Scalar) -> Scalar:
-        if not isinstance(scalar, Load) or all(scalar.buffer is not store.buffer for store in first.stores):
+        if not isinstance(scalar, Load) or scalar.buffer not in stored:
             return scalar
         value = values.get((scalar.buffer, scalar.offset))
         if value is None or scalar.guard:
@@ -47,14 +63,16 @@ def forwarded(first: Kernel, second: Kernel) -> Kernel:
     return second.swapped(forward)
 
 
-def _check_kinds(first: Kernel, second: Kernel) -> None:
+def check_kinds(first: Kernel, second: Kernel) -> None:
+    """The refusals that cost nothing to find."""
+    require(len(first.stores) + len(second.stores) <= MOST_STORES, TOO_BIG)
     for kernel, other in (first, second), (second, first):
-        _require(kernel.kind not in (Kind.SCAN, Kind.SCATTER), f"a {kernel.kind} is a kernel of its own")
+        require(kernel.kind not in (Kind.SCAN, Kind.SCATTER), f"a {kernel.kind} is a kernel of its own")
         if kernel.kind in CONTRACTING:
-            _require(other.kind is Kind.POINTWISE, f"a {kernel.kind} takes in only pointwise work")
+            require(other.kind is Kind.POINTWISE, f"a {kernel.kind} takes in only pointwise work")
     operands = postorder(x for contraction in second.every(Contraction) for x in contraction.operands)
     read = {scalar.buffer for scalar in operands if isinstance(scalar, Load)}
-    _require(
+    require(
         all(store.buffer not in read for store in first.stores), "a product reads each operand many times"
     )
 
@@ -63,37 +81,37 @@ def _check_rows(first: Kernel, second: Kernel, alignment: Alignment) -> None:
     rows = alignment.axes(first.rows), alignment.axes(second.rows)
     reduced = alignment.axes(first.reduced), alignment.axes(second.reduced)
     if all(reduced):
-        _require(rows[0] == rows[1] and reduced[0] == reduced[1], "the two reduce over different rows")
+        require(rows[0] == rows[1] and reduced[0] == reduced[1], "the two reduce over different rows")
     elif rows[0] != rows[1]:
         whole_rows = rows[0] | reduced[0] == rows[1] | reduced[1]
         contracts = first.kind in CONTRACTING or second.kind in CONTRACTING
-        _require(whole_rows and not contracts, "the two do not run over the same elements")
+        require(whole_rows and not contracts, "the two do not run over the same elements")
 
 
 def _check_profit(first: Kernel, second: Kernel, joined: Kernel) -> None:
     buffers = {access.buffer for access in joined.accesses}
-    _require(
-        len(joined.scalars) <= MOST_SCALARS and len(buffers) <= MOST_BUFFERS, "the kernel would be too big"
-    )
+    require(len(joined.scalars) <= MOST_SCALARS and len(buffers) <= MOST_BUFFERS, TOO_BIG)
     if joined.kind in CONTRACTING:
         after = (any(isinstance(x, Contraction) for x in postorder([store.value])) for store in joined.stores)
-        _require(all(after), "a product takes in only the work that follows it")
+        require(all(after), "a product takes in only the work that follows it")
     if joined.kind is Kind.REDUCTION:
         whole = [(a, b) for a, b in _read_by_both(first, second) if volume(a.axes) == volume(joined.axes)]
         same = not whole or any(a.offset.terms == b.offset.terms for a, b in whole)
-        _require(same, "the reduction's input is read again along other rows")
+        require(same, "the reduction's input is read again along other rows")
 
 
 def join(first: Kernel, second: Kernel) -> Kernel:
-    """One kernel that makes the stores of both. The first must read nothing that the second writes."""
-    _check_kinds(first, second)
+    """One kernel that makes the stores of both.
+
+    They must have passed `check_kinds`, and the first must read nothing that the second writes.
+    """
     alignment = Alignment(first, second)
     for store, load in handed_over(first, second):
         alignment.match(store.offset, load.offset)
     if first.kind not in CONTRACTING and second.kind not in CONTRACTING:
         for a, b in _read_by_both(first, second):
             alignment.match(a.offset, b.offset)
-        for one, other in itertools.product(first.stores, second.stores):
+        for one, other in itertools.product(_walks(first.stores), _walks(second.stores)):
             if one.buffer is other.buffer:
                 alignment.match(one.offset, other.offset)
         alignment.match_the_rest()

@@ -3,20 +3,18 @@
 A bilinear layer and a maximum over similarities are of this kind.
 """
 
-import contextlib
-
 from tfbridge.backends.gpu.fusion.groups import Groups
-from tfbridge.backends.gpu.fusion.inlining import inlined, private_producers
-from tfbridge.backends.gpu.fusion.join import Refused
+from tfbridge.backends.gpu.fusion.inlining import inlined, producers_of_kind, require_private
+from tfbridge.backends.gpu.fusion.join import Refused, require
 from tfbridge.backends.gpu.kernel import Kernel, Kind, Store, make_kernel, position, volume
 from tfbridge.backends.gpu.scalars import Buffer, Contraction, Reduction, cast, load
+from tfbridge.backends.gpu.target import Target
 from tfbridge.ir import TensorType
 from tfbridge.ir.types import F32
 
 DEEPEST = 256
 LEAST_SIDE = 32
-LEAST_RESULTS = 64**3
-"""With fewer, the tiles that are left would not fill the GPU."""
+LEAST_RESULTS_A_BLOCK = 1024
 
 
 def _sides(kernel: Kernel) -> tuple[int, int]:
@@ -31,24 +29,32 @@ def _as_one_reduction(kernel: Kernel) -> Kernel | None:
     return kernel if kernel.kind is Kind.REDUCTION and kernel.passes == 1 else None
 
 
-def fuse_reduced_products(groups: Groups, outputs: set[Buffer]) -> None:
+def _fused(product: Kernel, reduction: Kernel, target: Target) -> Kernel:
+    few = "too few results are left to fill the GPU"
+    require(volume(reduction.rows) >= LEAST_RESULTS_A_BLOCK * target.filling_blocks, few)
+    require(volume(product.rows) == volume(reduction.axes), "the reduction does not read the product once")
+    require(volume(product.reduced) <= DEEPEST, f"the product is deeper than {DEEPEST}")
+    kernel = inlined(product, reduction).simplified()
+    (contraction,) = kernel.every(Contraction)
+    require(contraction.dtype == F32, f"the tensor cores do not add {contraction.dtype.name}")
+    require(min(_sides(kernel)) >= LEAST_SIDE, f"a side of the result is shorter than {LEAST_SIDE}")
+    return kernel
+
+
+def fuse_reduced_products(groups: Groups, outputs: set[Buffer], target: Target) -> None:
     for group in list(groups.alive):
-        if group not in groups.alive or volume(group.kernel.rows) < LEAST_RESULTS:
+        producers = producers_of_kind(groups, group, Kind.PRODUCT) if group in groups.alive else []
+        if not producers or not (reduction := _as_one_reduction(group.kernel)):
             continue
-        for producer in private_producers(groups, group, Kind.PRODUCT, outputs):
-            product, reduction = producer.kernel, _as_one_reduction(group.kernel)
-            if (
-                not reduction
-                or volume(product.rows) != volume(reduction.axes)
-                or volume(product.reduced) > DEEPEST
-            ):
-                continue
-            with contextlib.suppress(Refused):
-                kernel = inlined(product, reduction).simplified()
-                (contraction,) = kernel.every(Contraction)
-                if contraction.dtype == F32 and min(_sides(kernel)) >= LEAST_SIDE:
-                    groups.merge(kernel, group, producer)
-                    break
+        for producer in producers:
+            try:
+                require_private(groups, producer, group, outputs)
+                groups.merge(_fused(producer.kernel, reduction, target), group, producer)
+                break
+            except Refused as refused:
+                groups.reasons[producer, group] = (
+                    f"the product cannot be reduced as it is computed: {refused}"
+                )
 
 
 def apart(kernel: Kernel) -> list[Kernel]:

@@ -25,6 +25,8 @@ MOST_INLINED = 64
 MOST_RECOMPUTED = 12
 """Ops in an expression that is computed more than once."""
 MOST_CONCAT_PARTS = 8
+MOST_REGROUPINGS = 4
+"""Reshapes that one index passes through. Each may nest all of the index inside every digit of the next."""
 
 
 def skip_views(value: Value, kinds: type | tuple[type, ...] = View) -> Value:
@@ -74,6 +76,11 @@ def _widens(node: Node) -> bool:
     return isinstance(node.op, Cast) and node.dtype.itemsize > node.inputs[0].dtype.itemsize
 
 
+def _regroups(node: Node) -> bool:
+    long_axes = ([size for size in x.shape if size > 1] for x in (node, *node.inputs))
+    return isinstance(node.op, Reshape) and next(long_axes) != next(long_axes)
+
+
 def find_roots(graph: Graph) -> set[Value]:
     """Merging kernels later removes the buffers that turn out to stay inside one."""
     roots = {value for node in graph.nodes for value in _must_be_stored(node)}
@@ -83,6 +90,7 @@ def find_roots(graph: Graph) -> set[Value]:
         if _widens(node) and node in shared:
             shared.add(skip_views(node.inputs[0]))
     cost: dict[Value, int] = {}
+    regroupings: dict[Value, int] = {}
     sources: dict[Value, frozenset[Value]] = {}
     for node in graph.nodes:
         if node not in roots:
@@ -95,6 +103,9 @@ def find_roots(graph: Graph) -> set[Value]:
             worth_storing = (node in shared and (costly or wide_reads > 1)) or (node in stretched and costly)
             if not is_view and (worth_storing or cost[node] > MOST_INLINED):
                 roots.add(node)
+            regroupings[node] = max((regroupings[x] for x in operands), default=0) + _regroups(node)
+            if regroupings[node] > MOST_REGROUPINGS:
+                roots.add(node)
         if node in roots:
-            cost[node], sources[node] = 0, frozenset([node])
+            cost[node], regroupings[node], sources[node] = 0, 0, frozenset([node])
     return roots

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from tfbridge.backends.gpu.fusion.attention import fuse_attention
 from tfbridge.backends.gpu.fusion.expand import Expansion
 from tfbridge.backends.gpu.fusion.groups import Group, Groups
-from tfbridge.backends.gpu.fusion.join import CONTRACTING, Refused, join
+from tfbridge.backends.gpu.fusion.join import CONTRACTING, Refused, check_kinds, join
 from tfbridge.backends.gpu.fusion.reduced_products import fuse_reduced_products
 from tfbridge.backends.gpu.fusion.roots import find_roots, skip_views
 from tfbridge.backends.gpu.fusion.split_rows import split_rows
 from tfbridge.backends.gpu.kernel import Kernel, Kind, volume
 from tfbridge.backends.gpu.scalars import Buffer
+from tfbridge.backends.gpu.target import Target
 from tfbridge.ir import Constant, Graph, Parameter, Reshape, Value, merge_origins
 
 RECENT_SIBLINGS = 4
@@ -42,7 +43,6 @@ class _Merger:
 
     def __init__(self) -> None:
         self.groups = Groups()
-        self._reasons: dict[tuple[Group, Group], str] = {}
 
     def add(self, kernel: Kernel) -> None:
         group: Group | None = self.groups.add(kernel)
@@ -54,9 +54,9 @@ class _Merger:
     def refusals(self) -> list[Refusal]:
         return [
             Refusal(merge_origins(first.kernel.origins[-1:], second.kernel.origins[:1]), reason)
-            for (first, second), reason in self._reasons.items()
+            for (first, second), reason in self.groups.reasons.items()
             if first in self.groups.alive and second in self.groups.alive
-            if first in self.groups.producers(second)
+            if self.groups.feeds(first, second)
         ]
 
     def _siblings(self, group: Group) -> list[Group]:
@@ -74,20 +74,21 @@ class _Merger:
         return [other for other in recent if other is not group and other.kernel.kind in loops]
 
     def _merge(self, first: Group, second: Group) -> Group | None:
-        if second in self.groups.producers(first):
+        if self.groups.feeds(second, first):
             first, second = second, first
         try:
+            check_kinds(first.kernel, second.kernel)
             if self.groups.has_detour(first, second) or self.groups.has_detour(second, first):
                 raise Refused("another kernel must run between the two")
             joined = join(first.kernel, second.kernel)
         except Refused as refused:
-            self._reasons[first, second] = str(refused)
+            self.groups.reasons[first, second] = str(refused)
             return None
         self.groups.merge(joined, first, second)
         return first
 
 
-def schedule(graph: Graph) -> Schedule:
+def schedule(graph: Graph, target: Target) -> Schedule:
     roots = find_roots(graph)
     buffers = {node: Buffer(node.type) for node in graph.nodes if node in roots}
     given = {node for node in buffers if isinstance(node.op, Parameter | Constant)}
@@ -95,7 +96,7 @@ def schedule(graph: Graph) -> Schedule:
     for node in buffers:
         if node not in given and node.size:
             for kernel in Expansion(buffers).kernels(node):
-                for part in split_rows(kernel):
+                for part in split_rows(kernel, target):
                     merger.add(part)
 
     outputs = []
@@ -109,7 +110,7 @@ def schedule(graph: Graph) -> Schedule:
 
     merger.groups.drop_unread_stores(set(outputs))
     fuse_attention(merger.groups, set(outputs))
-    fuse_reduced_products(merger.groups, set(outputs))
+    fuse_reduced_products(merger.groups, set(outputs), target)
     read = merger.groups.readers
     return Schedule(
         kernels=[group.kernel for group in merger.groups.in_order()],

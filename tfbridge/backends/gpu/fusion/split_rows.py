@@ -17,12 +17,14 @@ from tfbridge.backends.gpu.scalars import (
     load,
     needed,
 )
+from tfbridge.backends.gpu.target import Target
 from tfbridge.ir import Fn, TensorType
 from tfbridge.ir.index import Axis, unflatten
 
 ROWS_PER_BLOCK = 32
 """How many rows a block takes when they, and not the reduced axes, are contiguous in memory."""
-WANTED_BLOCKS = 1024
+WANTED_FILLS = 4
+"""How many times over the parts should fill the chip."""
 LEAST_BLOCK_WORK = 8192
 
 
@@ -72,14 +74,15 @@ def _partial_results(
     return make_kernel(rows, [within], stores, kernel.origins), left, totals
 
 
-def split_rows(kernel: Kernel) -> list[Kernel]:
+def split_rows(kernel: Kernel, target: Target) -> list[Kernel]:
     """Two kernels for one whose rows are too few to fill the GPU. It must not have been joined to another."""
     if kernel.kind is not Kind.REDUCTION:
         return [kernel]
     blocks = _blocks(kernel, kernel.rows)
     work = volume(kernel.axes) // blocks
-    starved = (blocks < 64 and work > 2**16) or (blocks < 256 and work > 2**20)
-    count = min(WANTED_BLOCKS // blocks, work // LEAST_BLOCK_WORK)
+    fill = target.filling_blocks
+    starved = (blocks < fill // 4 and work > 2**16) or (blocks < fill and work > 2**20)
+    count = min(WANTED_FILLS * target.filling_blocks // blocks, work // LEAST_BLOCK_WORK)
     if not starved or count < 2:
         return [kernel]
     (reduction,) = kernel.every(Reduction)
@@ -88,7 +91,7 @@ def split_rows(kernel: Kernel) -> list[Kernel]:
     return [first, second.substituted({axis: Axis(axis.extent).index for axis in second.axes})]
 
 
-def in_stages(kernel: Kernel) -> list[Kernel]:
+def in_stages(kernel: Kernel, target: Target) -> list[Kernel]:
     """A kernel that reads long rows several times, as kernels that each read all of them once, in order.
 
     Reduced axes that lie inside the rows in memory, as a group norm's channels do, are reduced last.
@@ -98,7 +101,12 @@ def in_stages(kernel: Kernel) -> list[Kernel]:
     kept = [axis for axis in kernel.reduced if abs(offset.stride(axis)) < least]
     kept = kept if len(kept) < len(kernel.reduced) else []
     blocks = max(volume([*kernel.rows, *kept]) // 64, 1) if kept else _blocks(kernel, kernel.rows)
-    count = max(min(WANTED_BLOCKS // blocks, volume(kernel.axes) // blocks // LEAST_BLOCK_WORK), 1)
+    count = max(
+        min(
+            WANTED_FILLS * target.filling_blocks // blocks, volume(kernel.axes) // blocks // LEAST_BLOCK_WORK
+        ),
+        1,
+    )
     stages = []
     while rounds := kernel.rounds:
         first, left, totals = _partial_results(kernel, rounds[0], kept, count)

@@ -1,0 +1,36 @@
+"""What a cluster's earlier signatures teach about each of its kernels."""
+
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+ALWAYS_TIMED_SIGNATURES = 2
+NEAR = math.log(16)
+"""Later signatures borrow the choice made for a size within this factor, instead of timing again."""
+
+
+@dataclass
+class Site:
+    """One place in a cluster, and what its kernel was like under earlier signatures."""
+
+    fixed: frozenset[int] | None = None
+    """The extents and strides that have never changed."""
+    choices: dict[int, str] = field(default_factory=dict)
+    """By the kernel's volume."""
+    parts: dict[Hashable, "Site"] = field(default_factory=dict)
+
+    def part(self, name: Hashable) -> "Site":
+        return self.parts.setdefault(name, Site())
+
+    def borrowed(self, size: int) -> str | None:
+        distances = {name: abs(math.log(size / known)) for known, name in self.choices.items()}
+        nearest = min(distances, key=distances.__getitem__, default=None)
+        enough = len(self.choices) >= ALWAYS_TIMED_SIGNATURES
+        return nearest if nearest and enough and distances[nearest] <= NEAR else None
+
+    def remember(self, size: int, name: str, numbers: set[int]) -> None:
+        """Note the candidate that runs at this size, and the extents and strides in its text."""
+        if not self.borrowed(size):
+            self.choices[size] = name
+        if numbers:
+            self.fixed = frozenset(numbers if self.fixed is None else self.fixed & numbers)
