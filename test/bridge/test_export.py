@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -101,6 +103,39 @@ def test_an_op_that_cannot_run_is_named_and_can_be_cut_off(exported):
         exported(model, signature)
     names = {"inputs": ["StatefulPartitionedCall/parsed"], "outputs": ["StatefulPartitionedCall/product:0"]}
     assert_close(exported(model, signature, **names)(X), X @ WEIGHT)
+
+
+def suggested_cut(exported, *arguments, **names):
+    with pytest.raises(UnsupportedError, match="These tensors bound") as refusal:
+        exported(*arguments, **names)
+    lines = re.findall(r"^  (inputs|outputs): (.*)$", str(refusal.value), re.MULTILINE)
+    return {role: names.split(",") for role, names in lines}
+
+
+@pytest.mark.parametrize("before, after", [(True, False), (False, True), (True, True)])
+def test_a_refusal_names_a_cut_that_exports_the_model(exported, before, after):
+    variable = tf.Variable(WEIGHT)
+    inner = tf.function(lambda x: tf.tanh(x @ variable))
+
+    def model(x):
+        y = inner(foreign(x * 2 + 1) if before else x)
+        return foreign(y) * 2 + 1 if after else y
+
+    signature = [tf.TensorSpec([None, 20])]
+    cut = suggested_cut(exported, model, signature)
+    assert ("inputs" in cut) == before
+    assert_close(exported(model, signature, **cut)(X), np.tanh(X @ WEIGHT))
+    if before and after:
+        assert suggested_cut(exported, model, signature, inputs=cut["inputs"]) == cut
+
+
+def test_a_refusal_names_the_end_of_a_text_front_end(exported):
+    layers, text = tf.keras.layers, tf.constant([["a b"], ["c"]])
+    vectorize = layers.TextVectorization(output_sequence_length=4, vocabulary=["a", "b", "c"])
+    model = tf.keras.Sequential([tf.keras.Input([4], dtype="int64"), layers.Embedding(5, 3), layers.Dense(2)])
+    arguments = lambda text: model(vectorize(text)), [tf.TensorSpec([None, 1], tf.string)]
+    bundle = exported(*arguments, **suggested_cut(exported, *arguments))
+    assert_close(bundle(vectorize(text).numpy()), model(vectorize(text)).numpy())
 
 
 def test_a_graph_def_between_named_tensors(exported):

@@ -1,5 +1,8 @@
 """Writes a model as a bundle."""
 
+import contextlib
+import functools
+import itertools
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,9 +15,10 @@ from tensorflow.core.framework.graph_pb2 import GraphDef
 
 from tfbridge.bridge import kinds, models
 from tfbridge.bridge.clustering import Fallback
+from tfbridge.bridge.cutting import runnable_parts
 from tfbridge.bridge.graph import Graph, Node, alias, placeholder
 from tfbridge.bridge.marking import mark
-from tfbridge.bridge.nodes import to_array, to_dtype
+from tfbridge.bridge.nodes import format_input, to_array, to_dtype
 from tfbridge.bridge.normalize import Normalizer
 from tfbridge.bridge.rewriting import refuse
 from tfbridge.bridge.subgraphs import to_subgraph
@@ -22,6 +26,8 @@ from tfbridge.ir import Array
 from tfbridge.runtime import bundle
 from tfbridge.runtime.options import Options
 from tfbridge.translate import ForeignType, Ref
+
+_MOST_CUTS_TRIED = 3
 
 
 def export(
@@ -47,24 +53,67 @@ def export(
 
     Raises:
       ValueError: The arguments or the model's shapes are wrong.
-      RuntimeError: The model has an op that a bundle cannot run. The message names it.
+      RuntimeError: The model has an op that a bundle cannot run. The message names it, and where to cut.
     """
     Options(precision=precision)
     if isinstance(fn_or_model, GraphDef) and not outputs:
         raise ValueError("Pass outputs, the names of the tensors to compute, to export a GraphDef.")
     if input_signature is not None and not isinstance(input_signature, list | tuple):
         input_signature = [input_signature]
-    traced = models.trace(fn_or_model, input_signature, signature)
-    if inputs is not None or outputs is not None:
-        traced = models.cut(traced, inputs, outputs)
-    graph = Normalizer(traced.library)(traced.graph)
-    _drop_idle_seeds(graph, traced)
-    weights = _bind_weights(graph, traced)
-    _refuse_unsupported(graph)
+    # A Keras layer that builds itself in the first trace has other names from the second on. A refusal gives
+    # the lasting ones, so they must work in a new process too.
+    trace = functools.partial(models.trace, fn_or_model, input_signature, signature)
+    first = trace()
+    try:
+        traced = _cut(first, inputs, outputs)
+    except ValueError:
+        traced = _cut(trace(), inputs, outputs)
+    graph, weights = _freeze(traced)
+    if faults := _faults(graph):
+        advice = "Pass inputs= and outputs= to export only the part that tfbridge can run."
+        with contextlib.suppress(ValueError):
+            advice += _where_to_cut(trace(), inputs, outputs)
+        raise refuse("A bundle runs without TensorFlow, so it cannot hold:", faults, advice)
     allow_tf32 = tf.config.experimental.tensor_float_32_execution_enabled()
     subgraph = to_subgraph(graph, list(weights))
     names = tuple(traced.input_names)
     bundle.write(path, bundle.Contents(subgraph, names, traced.structure, weights, allow_tf32, precision))
+
+
+def _freeze(traced: models.Traced) -> tuple[Graph, dict[str, Array]]:
+    """The graph as a bundle holds it, and the values of its weights."""
+    graph = Normalizer(traced.library)(traced.graph)
+    _drop_idle_seeds(graph, traced)
+    return graph, _bind_weights(graph, traced)
+
+
+def _cut(
+    whole: models.Traced, inputs: Sequence[str] | None, outputs: Sequence[str] | str | None
+) -> models.Traced:
+    return whole if inputs is None and outputs is None else models.cut(whole, inputs, outputs)
+
+
+def _where_to_cut(
+    whole: models.Traced, inputs: Sequence[str] | None, outputs: Sequence[str] | str | None
+) -> str:
+    """A cut within the caller's own, if one is found that a trial accepts."""
+    refused = _cut(whole, inputs, outputs)
+    graph, weights = _freeze(refused)
+    parts = runnable_parts(graph, {each.node for each in _faults(graph)}, weights)
+    # The model's own inputs need no name. One that the caller's cut made keeps the name that it was given.
+    given = dict(zip(refused.graph.arguments, refused.input_names))
+    for part in itertools.islice(parts, _MOST_CUTS_TRIED):
+        starts = [
+            given.get(r.node) or format_input(r) for r in part.inputs if r.node not in whole.graph.arguments
+        ]
+        ends = list(map(format_input, part.outputs))
+        with contextlib.suppress(ValueError):
+            if not _faults(_freeze(models.cut(whole, starts, ends))[0]):
+                lines = [f"\n  inputs: {','.join(starts)}"] if starts else []
+                return "".join(
+                    [" These tensors bound the largest such part:", *lines, f"\n  outputs: {','.join(ends)}"]
+                )
+    return ""
 
 
 def _drop_idle_seeds(graph: Graph, traced: models.Traced) -> None:
@@ -125,7 +174,7 @@ def _read(variable: Any, enum: int) -> Array:
     return np.asarray(tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.as_dtype(enum)).numpy())
 
 
-def _refuse_unsupported(graph: Graph) -> None:
+def _faults(graph: Graph) -> list[Fallback]:
     reasons = mark(graph, any_device=True).reasons
     for name in graph.arguments:
         reasons.pop(name, None)
@@ -140,7 +189,4 @@ def _refuse_unsupported(graph: Graph) -> None:
         elif op in kinds.VARIABLE_READS:
             reason = "its value is not in the graph; freeze the graph first"
         faults.append(Fallback(name, op, reason))
-    if faults:
-        faults.sort(key=lambda fault: not kinds.is_compute(fault.op))
-        advice = "Pass inputs= and outputs= to export only the part that tfbridge can run."
-        raise refuse("A bundle runs without TensorFlow, so it cannot hold:", faults, advice)
+    return sorted(faults, key=lambda fault: not kinds.is_compute(fault.op))
