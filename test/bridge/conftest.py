@@ -14,3 +14,4 @@ def restore_switches():
         switch.switch_to(None)
         switch.state.disabled_ops = switch.state.log_placement = None
         switch.notices.warn_once.cache_clear()
+        switch.notices._left_to_xla.clear()

@@ -7,6 +7,7 @@ import tensorflow as tf
 import tfbridge
 from test.support.bridge import ON_CPU, counted
 from test.support.numbers import assert_close, draw, f32
+from tfbridge.runtime.options import Options
 
 v1 = tf.compat.v1
 
@@ -106,6 +107,28 @@ def test_update_config(x):
         assert_close(session.run(tf.transpose(x), {x: A}), A.T)
     tfbridge.update_config(config, device_id="1")
     assert (state.options.backend, state.options.device) == ("CPU", 1)
+
+
+@pytest.mark.parametrize("order", ["ce", "ec", "cee"])
+def test_update_config_offloads_everything_whenever_enable_comes(x, order):
+    config = v1.ConfigProto()
+    for step in order:
+        tfbridge.enable() if step == "e" else tfbridge.update_config(config, "CPU")
+    with v1.Session(config=config) as session, counted(cluster_runs=1):
+        assert_close(session.run(tf.transpose(x), {x: A}), A.T)
+
+
+def test_options_given_to_enable_outweigh_update_config_and_disable_forgets_it():
+    from tfbridge.bridge.state import state
+
+    tfbridge.enable(offload="profitable", precision="float16", backend="INTERPRETER")
+    tfbridge.update_config(v1.ConfigProto(), "CPU")
+    assert state.options == Options("CPU", "profitable", precision="float16")
+    tfbridge.enable(strict=True)
+    assert state.options == Options("CPU", "all", strict=True)
+    tfbridge.disable()
+    tfbridge.enable()
+    assert state.options == Options(offload="profitable")
 
 
 def test_bad_configs_are_refused():

@@ -1,19 +1,25 @@
 """Places every node of a graph: in a cluster, or with TensorFlow for a reason."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from tfbridge.bridge import kinds, profit, scopes
+import tensorflow as tf
+
+from tfbridge.bridge import front_ends, kinds, profit, scopes
 from tfbridge.bridge.contexts import Contexts
 from tfbridge.bridge.graph import Graph, Node
 from tfbridge.bridge.hosting import cuts
 from tfbridge.bridge.library import Library
 from tfbridge.bridge.marking import Marks, list_webs, mark
 from tfbridge.bridge.normalize import Normalizer
+from tfbridge.bridge.normalize.calls import callee, is_for_xla
 from tfbridge.bridge.partition import partition
 from tfbridge.bridge.shapes import InferShape
 from tfbridge.runtime.options import Options
+
+_FIRST_CPU = tf.DeviceSpec.from_string("/job:localhost/replica:0/task:0/device:CPU:0")
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,8 @@ class Fallback:
     node: str
     op: str
     reason: str
+    xla_function: str | None = field(default=None, kw_only=True, repr=False)
+    """The function that it calls, if XLA is to compile that."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,7 @@ def place(
     while True:
         graph = Normalizer(library, keep, None if inline_all else options)(source)
         marks = mark(graph, disabled_ops)
+        marks.refuse(front_ends.bookkeeping(graph, marks), front_ends.REASON)
         if judge:
             marks.refuse(profit.updated_lookups(graph), profit.UPDATED_TABLE)
         _hand_back(marks, losses)
@@ -57,14 +66,19 @@ def place(
             losses |= judge.losses(graph, clusters)
             _hand_back(marks, losses)
             clusters = [cluster for cluster in clusters if cluster[0].name in marks]
+        marks.reasons |= {name: why for name, why in keep.items() if name in marks.reasons}
         in_vain = {name: why for name, why in _taken_apart_in_vain(graph, marks).items() if name not in keep}
         if not in_vain:
             break
         keep |= in_vain
-    reasons = marks.reasons | keep
     left = (node for node in graph.nodes.values() if node.name in marks.reasons and kinds.is_compute(node.op))
     fallbacks = [
-        Fallback(scopes.plain_name(node.name), node.op, scopes.plain_name(reasons[node.name]))
+        Fallback(
+            scopes.plain_name(node.name),
+            node.op,
+            scopes.plain_name(marks.reasons[node.name]),
+            xla_function=callee(node, library) if is_for_xla(node, library) else None,
+        )
         for node in left
         if not _is_bridged_call(node, library)
     ]
@@ -128,6 +142,12 @@ def _waiting_for_writes(graph: Graph, nodes: list[Node], marks: Marks) -> set[st
     return waiting and waiting - graph.ancestors(work).keys()
 
 
+@functools.lru_cache(maxsize=64)
+def _in_full(device: str) -> str:
+    """Before TensorFlow places a graph, one CPU has several spellings. Keras's lookup layers use another."""
+    return str(_FIRST_CPU.make_merged_spec(tf.DeviceSpec.from_string(device)).to_string())
+
+
 def _group(graph: Graph, marks: Marks) -> list[list[Node]]:
     nodes = graph.ordered()
     numbers = {node.name: number for number, node in enumerate(nodes)}
@@ -136,7 +156,7 @@ def _group(graph: Graph, marks: Marks) -> list[list[Node]]:
     waiting = _waiting_for_writes(graph, nodes, marks)
     # A constant that waits for nothing is copied to its users, so it must not tie them together.
     homes = {
-        node.name: (contexts.of(node.name), node.device)
+        node.name: (contexts.of(node.name), _in_full(node.device))
         for node in nodes
         if node.name in marks and node.name not in waiting and (node.op != "Const" or node.controls)
     }

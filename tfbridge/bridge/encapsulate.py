@@ -18,12 +18,12 @@ from tensorflow.python.framework import versions
 
 from tfbridge.bridge import kinds
 from tfbridge.bridge.graph import Graph, Node, types_attr
-from tfbridge.bridge.library import Library, bare, body_names, define_bodies, result_types
+from tfbridge.bridge.library import Library, bare, body_names, define_bodies, define_function, result_types
 from tfbridge.bridge.nodes import format_input, parse_input
 from tfbridge.bridge.subgraphs import to_subgraph
 from tfbridge.errors import UnsupportedError
 from tfbridge.runtime.options import Options
-from tfbridge.translate import Subgraph
+from tfbridge.translate import Ref, Subgraph
 
 OP = kinds.ENCAPSULATE
 VERSION = 1
@@ -46,18 +46,50 @@ class Encapsulated:
     _header: dict = field(repr=False)
     _graph: bytes = field(repr=False)
 
-    @cached_property
-    def subgraph(self) -> Subgraph:
+    def _read(self) -> Graph:
         graph_def = GraphDef.FromString(self._graph)
         graph = Graph.of(map(Node.read, graph_def.node))
         graph.arguments = self._header["args"] + self._header["weights"]
         graph.results = list(map(parse_input, self._header["results"]))
-        return to_subgraph(_with_bodies(graph, Library(graph_def.library)), self._header["weights"])
+        return _with_bodies(graph, Library(graph_def.library))
+
+    @cached_property
+    def subgraph(self) -> Subgraph:
+        return to_subgraph(self._read(), self._header["weights"])
 
     def original(self) -> Original:
         feeds = [f"{name}:0" for name in self._header["args"] + self._header["weights"]]
+        if self._header.get("for_xla"):
+            return _as_xla_call(replace(self._read(), targets=self._header["targets"]), feeds)
         fetches = [f"{ref.node}:{ref.output}" for ref in map(parse_input, self._header["results"])]
         return Original(GraphDef.FromString(self._graph), feeds, fetches, list(self._header["targets"]))
+
+
+def _as_xla_call(cluster: Graph, feeds: list[str]) -> Original:
+    """The ops of a function with `jit_compile=True` may have no kernel outside XLA."""
+    functions: dict[str, FunctionDef] = {}
+    name = define_function(cluster, functions)
+    functions[name].attr[kinds.MUST_COMPILE].b = functions[name].attr["_noinline"].b = True
+    arguments = [cluster.nodes[each] for each in cluster.arguments]
+    attr = {
+        "f": AttrValue(func={"name": name}),
+        "Tin": types_attr(node.attr["dtype"].type for node in arguments),
+        "Tout": types_attr(result_types(cluster)),
+        kinds.MUST_COMPILE: AttrValue(b=True),
+    }
+    call = Node(
+        cluster.fresh("jit_compile"), "StatefulPartitionedCall", tuple(map(Ref, cluster.arguments)), attr=attr
+    )
+    graph_def = GraphDef(versions={"producer": versions.GRAPH_DEF_VERSION})
+    graph_def.library.function.extend(functions.values())
+    for node in [*arguments, call]:
+        node.write(graph_def.node.add())
+    return Original(graph_def, feeds, [f"{call.name}:{i}" for i in range(len(cluster.results))], [call.name])
+
+
+def _is_for_xla(cluster: Graph) -> bool:
+    work = (node for node in cluster.nodes.values() if kinds.is_compute(node.op))
+    return all(any(whole.for_xla for whole in node.stands_for) for node in work)
 
 
 def _with_bodies(graph: Graph, library: Library) -> Graph:
@@ -82,6 +114,7 @@ def encode(cluster: Graph, weight_count: int, options: Options) -> dict[str, Att
         "weights": cluster.arguments[split:],
         "results": list(map(format_input, cluster.results)),
         "targets": cluster.targets,
+        "for_xla": _is_for_xla(cluster),
     }
     types = [cluster.nodes[name].attr["dtype"].type for name in cluster.arguments]
     content = json.dumps(header).encode() + b"\n" + graph_def.SerializeToString(deterministic=True)

@@ -16,7 +16,7 @@ from tensorflow.python.eager.polymorphic_function.polymorphic_function import Fu
 from tensorflow.python.saved_model.save_context import in_save_context
 from tensorflow.python.util import tf_decorator
 
-from tfbridge.bridge import plugin, scopes
+from tfbridge.bridge import notices, plugin, scopes
 from tfbridge.bridge.tracing import detailed_shape_errors
 from tfbridge.runtime.options import Options
 
@@ -75,6 +75,7 @@ def function(
     """
     parsed = Options.parse(options)
     plugin.prepare(parsed)
+    notices.mention_tensorflow_gpu()
     if fn is None:
         return functools.partial(function, input_signature=input_signature, **options)
     if not callable(fn):

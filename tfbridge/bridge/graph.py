@@ -24,6 +24,8 @@ class Provisional(NamedTuple):
     name: str
     divisible: bool = False
     """Whether TensorFlow may run some of the parts while a cluster runs the others."""
+    for_xla: bool = False
+    """Whether it is a call that XLA was to compile."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,9 +105,9 @@ class Node:
         """A new node that does part of this one's work."""
         return Node(name, op, inputs, tuple(controls), attr, self.device, (), self.stands_for)
 
-    def provisional(self, divisible: bool = False) -> "Node":
+    def provisional(self, divisible: bool = False, for_xla: bool = False) -> "Node":
         """This node, as the parent of parts that are worth having only inside a cluster."""
-        return replace(self, stands_for=(*self.stands_for, Provisional(self.name, divisible)))
+        return replace(self, stands_for=(*self.stands_for, Provisional(self.name, divisible, for_xla)))
 
 
 def type_attr(enum: int) -> AttrValue:

@@ -7,6 +7,8 @@ from tfbridge.bridge.graph import STRING, Node
 ENCAPSULATE = "TfbridgeEncapsulate"
 FED = "_TfbridgeFed"
 """Stands for the op of a node that the caller may feed, so that nothing looks through it."""
+MUST_COMPILE = "_XlaMustCompile"
+"""The attribute of a function with `jit_compile=True`, and of its calls."""
 
 INPUTS = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault", "_Arg", "_DeviceArg", FED})
 CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})

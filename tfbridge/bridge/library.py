@@ -91,7 +91,7 @@ def define_bodies(node: Node, functions: dict[str, FunctionDef]) -> Node:
     """The node with its bodies as attributes that name new entries of `functions`."""
     if not node.bodies:
         return node
-    names = [NameAttrList(name=_define(body, functions)) for body in node.bodies]
+    names = [NameAttrList(name=define_function(body, functions)) for body in node.bodies]
     if node.op in kinds.CASES:
         attr = {"branches": AttrValue(list=AttrValue.ListValue(func=names))}
     else:
@@ -104,7 +104,8 @@ def bare(node: Node) -> Node:
     return replace(node, attr={key: value for key, value in node.attr.items() if key[0] != "_"}, device="")
 
 
-def _define(body: Graph, functions: dict[str, FunctionDef]) -> str:
+def define_function(body: Graph, functions: dict[str, FunctionDef]) -> str:
+    """Add the graph to `functions`, and return its name there."""
     function, namer = FunctionDef(), body.copy()
     arguments = {name: namer.fresh(f"argument_{i}") for i, name in enumerate(body.arguments)}
 

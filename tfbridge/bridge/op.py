@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from tfbridge.bridge import c_api, layouts
+from tfbridge.bridge.native import keras_jit
 
 REFUSAL = "TfbridgeRefusal"
 """An op whose kernel cannot be made. It carries an error from the plugin to the graph's caller."""
@@ -43,3 +44,5 @@ _register(
     outputs=["results: Tout"],
 )
 _register(REFUSAL, attrs=["message: string"], inputs=[], outputs=[])
+# This is the one module that a bare `import tfbridge` brings in beside TensorFlow.
+keras_jit.patch_when_imported()

@@ -16,8 +16,10 @@ from tensorflow.python.eager import context
 
 from tfbridge.bridge import c_api, encapsulate, layouts, notices, scopes
 from tfbridge.bridge.graph import Graph, Node
+from tfbridge.bridge.interrupts import interrupts_deferred
 from tfbridge.bridge.kernel import describe
 from tfbridge.bridge.labelling import label_clusters
+from tfbridge.bridge.native import session_configs, xla_calls
 from tfbridge.bridge.nodes import parse_input
 from tfbridge.bridge.op import REFUSAL
 from tfbridge.bridge.rewriting import Rewritten, rewrite_graph
@@ -41,8 +43,7 @@ def prepare(options: Options) -> None:
         return
     if options.backend is not None or options.device != 0 or os.environ.get("TFBRIDGE_BACKEND"):
         open_backend(options)
-    notices.mention_tensorflow_gpu()
-    with _loading:
+    with interrupts_deferred(), _loading:
         _load()
 
 
@@ -55,6 +56,8 @@ def _load() -> None:
         c_api.load_plugin(os.fsencode(c_api.SHIM_PATH), status)
     release_the_gil_in_waits()
     _leave_partial_runs_alone()
+    session_configs.keep_gpus_hidden()
+    xla_calls.route_through_grappler()
 
 
 def _leave_partial_runs_alone() -> None:
@@ -107,6 +110,9 @@ def bridge_graph(
         print(rewritten.describe(), file=sys.stderr, flush=True)
     for listener in placement_listeners if is_news else ():
         listener(rewritten)
+    for each in rewritten.fallbacks if is_news else ():
+        if each.xla_function:
+            notices.mention_xla(each.xla_function, each.reason)
     if rewritten.clusters:
         label_clusters(rewritten.graph_def, [cluster.name for cluster in rewritten.clusters])
     return rewritten.graph_def

@@ -1,7 +1,6 @@
 """The ways in for Sessions and GraphDefs."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
 import tensorflow as tf
@@ -10,10 +9,10 @@ from tensorflow.core.protobuf.config_pb2 import ConfigProto
 from tensorflow.core.protobuf.rewriter_config_pb2 import RewriterConfig
 from tensorflow.python.eager import context
 
-from tfbridge.bridge import plugin
+from tfbridge.bridge import handover, notices, plugin
 from tfbridge.bridge.nodes import parse_input
-from tfbridge.bridge.state import disabled_by_environment, state
-from tfbridge.bridge.switch import switch_to
+from tfbridge.bridge.state import disabled_by_environment
+from tfbridge.bridge.switch import configure
 from tfbridge.runtime.options import Options
 
 
@@ -28,7 +27,7 @@ def _admit_plugin(config: ConfigProto) -> ConfigProto:
     rewriter = config.graph_options.rewrite_options
     rewriter.use_plugin_optimizers = RewriterConfig.ON
     rewriter.min_graph_nodes = -1
-    return config
+    return handover.keep_hidden(config)
 
 
 def update_config(
@@ -47,7 +46,7 @@ def update_config(
         changes["device"] = (
             int(device_id) if isinstance(device_id, str) and device_id.isdecimal() else device_id
         )
-    switch_to(replace(state.options or Options(), **changes))
+    configure(**changes)
     return _admit_plugin(config)
 
 
@@ -67,6 +66,7 @@ class Session(tf.compat.v1.Session):
         config = context.context().config if config is None else config
         _check_config(config)
         plugin.prepare(self._bridge_options)
+        notices.mention_tensorflow_gpu()
         super().__init__(target, graph, _admit_plugin(ConfigProto.FromString(config.SerializeToString())))
 
     # These are the calls in which a session optimises its graph for a new set of fetches.
@@ -111,6 +111,7 @@ def rewrite(graph_def: GraphDef, outputs: Any, inputs: Any = (), **options: Any)
     if not fetches:
         raise ValueError("rewrite needs at least one output.")
     plugin.prepare(parsed)
+    notices.mention_tensorflow_gpu()
     result = (
         graph_def if disabled_by_environment() else plugin.bridge_graph(graph_def, parsed, fetches, feeds)
     )

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from tfbridge.runtime.options import Options
 
@@ -27,9 +28,16 @@ class State:
     """A switch that is None has not been set by a call, and follows the environment."""
 
     options: Options | None = None
+    given: dict[str, Any] = field(default_factory=dict)
+    """The options that `enable` was last called with."""
+    configured: dict[str, Any] = field(default_factory=dict)
+    """Those that `update_config` asked for, which stand in for the defaults of `enable`."""
     disabled_ops: frozenset[str] | None = None
     log_placement: bool | None = None
     saw_graph: bool = False
+
+    def is_on(self) -> bool:
+        return self.options is not None and not disabled_by_environment()
 
     def ops_left_alone(self) -> frozenset[str]:
         if self.disabled_ops is None:

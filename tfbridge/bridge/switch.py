@@ -7,8 +7,9 @@ from typing import Any
 
 from tensorflow.python.eager import context
 
-from tfbridge.bridge import c_api, notices, plugin
-from tfbridge.bridge.state import disabled_by_environment, parse_op_list, state
+from tfbridge.bridge import c_api, handover, notices, plugin
+from tfbridge.bridge.interrupts import interrupts_deferred
+from tfbridge.bridge.state import parse_op_list, state
 from tfbridge.runtime.options import Options
 
 _lock = threading.RLock()
@@ -23,23 +24,43 @@ def switch_to(options: Options | None) -> None:
     """Bridge every graph with these options from now on, or with None no longer."""
     if options is not None:
         plugin.prepare(options)
-    with _lock:
-        previous, state.options = state.options, options
-        c_api.add_demand((options is not None) - (previous is not None))
-    if options != previous:
-        _forget_optimized_functions()
+    with interrupts_deferred():
+        with _lock:
+            previous, state.options = state.options, options
+            c_api.add_demand((options is not None) - (previous is not None))
+            if options is None:
+                state.given, state.configured = {}, {}
+                handover.return_gpus()
+            elif state.is_on():
+                handover.take_gpus()
+                notices.mention_tensorflow_gpu()
+        if options != previous:
+            _forget_optimized_functions()
+
+
+def _switch_on(given: dict[str, Any], configured: dict[str, Any]) -> None:
+    defaults = {"offload": "all" if given.get("strict") else "profitable"} | configured
+    switch_to(Options.parse(given, **defaults))
+    state.given, state.configured = given, configured
+
+
+def configure(**options: Any) -> None:
+    """Switch on as ngraph_bridge does, which offloads everything, whether `enable` comes before or after."""
+    given = {name: value for name, value in state.given.items() if name not in options}
+    _switch_on(given, state.configured | options | {"offload": "all"})
 
 
 def enable(**options: Any) -> None:
     """Bridge every graph that TensorFlow optimises from now on. A second call replaces the options.
 
-    `offload` is "profitable" by default, unless `strict` asks that nothing be left to TensorFlow.
+    `offload` is "profitable" by default, unless `strict` or `update_config` asks for "all". A CUDA build of
+    TensorFlow hands its GPUs over, if it has not run an op yet.
 
     Raises:
       TypeError, ValueError: An option is unknown or invalid.
       RuntimeError: The backend that was asked for cannot work here.
     """
-    switch_to(Options.parse(options, offload="all" if options.get("strict") else "profitable"))
+    _switch_on(options, state.configured)
 
 
 def disable() -> None:
@@ -50,7 +71,7 @@ def disable() -> None:
 
 def is_enabled() -> bool:
     """Return whether `enable` is in force."""
-    return state.options is not None and not disabled_by_environment()
+    return state.is_on()
 
 
 def is_grappler_enabled() -> bool:
@@ -90,6 +111,6 @@ def _mention_missed_graphs() -> None:
     notices.mention_skipped_graphs()
     if is_enabled() and not state.saw_graph:
         notices.warn_once(
-            "tfbridge was enabled, but no graph reached it. It does not see eager code or functions with "
-            "jit_compile=True. Use tf.function, tfbridge.function or Keras's predict."
+            "tfbridge was enabled, but no graph reached it. It does not see eager code. "
+            "Use tf.function, tfbridge.function or Keras's predict."
         )

@@ -32,11 +32,11 @@ class _HeldTensor:
     """Our reference to one input of a kernel, which outlives the call."""
 
     def __init__(self, context: int, index: int) -> None:
-        handle = ctypes.c_void_p()
+        self.handle = handle = ctypes.c_void_p()
+        # First, or a Ctrl-C in between would keep the weight for ever. TensorFlow ignores a null handle.
+        weakref.finalize(self, c_api.delete_tensor, handle).atexit = False
         with c_api.checked_status() as status:
             c_api.get_input(context, index, ctypes.byref(handle), status)
-        self.handle = handle
-        weakref.finalize(self, c_api.delete_tensor, handle).atexit = False
 
     def is_sole_owner(self) -> bool:
         # A move may delete the handle that it is given.

@@ -23,6 +23,14 @@ def callee(node: Node, library: Library) -> str | None:
     return node.op if node.op in library.declared else None
 
 
+def is_for_xla(node: Node, library: Library) -> bool:
+    """Whether this is a call of a function with `jit_compile=True`."""
+    function = callee(node, library)
+    return function is not None and (
+        node.get(kinds.MUST_COMPILE).b or library.has_flag(function, kinds.MUST_COMPILE)
+    )
+
+
 def _stands_alone(function: str, library: Library) -> bool:
     barrier = library.header(function).attr.get(scopes.BARRIER, AttrValue())
     return barrier.s.startswith(scopes.PREFIX.encode()) or library.has_flag(function, "_noinline")
@@ -42,9 +50,9 @@ def inline_calls(graph: Graph, library: Library, keep: Container[str], options: 
         body = library.body(function)
         if body is None:
             continue
-        if call.get("_XlaMustCompile").b or library.has_flag(function, "_XlaMustCompile"):
+        if is_for_xla(call, library):
             # Its ops may have no kernel outside XLA, so TensorFlow gets all of the call or none.
-            call = call.provisional()
+            call = call.provisional(for_xla=True)
         elif options and _stands_alone(function, library) and scopes.options_of(body.nodes) != options:
             # A nested `tfbridge.function` keeps its own options, so it is taken in only if they are the same.
             continue

@@ -1,0 +1,1 @@
+"""Private names and patches of TensorFlow's and Keras's."""
