@@ -2,8 +2,11 @@ import pytest
 import tensorflow as tf
 
 import tfbridge
+from test.support.bridge import counted
 from test.support.graphs import foreign
 from test.support.numbers import f32
+from tfbridge.bridge.clustering import Fallback
+from tfbridge.bridge.rewriting import Cluster, summarize
 from tfbridge.errors import UnsupportedError
 
 X = f32[64, 64].draw(0)
@@ -95,3 +98,60 @@ def test_sparse_gradients_and_ragged_tensors_count_as_their_components():
         lambda x: x.with_flat_values(tf.tanh(x.flat_values)), tf.ragged.constant([[1.0], []])
     )
     assert [each.ops for each in report.clusters] == [("Tanh",)] and len(report.kernels) == 1
+
+
+def long_loop(x):
+    return tf.while_loop(lambda i, y: i < 300, lambda i, y: (i + 1, tf.tanh(y @ x)), [0, x])[1]
+
+
+def failing(error):
+    def fail(*_):
+        raise error
+
+    return fail
+
+
+@pytest.mark.parametrize(
+    "patch, reason",
+    [
+        (("tfbridge.translate.ops.control_flow.MAX_UNROLLED_NODES", 200), "limit of 200 nodes"),
+        (("tfbridge.runtime.preparation.translate", failing(UnsupportedError("Too odd."))), "Too odd"),
+        (("tfbridge.runtime.preparation.optimize", failing(KeyError("lost"))), "Internal error"),
+    ],
+    ids=["unrolling", "translation", "bug"],
+)
+def test_a_cluster_that_a_call_would_leave_to_tensorflow_is_not_counted(monkeypatch, patch, reason):
+    monkeypatch.setattr(*patch)
+    x = f32[2, 2].draw(0)
+    model = tf.function(lambda x: tf.add(long_loop(x), 1, name=reason.split()[0]), autograph=False)
+    with counted(cluster_runs=0, runtime_fallbacks=1):
+        tfbridge.function(model, backend="CPU")(x)
+    report = tfbridge.explain(model, x)
+    assert (report.clusters, report.offloaded) == ([], 0) and "(0%) in 0 clusters" in str(report)
+    assert [reason in each.reason for each in report.fallbacks] == [True, True]
+    with pytest.raises(UnsupportedError, match=reason):
+        tfbridge.explain(model, x, strict=True)
+
+
+def test_a_call_too_small_to_pay_is_a_fallback_that_strict_allows():
+    model = tf.function(lambda x: tf.tanh(x @ x @ x), input_signature=[tf.TensorSpec([None, None])])
+    report = tfbridge.explain(model, X[:2, :2], offload="profitable", strict=True)
+    assert not report.clusters and ["cannot pay" in each.reason for each in report.fallbacks] == [True] * 3
+
+
+def test_a_cluster_above_the_memory_limit_is_a_fallback():
+    assert "memory_limit" in tfbridge.explain(tf.tanh, X, memory_limit=X.nbytes).fallbacks[0].reason
+    assert not tfbridge.explain(tf.tanh, X, memory_limit=8 * X.nbytes).fallbacks
+
+
+def test_a_function_for_xla_is_counted_whole_or_not_at_all():
+    assert tfbridge.explain(tf.function(lambda x: x @ x, jit_compile=True), X).offloaded == 1
+    partly = tf.function(lambda x: foreign(x @ x), jit_compile=True)
+    for model in (partly, partly.get_concrete_function(X)):
+        report = tfbridge.explain(model, X)
+        assert not report.clusters and [each.op for each in report.fallbacks] == ["CheckNumerics", "MatMul"]
+
+
+def test_the_headline_says_100_percent_only_for_all():
+    cluster = Cluster("large", ("node",) * 999, ("Tanh",) * 999)
+    assert "(99%)" in summarize([cluster], [Fallback("qr", "Qr", "")])

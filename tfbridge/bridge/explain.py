@@ -12,13 +12,17 @@ from tfbridge.bridge import kinds, models
 from tfbridge.bridge.clustering import place
 from tfbridge.bridge.extraction import Extracted, extract
 from tfbridge.bridge.graph import Graph
+from tfbridge.bridge.kernel import describe
 from tfbridge.bridge.library import Library, body_names
+from tfbridge.bridge.native.keras_jit import insists_on_xla
+from tfbridge.bridge.native.xla_calls import must_compile
 from tfbridge.bridge.probing import Probe
+from tfbridge.bridge.profit import hand_back_reason, is_hand_back
 from tfbridge.bridge.report import Crossing, PlannedCluster, Report
 from tfbridge.bridge.rewriting import Cluster, enforce_strict
-from tfbridge.bridge.state import state
+from tfbridge.bridge.state import disabled_by_environment, state
 from tfbridge.bridge.subgraphs import to_subgraph
-from tfbridge.errors import NotProfitable, UnsupportedError
+from tfbridge.errors import InputError, NotProfitable
 from tfbridge.runtime.options import Options
 from tfbridge.runtime.planning import plan
 from tfbridge.translate import Ref, host_ports, translate
@@ -34,6 +38,7 @@ def explain(fn_or_model: Any, /, *args: Any, **options: Any) -> Report:
 
     Raises:
       ShapeError: The shapes break an op's rules.
+      RuntimeError: `strict` is set, and a call would leave a compute op to TensorFlow.
     """
     explainer = _Explainer(Options.parse(options))
     arguments = tf.nest.map_structure(explainer.example, args)
@@ -45,6 +50,10 @@ def explain(fn_or_model: Any, /, *args: Any, **options: Any) -> Report:
     explainer.add(
         traced.graph, traced.library, dict(zip(traced.graph.arguments, inputs)) | dict(traced.captures)
     )
+    if explainer.fallbacks and (must_compile(fn_or_model) or insists_on_xla(fn_or_model)):
+        explainer.leave_all_to_xla()
+    if disabled_by_environment():
+        explainer.notes.append("TFBRIDGE_DISABLE is set. No call is bridged until it is unset.")
     enforce_strict(explainer.options, explainer.fallbacks)
     return Report(explainer.clusters, explainer.fallbacks, list(dict.fromkeys(explainer.notes)))
 
@@ -72,13 +81,23 @@ class _Explainer:
         graph = placement.graph
         clusters, _ = extract(graph, placement.clusters)
         probe = Probe(graph, library, placeholders)
-        self.clusters += [self._plan(each, probe, prefix, bool(placement.fallbacks)) for each in clusters]
-        crossing = _bytes_crossing(graph, clusters, probe)
+        running = []
+        for extracted in clusters:
+            plain = Cluster.of(extracted)
+            cluster = PlannedCluster(prefix + plain.name, plain.nodes, plain.ops)
+            try:
+                self.clusters.append(self._plan(cluster, extracted, probe, bool(placement.fallbacks)))
+                running.append(extracted)
+            except InputError:
+                raise
+            except Exception as error:  # As in a call, whatever else goes wrong gives TensorFlow the cluster.
+                self._hand_back(cluster, _why_refused(error), prefix)
+        crossing = _bytes_crossing(graph, running, probe)
         for each in placement.fallbacks:
             self.fallbacks.append(Crossing(prefix + each.node, each.op, each.reason, crossing[each.node]))
         if any(
             graph.nodes[graph.origin(ref).node].op in kinds.REFERENCE_VARIABLES
-            for each in clusters
+            for each in running
             for ref in each.args
         ):
             self.notes.append(
@@ -92,9 +111,25 @@ class _Explainer:
                 )
                 self.add(body, library, {}, f"{prefix}{node.name}/")
 
-    def _plan(self, extracted: Extracted, probe: Probe, prefix: str, needs_results: bool) -> PlannedCluster:
-        plain = Cluster.of(extracted)
-        cluster = PlannedCluster(prefix + plain.name, plain.nodes, plain.ops)
+    def leave_all_to_xla(self) -> None:
+        first = self.fallbacks[0]
+        reason = f"with jit_compile=True it goes to XLA together with {first.op} '{first.node}'"
+        # What the profit rule hands back must not fail `strict`.
+        reason = first.reason if all(is_hand_back(each.reason) for each in self.fallbacks) else reason
+        self.fallbacks = [replace(each, bytes_crossing=0) for each in self.fallbacks]
+        for cluster in self.clusters:
+            self._hand_back(cluster, reason)
+        self.clusters = []
+
+    def _hand_back(self, cluster: Cluster, reason: str, prefix: str = "") -> None:
+        self.fallbacks += [
+            Crossing(prefix + node, op, reason) for node, op in zip(cluster.nodes, cluster.ops)
+        ]
+
+    def _plan(
+        self, cluster: PlannedCluster, extracted: Extracted, probe: Probe, needs_results: bool
+    ) -> PlannedCluster:
+        """Raises what a call would meet."""
         subgraph = to_subgraph(extracted.graph, extracted.graph.arguments[len(extracted.args) :])
         refs, on_host = extracted.args + extracted.weights, host_ports(subgraph)
         probe.find(refs, {refs[i] for i in on_host})
@@ -104,13 +139,17 @@ class _Explainer:
         types = [probe.types[ref] for ref in refs]
         values = {i: probe.values[refs[i]] for i in on_host}
         allow_tf32 = tf.config.experimental.tensor_float_32_execution_enabled()
-        try:
-            if needs_results:
-                results = translate(subgraph, types, values).outputs
-                probe.types.update(zip(extracted.graph.results, (value.type for value in results)))
-            return replace(cluster, plan=plan(subgraph, types, values, self.options, allow_tf32))
-        except (NotProfitable, UnsupportedError) as error:
-            return replace(cluster, problem=f"TensorFlow would run it. {error}")
+        if needs_results:
+            results = translate(subgraph, types, values).outputs
+            probe.types.update(zip(extracted.graph.results, (value.type for value in results)))
+        return replace(cluster, plan=plan(subgraph, types, values, self.options, allow_tf32))
+
+
+def _why_refused(error: Exception) -> str:
+    if isinstance(error, NotProfitable):
+        return hand_back_reason(error)
+    cause = describe(error).partition("\n")[0].removesuffix(".")
+    return f"TensorFlow runs its whole cluster for these shapes: {cause}"
 
 
 def _bytes_crossing(graph: Graph, clusters: list[Extracted], probe: Probe) -> Counter[str]:

@@ -16,7 +16,7 @@ from tfbridge.bridge.nodes import PartialShape
 from tfbridge.bridge.shapes import InferShape, declared_shape
 from tfbridge.bridge.subgraphs import to_subgraph
 from tfbridge.bridge.updates import updated_reads
-from tfbridge.errors import BridgeError, InputError
+from tfbridge.errors import BridgeError, InputError, NotProfitable
 from tfbridge.ir import DType, TensorType
 from tfbridge.runtime import profit
 from tfbridge.translate import ForeignType, Ref, Subgraph, host_ports, translate
@@ -28,6 +28,11 @@ _DOUBTFUL = _PREFIX + "its sizes are unknown, and weighing it on each call could
 _TOLERATED_LOSS = 0.1
 _LARGE_SIZES = (4096, 256, 64)
 """What an unknown size is taken as at most, where an input has one of them, two, or more."""
+
+
+def hand_back_reason(error: NotProfitable) -> str:
+    """The reason for a call that the runtime has weighed, in the words of one that is weighed here."""
+    return _PREFIX + str(error)[len(_PREFIX) :].removesuffix(".")
 
 
 def is_hand_back(reason: str) -> bool:

@@ -15,7 +15,7 @@ _MAX_NAMES = 12
 class PlannedCluster(Cluster):
     plan: Plan | None = None
     problem: str = ""
-    """Why there is no plan."""
+    """Why there is no plan. A cluster that is known to be refused is not listed; its ops are fallbacks."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,8 @@ class Report:
 
     def __str__(self) -> str:
         lines = [summarize(self.clusters, self.fallbacks)]
+        if unplanned := len(self.clusters) - len(self.plans):
+            lines[0] += f" For {unplanned} of them, only a call can show whether the bridge runs it."
         for cluster in self.clusters:
             lines += ["", cluster.describe()]
             lines += _describe_plan(cluster.plan) if cluster.plan else [f"  No plan: {cluster.problem}"]

@@ -63,7 +63,8 @@ class Rewritten:
 def summarize(clusters: Sequence[Cluster], fallbacks: Sequence[Fallback]) -> str:
     offloaded = sum(len(cluster.nodes) for cluster in clusters)
     total = offloaded + len(fallbacks)
-    share = f" ({offloaded / total:.0%})" if total else ""
+    # Rounded down, so that 100% means all.
+    share = f" ({100 * offloaded // total}%)" if total else ""
     plural = "" if len(clusters) == 1 else "s"
     return f"tfbridge offloads {offloaded} of {total} compute ops{share} in {len(clusters)} cluster{plural}."
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from tfbridge.backends.gpu.fusion.schedule import Refusal, Schedule
 from tfbridge.backends.gpu.lowering import lower
 from tfbridge.backends.gpu.scalars import Buffer
+from tfbridge.errors import OutOfMemoryError
 from tfbridge.ir import (
     Array,
     BatchMatMulTranspose,
@@ -17,6 +18,7 @@ from tfbridge.ir import (
     format_graph,
 )
 from tfbridge.ir.types import F32
+from tfbridge.runtime.executable import LEAST_STREAMED_BYTES
 from tfbridge.runtime.options import Options
 from tfbridge.runtime.preparation import prepare, settings_for
 from tfbridge.translate import Subgraph
@@ -76,6 +78,21 @@ def _planned_kernels(schedule: Schedule) -> list[PlannedKernel]:
     return planned
 
 
+def _require_room(main: Graph, schedule: Schedule, limit: int | None) -> None:
+    """A call holds its weights, and each kernel's operands and results at once. It may need more."""
+    read = {value for node in main.nodes for value in node.inputs}
+    least = sum(weight.type.nbytes for weight in main.weights if weight in read)
+    # A larger call may run in parts.
+    if sum(value.type.nbytes for value in main.inputs) < LEAST_STREAMED_BYTES:
+        for kernel in schedule.kernels:
+            buffers = {access.buffer for access in kernel.accesses}
+            least = max(least, sum(buffer.type.nbytes for buffer in buffers))
+    if limit is not None and least > limit:
+        raise OutOfMemoryError(
+            f"A call needs at least {least:,} bytes on the GPU, which is above memory_limit={limit:,}."
+        )
+
+
 def plan(
     subgraph: Subgraph,
     types: Sequence[TensorType],
@@ -87,6 +104,7 @@ def plan(
     stages: list[tuple[str, Graph]] = []
     prepared = prepare(subgraph, types, host_values, options, lambda *stage: stages.append(stage))
     schedule = lower(prepared.main)
+    _require_room(prepared.main, schedule, options.memory_limit)
     return Plan(
         ir=format_graph(prepared.optimized),
         kernels=_planned_kernels(schedule),
