@@ -287,3 +287,9 @@ def test_a_reproducer_that_cannot_be_written_leaves_nothing_and_the_fault_is_sti
         line = refusal("verify", model, "--reproducer", "new/folder")
     assert "Cannot write a reproducer to new/folder: File too large. The first node that differs" in line
     assert not Path("new").exists()
+
+
+def test_a_crash_in_a_bundle_is_called_a_bug_and_its_node_is_found(bundle, monkeypatch):
+    plant_in_translator(monkeypatch, "Relu", lambda b, y: {}["planted"])
+    verification = assert_found(bundle, "Relu", "translate")
+    assert any("tfbridge has a bug: KeyError: 'planted'" in note for note in verification["notes"])

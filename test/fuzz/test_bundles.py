@@ -1,8 +1,12 @@
-"""Damaged bundles: each is refused with an error of ours, or loads and then runs or is refused likewise."""
+"""Damaged bundles: each is refused with an error of ours, or loads and then runs or is refused likewise.
+
+A file is called malformed only for a flaw that is found in it, so a crash of the compiler fails these tests.
+"""
 
 import contextlib
 import json
 import random
+import re
 import zlib
 
 import numpy as np
@@ -12,8 +16,9 @@ import safetensors.numpy
 
 import tfbridge
 from test.support.numbers import assert_close
-from tfbridge.errors import BridgeError, InputError
-from tfbridge.runtime.bundle import BundleError
+from tfbridge.errors import InputError, UnsupportedError
+from tfbridge.runtime.bundle import BundleError, flaws
+from tfbridge.translate import REGISTRY, TFNode
 
 pytest.importorskip("tensorflow")
 
@@ -21,6 +26,7 @@ from test.fuzz.drawing import draw_program
 from test.fuzz.oracle import Refused
 from test.fuzz.seeds import seeds_featuring
 from test.fuzz.ways import export
+from tfbridge.bridge.nodes import op_def, to_dtype
 
 FEATURED = [
     "StatelessWhile",
@@ -121,7 +127,7 @@ def _edit(rng, manifest):
             container[key] = json.loads(json.dumps(rng.choice(STRAYS)))
 
 
-def test_an_edited_graph_with_a_right_checksum_gives_only_our_errors(request, originals, tmp_path):
+def edited_outcomes(request, originals, tmp_path):
     outcomes = set()
     for seed, rng, path, inputs, _ in damages(request, originals):
         with safetensors.safe_open(path, "numpy") as file:
@@ -142,6 +148,35 @@ def test_an_edited_graph_with_a_right_checksum_gives_only_our_errors(request, or
                 with np.errstate(all="ignore"):
                     model(*inputs[: len(model.input_names)])
                 outcomes.add("ran")
-            except (BundleError, InputError, BridgeError):
+            except (BundleError, InputError, UnsupportedError):
                 outcomes.add("not run")
-    assert outcomes == {"not loaded", "not run", "ran"}
+    return outcomes
+
+
+def test_an_edited_graph_with_a_right_checksum_gives_only_our_errors(request, originals, tmp_path):
+    assert edited_outcomes(request, originals, tmp_path) == {"not loaded", "not run", "ran"}
+
+
+@pytest.mark.parametrize("step", ["translate", "optimize", "split_weight_work"])
+def test_a_bug_in_the_compiler_fails_the_fuzzer(request, originals, tmp_path, monkeypatch, step):
+    def bug(*args):
+        raise KeyError("planted")
+
+    monkeypatch.setattr(f"tfbridge.runtime.preparation.{step}", bug)
+    for path, inputs, _ in originals:
+        with pytest.raises(KeyError, match="planted"):
+            run(path, inputs)
+    with pytest.raises(KeyError, match="planted"):
+        edited_outcomes(request, originals, tmp_path)
+
+
+def test_no_node_that_tensorflow_can_make_counts_as_a_flaw():
+    """Such a node would get the blame for any bug in its graph."""
+    for op, registration in REGISTRY.items():
+        definition, node = op_def(op), TFNode("node", op)
+        for name, argument in zip(registration.inputs, definition.input_arg):
+            if argument.type and isinstance(dtype := to_dtype(argument.type), np.dtype):
+                assert dtype in flaws._fixed_types(node, name), (op, name)
+        for pattern, attrs in flaws._ATTRS_READ_FROM_NODE.items():
+            if "node" in registration.attrs and re.search(pattern, op):
+                assert set(attrs) <= {attr.name for attr in definition.attr}, op

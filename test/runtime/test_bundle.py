@@ -14,12 +14,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tfbridge
+from test.support.full_disk import full_disk
 from test.support.numbers import Random, assert_close, f32
 from tfbridge.errors import BridgeError, InputError, ShapeError
+from tfbridge.ir import InvalidIR
 from tfbridge.ir.types import DTYPES, F32, I32
 from tfbridge.runtime import bundle
 from tfbridge.runtime.bundle import BundleError, Contents, file, manifest
-from tfbridge.translate import Port, Ref, Subgraph, TFNode
+from tfbridge.translate import REGISTRY, Port, Ref, Subgraph, TFNode
 
 X, BIAS, WEIGHT = f32[2, 3].draw(0), f32[4].draw(1), f32[3, 4].draw(2)
 EXPECTED = (X @ WEIGHT + BIAS).T
@@ -107,6 +109,51 @@ def test_a_backend_that_fails_to_open_is_not_blamed_on_the_file(path, monkeypatc
     monkeypatch.setattr("tfbridge.runtime.selection._open", fail)
     with pytest.raises(TypeError, match="own fault"):
         tfbridge.load(path, backend="GPU")
+
+
+@pytest.mark.parametrize("kind", [ValueError, KeyError, AssertionError, InvalidIR])
+@pytest.mark.parametrize("place", ["translator", "pass", "host_ports"])
+def test_a_bug_of_ours_is_not_blamed_on_the_file(path, monkeypatch, place, kind):
+    def bug(*args, **kwargs):
+        raise kind("planted")
+
+    if place == "translator":
+        monkeypatch.setitem(REGISTRY, "AddV2", dataclasses.replace(REGISTRY["AddV2"], translator=bug))
+    else:
+        name = "preparation.optimize" if place == "pass" else "executable.host_ports"
+        monkeypatch.setattr(f"tfbridge.runtime.{name}", bug)
+    with pytest.raises(kind, match="planted") as raised:
+        tfbridge.load(path, backend="CPU")(X, BIAS)
+    assert raised.type is kind
+
+
+@pytest.mark.parametrize(
+    ("position", "change", "flaw"),
+    [
+        (2, {"attrs": {"dtype": I32}}, "Const 'perm' lacks the attribute 'value'"),
+        (
+            3,
+            {"op": "Pack", "inputs": (Ref("x"),), "attrs": {"axis": None}},
+            "Pack 'out' has an attribute 'axis'",
+        ),
+        (1, {"inputs": (Ref("product", 1), Ref("bias"))}, "MatMul 'product' has no output 1"),
+        (1, {"inputs": (Ref("product"), Ref("bias", 2))}, "'bias' has no output 2"),
+        (3, {"op": "Sub", "inputs": (Ref("x"), Ref("perm"))}, "Sub 'out' reads int32 as 'y'"),
+        (1, {"attrs": {"T": F32, "body": 1}}, "AddV2 'sum' has an attribute 'body'"),
+    ],
+)
+def test_a_malformed_graph_has_its_flaw_named(position, change, flaw):
+    nodes = [*NODES[:2], dataclasses.replace(NODES[2], attrs={"value": np.array(1, I32)}), NODES[3]]
+    nodes[position] = dataclasses.replace(nodes[position], **change)
+    contents = dataclasses.replace(MODEL, subgraph=dataclasses.replace(MODEL.subgraph, nodes=tuple(nodes)))
+    with pytest.raises(BundleError, match=f"malformed: {flaw}"):
+        bundle.Bundle(contents, backend="CPU")(X, BIAS)
+
+
+def test_a_full_disk_is_an_os_error_and_leaves_nothing(tmp_path):
+    with pytest.raises(OSError, match=r"File too large: .*/m'"), full_disk():
+        bundle.write(tmp_path / "m", MODEL)
+    assert not list(tmp_path.iterdir())
 
 
 def test_the_outputs_keep_their_structure(tmp_path):

@@ -146,6 +146,9 @@ def execute(arguments: Sequence[str], values: flags.FlagValues) -> Verification:
             actual = bridged(example.arrays)
         except (RefusedError, InputError, BridgeError, BundleError) as error:
             failure = one_line(error, 1000)
+        except Exception as error:
+            # A bundle lets a bug of ours through, and finding its node is this command's job.
+            failure = f"tfbridge has a bug: {type(error).__name__}: {one_line(error, 1000)}"
     after = tfbridge.stats()
     if not calls:
         raise CommandError(

@@ -25,9 +25,9 @@ _KERAS_MODULE = re.compile(
 )
 _KERAS_FUNCTION_MODULE = re.compile(r"(tf_)?keras(\.src)?\.(activations|losses|metrics)")
 _ARITHMETIC_MODULE = re.compile(
-    r"tensorflow\.python\.(framework\.tensor_conversion|ops\.(gen_)?(array|bincount|bitwise|clip|embedding"
-    r"|image|linalg|manip|math|nn|ragged|random|signal|sort|sparse|special_math|spectral|stateless_random"
-    r"|string|tensor_getitem|tensor_math)([._]\w+)*)"
+    r"tensorflow\.python\.(framework\.tensor_conversion|ops\.(gen_)?(array|bincount|bitwise|check|clip"
+    r"|ctc|data_flow|embedding|histogram|image|linalg|manip|math|nn|numerics|ragged|random|sets|signal|sort"
+    r"|sparse|special_math|spectral|stateless_random|string|tensor_getitem|tensor_math)([._]\w+)*)"
 )
 _SPEC_MODULE = re.compile(r"tensorflow\.python\.(framework\.\w*(tensor|spec)|ops\.ragged\.ragged_tensor)")
 _COMPOSITES = ("RaggedTensor", "SparseTensor", "sparse.SparseTensor")

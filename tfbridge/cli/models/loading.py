@@ -201,5 +201,4 @@ def _keras_inputs(model: Any) -> Any:
         raise ValueError("it declares no inputs. Load it in Python and save it with model.export()")
     if isinstance(declared, dict) and not any(map(tf.nest.is_nested, declared.values())):
         return {key: tf.TensorSpec(x.shape, x.dtype, key) for key, x in declared.items()}
-    specs = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype, x.name), declared)
-    return specs[0] if isinstance(specs, list) and len(specs) == 1 else specs
+    return tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype, x.name), declared)

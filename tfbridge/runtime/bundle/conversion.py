@@ -9,7 +9,7 @@ from tfbridge.ir.types import BF16, COMPLEX, F32, FLOATS
 
 _INEXACT = FLOATS | COMPLEX
 _KINDS = "biufc"
-_LEAST_ROUNDED_INTEGER = 256
+_ALWAYS_EXACT = 256
 """Every float type holds all the integers up to this."""
 
 
@@ -69,16 +69,15 @@ def _integers(value: Any, dtype: DType, otherwise: Array) -> Array:
 
 
 def _require_exact_integers(value: Any, array: Array, dtype: DType) -> None:
-    flat = array.reshape(-1)
-    if array.dtype == object:
-        suspects = flat
-    else:
-        rounded = flat.real.astype(np.float64)
+    suspects = array.reshape(-1)
+    if array.dtype != object:
+        places = np.flatnonzero(abs(array.real) > _ALWAYS_EXACT)
+        large = suspects[places].real.astype(np.float64)
         with np.errstate(all="ignore"):
             # Beyond 2**53, NumPy has rounded them already.
-            changed = (rounded.astype(dtype).astype(np.complex128) != rounded) | (abs(rounded) >= 2**53)
-        changed &= (abs(rounded) > _LEAST_ROUNDED_INTEGER) & (rounded == np.floor(rounded))
-        suspects = _leaves(value)[changed] if changed.any() else flat[:0]
+            changed = (large.astype(dtype).astype(np.complex128) != large) | (abs(large) >= 2**53)
+        places = places[changed & (large == np.floor(large))]
+        suspects = _leaves(value)[places] if places.size else places
     for leaf in suspects:
         if isinstance(leaf, int) and not _holds(dtype, leaf):
             raise ChangedValueError(leaf, dtype)

@@ -7,22 +7,19 @@ from typing import Any
 import numpy as np
 
 from tfbridge.errors import BridgeError, InputError, ShapeError
-from tfbridge.ir import Array, InvalidIR
+from tfbridge.ir import Array, TensorType
 from tfbridge.ir.types import format_shape
 from tfbridge.runtime.bundle.contents import BundleError, Contents
 from tfbridge.runtime.bundle.conversion import describe_dtype, from_python
 from tfbridge.runtime.bundle.file import read
+from tfbridge.runtime.bundle.flaws import find_flaw
 from tfbridge.runtime.executable import Executable
 from tfbridge.runtime.options import Options
-from tfbridge.runtime.selection import open_backend
 from tfbridge.runtime.weights import Weight, Weights
-from tfbridge.translate import Port
+from tfbridge.translate import Port, host_ports
 
 _DLPACK_HOSTS = (1, 3)
 """DLPack's device types for ordinary and for pinned host memory."""
-
-# What a translator raises for a node whose attributes no TensorFlow graph could have had.
-_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, AssertionError, InvalidIR)
 
 
 class Bundle:
@@ -35,11 +32,11 @@ class Bundle:
         self._structure = contents.structure
         self._weights = Weights(Weight(_weight(contents, port)) for port in contents.subgraph.weights)
         self._accepted: list[tuple[int, ...] | None] = [None] * len(self._ports)
-        open_backend(parsed)  # Here, so that a backend's failure is not blamed on the file.
         try:
             self._executable = Executable(contents.subgraph, parsed, contents.allow_tf32)
-        except _MALFORMED as error:
-            raise _malformed(error) from error
+        except Exception:
+            _blame_the_file(find_flaw(contents.subgraph))
+            raise
 
     def __repr__(self) -> str:
         inputs = (f"{name}: {_describe(port)}" for name, port in zip(self.input_names, self._ports))
@@ -51,11 +48,17 @@ class Bundle:
         inputs = [self._check(position, value) for position, value in enumerate(args)]
         try:
             outputs = self._executable.run(inputs, self._weights)
-        except (InputError, BridgeError):
+        except (InputError, BridgeError, MemoryError):
             raise
-        except _MALFORMED as error:
-            raise _malformed(error) from error
+        except Exception:
+            _blame_the_file(self._flaw(inputs))
+            raise
         return _arrange(self._structure, outputs)
+
+    def _flaw(self, inputs: Sequence[Any]) -> str | None:
+        subgraph, operands = self._executable.subgraph, [*inputs, *(w.array for w in self._weights.each)]
+        known = {port: operands[port] for port in host_ports(subgraph) if type(operands[port]) is np.ndarray}
+        return find_flaw(subgraph, list(map(TensorType.of, operands)), known)
 
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
         """Put the inputs in order. Dicts give some by name, and the other arguments fill in the rest."""
@@ -108,8 +111,10 @@ def _arrays_in(value: Any) -> list[Any]:
     return [value]
 
 
-def _malformed(error: Exception) -> BundleError:
-    return BundleError(f"The bundle's graph is malformed, or tfbridge has a bug ({error!r:.200}).")
+def _blame_the_file(flaw: str | None) -> None:
+    """Without a flaw, the error being handled is a bug of ours, and must be seen as it is."""
+    if flaw:
+        raise BundleError(f"The bundle's graph is malformed: {flaw}.") from None
 
 
 def _describe(port: Port) -> str:
