@@ -1,6 +1,5 @@
 """Takes the GPUs from a CUDA build of TensorFlow, since the plugin cannot reach the ops placed on them."""
 
-import contextlib
 from typing import Any
 
 import tensorflow as tf
@@ -13,11 +12,14 @@ _taken: list[Any] = []
 
 
 def take_gpus() -> None:
-    """Hide them from TensorFlow, which refuses that with a RuntimeError once it has run an op."""
-    if visible := tf.config.get_visible_devices("GPU"):
-        with contextlib.suppress(RuntimeError):
-            tf.config.set_visible_devices([], "GPU")
-            _taken[:] = visible
+    """Hide them from TensorFlow, which allows a change only until it has started."""
+    visible = tf.config.get_visible_devices("GPU")
+    try:
+        tf.config.set_visible_devices([], "GPU")
+    except RuntimeError:
+        notices.warn_once(notices.GPU_OUT_OF_REACH)
+    else:
+        _taken[:] = visible or _taken
 
 
 def return_gpus() -> None:

@@ -9,6 +9,12 @@ from absl import logging
 from tfbridge.bridge import c_api
 from tfbridge.bridge.state import disabled_by_environment
 
+GPU_OUT_OF_REACH = (
+    "TensorFlow has a GPU of its own, and tfbridge cannot reach the ops placed there. To hand them over, "
+    'call tfbridge.enable() or tf.config.set_visible_devices([], "GPU") before TensorFlow makes its first '
+    "tensor, variable or model."
+)
+
 _TRACED_NAME = re.compile(r"^__(?:inference|forward)_(.*?)(?:_\d+)+$")
 _left_to_xla: set[tuple[str, str]] = set()
 
@@ -20,11 +26,7 @@ def warn_once(message: str) -> None:
 
 def mention_tensorflow_gpu() -> None:
     if not disabled_by_environment() and tf.config.get_visible_devices("GPU"):
-        warn_once(
-            "TensorFlow has a GPU of its own, and tfbridge cannot reach the ops placed there. To hand them "
-            'over, call tfbridge.enable() or tf.config.set_visible_devices([], "GPU") before TensorFlow '
-            "makes its first tensor, variable or model."
-        )
+        warn_once(GPU_OUT_OF_REACH)
 
 
 def mention_xla(function: str, reason: str) -> None:
