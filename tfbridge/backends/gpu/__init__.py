@@ -14,6 +14,14 @@ def _require_modules(backend: str, *modules: str) -> None:
         )
 
 
+def require_cuda(index: int | None) -> None:
+    """Raise BackendError unless this GPU, or with None any, suits the backend. Opens none of them."""
+    _require_modules("GPU", "triton", "cuda")
+    from tfbridge.backends.gpu.cuda import driver
+
+    driver.find_device(index)
+
+
 def open_cuda(index: int) -> Backend:
     _require_modules("GPU", "triton", "cuda")
     from tfbridge.backends.gpu.backend import GpuBackend

@@ -47,9 +47,12 @@ class DeviceArray:
     ) -> Any:
         if copy or dl_device not in (None, self.__dlpack_device__()):
             raise BufferError("tfbridge hands its arrays over in place only. Use np.asarray for a host copy.")
-        if stream not in (None, dlpack.NO_STREAM, dlpack.DEFAULT_STREAM):
+        if stream not in (dlpack.NO_STREAM, dlpack.DEFAULT_STREAM):
             with self._device:
-                self._device.make_wait(stream)
+                if stream is None:  # TensorFlow takes a bare capsule, and reads it on a stream of its own.
+                    self._device.synchronize()
+                else:
+                    self._device.make_wait(stream)
             if isinstance(self.owner, Memory):
                 self.owner.read_elsewhere = True
         return dlpack.describe(self.address, TensorType.of(self), self.__dlpack_device__(), self)

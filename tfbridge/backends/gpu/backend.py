@@ -65,8 +65,7 @@ class GpuBackend:
         if (kind, index) != self.device.dlpack_device:
             where = f"GPU {index}" if kind == dlpack.CUDA else f"DLPack's device type {kind}"
             raise InputError(f"An input lies on {where}, where this {self.name} backend does not run.")
-        stream = dlpack.DEFAULT_STREAM if kind == dlpack.CUDA else None
-        tensor = dlpack.read(array.__dlpack__(stream=stream))
+        tensor = dlpack.borrow(array, self.device)
         if tensor.type.size and (tensor.strides or tensor.address % 16):
             return self._packed(tensor)
         loan = Loan(self.device, tensor.capsule)

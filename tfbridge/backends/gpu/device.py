@@ -2,13 +2,13 @@
 
 import abc
 import collections
-import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from tfbridge.backends.gpu.calls import Call, Generated, Launch, Pointer
+from tfbridge.backends.gpu.exclusive import Exclusive
 from tfbridge.backends.gpu.scalars import Buffer
 from tfbridge.backends.gpu.target import Target
 from tfbridge.errors import OutOfMemoryError
@@ -46,18 +46,18 @@ class Memory:
 
 
 class Loan:
-    """Another library's array. When the last reference goes, it is still held until our work has run."""
+    """Another library's object. When the last reference goes, it is still held until our work has run."""
 
     __slots__ = ("device", "owner")
 
-    def __init__(self, device: "Device", owner: object) -> None:
+    def __init__(self, device: "Device", owner: Any) -> None:
         self.device, self.owner = device, owner
 
     def __del__(self) -> None:
         self.device.release(partial(self.device.keep_until_done, self.owner))
 
 
-class Device(abc.ABC):
+class Device(Exclusive):
     """Work runs in the order given. Everything but `prepare` and `release` needs `with device`."""
 
     identity: str
@@ -67,26 +67,31 @@ class Device(abc.ABC):
     dlpack_device: tuple[int, int]
 
     def __init__(self) -> None:
+        super().__init__()
         self.limit: int | None = None
         """The `memory_limit` of the work in hand."""
         self.held_bytes = self.peak_bytes = 0
         self.poisons = False
         """Whether new and scratch memory is filled with NaN, so that an element left unwritten shows."""
-        self._lock = threading.Lock()
         self._released: collections.deque[Callable[[], None]] = collections.deque()
         self._scratch: Memory | None = None
 
     def __enter__(self) -> None:
         self.require_usable()
-        self._lock.acquire()
+        super().__enter__()
+
+    def _begin_turn(self) -> None:
         self._make_current()
 
-    def __exit__(self, *exception: object) -> None:
+    def _end_turn(self, failed: bool) -> None:
         try:
+            if failed and self._is_usable():
+                self._make_current()  # The turn may have failed before it began, or as it ended.
+                self._recover()
             self._free_released()
         finally:
             self.limit = None
-            self._lock.release()
+            self._restore_current()
 
     def allocate(self, nbytes: int) -> Memory:
         self._free_released()
@@ -109,9 +114,8 @@ class Device(abc.ABC):
     def release(self, how: Callable[[], None]) -> None:
         """Called by the garbage collector, from any thread and in the middle of anything."""
         self._released.append(how)
-        if self._is_usable() and self._lock.acquire(blocking=False):
-            self._make_current()
-            self.__exit__()
+        if self._is_usable():
+            self._take_turn_if_free()
 
     def scratch(self, nbytes: int) -> int:
         """The address of memory that all programs share, and that keeps nothing between calls."""
@@ -137,22 +141,35 @@ class Device(abc.ABC):
         while self._released and self._is_usable():
             self._released.popleft()()
 
-    def require_usable(self) -> None:  # noqa: B027
+    def require_usable(self) -> None:
         """Raise BackendError if nothing more can run."""
 
     def _is_usable(self) -> bool:
         return True
 
-    def _make_current(self) -> None:  # noqa: B027
+    def _make_current(self) -> None:
         """Ready the calling thread."""
 
-    def synchronize(self) -> None:  # noqa: B027
+    def _restore_current(self) -> None:
+        """Undo `_make_current`, as far as it got."""
+
+    def _recover(self) -> None:
+        """Finish or undo whatever an error or an interrupt may have cut short."""
+
+    def synchronize(self) -> None:
         """Wait for all work."""
 
-    def keep_until_done(self, owners: Any) -> None:  # noqa: B027
+    def wait_for_others(self) -> None:
+        """Wait for all that any library has given this GPU."""
+
+    def holds(self, address: int) -> bool:
+        """False if the address is known to lie on another GPU."""
+        return True
+
+    def keep_until_done(self, owners: Any) -> None:
         """Hold a reference until the work given so far has run."""
 
-    def make_wait(self, stream: int) -> None:  # noqa: B027
+    def make_wait(self, stream: int) -> None:
         """Have another library's stream wait for the work given so far."""
 
     def annotated(self, launcher: Launcher, name: Callable[[], str]) -> Launcher:

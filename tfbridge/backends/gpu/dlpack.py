@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfbridge.backends.gpu.device import Device
 from tfbridge.errors import InputError
 from tfbridge.ir import Shape, TensorType
 from tfbridge.ir.types import BF16, DTYPES, row_major_strides
@@ -64,6 +65,31 @@ def read(capsule: Any) -> Borrowed:
     return Borrowed(
         tensor.data + tensor.byte_offset, TensorType(dtype, shape), strides or None, device, capsule
     )
+
+
+def borrow(array: Any, device: Device) -> Borrowed:
+    """An array that says it lies on `device`, whose later work then waits for whatever writes the array."""
+    if device.dlpack_device[0] != CUDA:
+        return read(array.__dlpack__(stream=None))
+    try:
+        capsule = array.__dlpack__(stream=DEFAULT_STREAM)
+    except (RuntimeError, TypeError, ValueError, BufferError):
+        return _borrow_without_stream(array, device)
+    return read(capsule)
+
+
+def _borrow_without_stream(array: Any, device: Device) -> Borrowed:
+    """TensorFlow refuses a stream, and computes on streams that ours does not wait for."""
+    tensor = read(array.__dlpack__())
+    with device:
+        # It also numbers only the GPUs that it was told to use.
+        if tensor.type.size and not device.holds(tensor.address):
+            raise InputError(
+                f"An input says that it lies on GPU {tensor.device[1]}, but CUDA finds it on another. Choose "
+                "GPUs with CUDA_VISIBLE_DEVICES, so that every library numbers them alike."
+            )
+        device.wait_for_others()
+    return tensor
 
 
 class _Holder(SimpleNamespace):

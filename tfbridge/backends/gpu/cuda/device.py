@@ -8,7 +8,6 @@ import collections
 import itertools
 import os
 import statistics
-import weakref
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, cached_property, partial
 from typing import Any
@@ -17,21 +16,21 @@ import numpy as np
 from cuda.bindings import driver as cu
 
 from tfbridge.backends.gpu import dlpack
-from tfbridge.backends.gpu.calls import Call, Code, Gemm, Generated, Launch
+from tfbridge.backends.gpu.calls import Call, Code, Generated, Launch
 from tfbridge.backends.gpu.compiler import Binary, compile_all, generators
-from tfbridge.backends.gpu.cuda import driver
+from tfbridge.backends.gpu.cuda import driver, libraries
 from tfbridge.backends.gpu.cuda.driver import Health, check
 from tfbridge.backends.gpu.cuda.kernels import LoadedKernel
 from tfbridge.backends.gpu.cuda.pool import Pool
+from tfbridge.backends.gpu.cuda.recording import Recorder
 from tfbridge.backends.gpu.cuda.staging import Staging
-from tfbridge.backends.gpu.device import Device, Launcher, Memory, Part
+from tfbridge.backends.gpu.device import Device, Launcher, Loan, Memory, Part
 from tfbridge.backends.gpu.disk_cache import DiskCache
 from tfbridge.backends.gpu.target import TARGETS, Target, target_of
 from tfbridge.errors import BackendError
 from tfbridge.ir import Array, DType, TensorType
 from tfbridge.ir.types import FLOATS
 
-MOST_WORKSPACE_BYTES = 32 << 20
 MOST_LIBRARY_CALLS = 1024
 SAMPLE_ELEMENTS = 1 << 16
 
@@ -53,43 +52,32 @@ def _target(device: Any) -> Target:
     return own.within(TARGETS[int(wanted)])
 
 
-class _Recording:
-    """A CUDA graph, ready to launch."""
-
-    def __init__(self, graph: Any, stream: Any) -> None:
-        self._stream, self._executable = stream, check(cu.cuGraphInstantiate(graph, 0))
-        weakref.finalize(self, self._destroy, self._executable).atexit = False
-
-    @staticmethod
-    def _destroy(executable: Any) -> None:
-        if not Health.failure:
-            cu.cuGraphExecDestroy(executable)
-
-    def __call__(self) -> None:
-        check(cu.cuGraphLaunch(self._executable, self._stream))
-
-
 class CudaDevice(Device):
     def __init__(self, index: int, disk: DiskCache) -> None:
         super().__init__()
-        self.require_usable()
-        device = driver.open_device(index)
+        device = driver.find_device(index)
         self.name = check(cu.cuDeviceGetName(128, device)).split(b"\0")[0].decode()
         self.capability = driver.capability(device)
         self.target = _target(device)
-        self.identity = f"{self.name} {self.target} {check(cu.cuDriverGetVersion())} {generators()}"
+        software = f"{check(cu.cuDriverGetVersion())} {libraries.versions()} {generators()}"
+        self.identity = f"{self.name} {self.target} {software}"
+        self.libraries = libraries.Libraries()
         self.dlpack_device = dlpack.CUDA, index
         self._context, self._cache = check(cu.cuDevicePrimaryCtxRetain(device)), disk
-        self._make_current()
-        self._stream = self._launch_stream = cu.CUstream(cu.CU_STREAM_LEGACY)
-        self._recording_stream = check(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
-        self._pool = Pool(index, self._stream)
+        self._callers_context: Any = None
+        self._stream = cu.CUstream(cu.CU_STREAM_LEGACY)
         self._binaries: dict[Code, Binary | BackendError] = {}
         self._kernels: dict[Code, LoadedKernel] = {}
-        self._library_calls: dict[Call, Any] = {}
+        self._library_calls: dict[Call, Loan] = {}
         self._kept: collections.deque[tuple[Any, object]] = collections.deque()
         self._profiled = "NVTX_INJECTION64_PATH" in os.environ  # Nsight sets it.
         self._exiting = False
+        try:
+            self._make_current()
+            self._recorder = Recorder(self._stream, self.release)
+            self._pool = Pool(index, self._stream)
+        finally:
+            self._restore_current()
         atexit.register(setattr, self, "_exiting", True)
 
     def require_usable(self) -> None:
@@ -113,6 +101,15 @@ class CudaDevice(Device):
         check(cu.cuStreamSynchronize(self._stream))
         self._drop_finished()
 
+    def wait_for_others(self) -> None:
+        check(cu.cuCtxSynchronize())
+        self._drop_finished()
+
+    def holds(self, address: int) -> bool:
+        ordinal = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+        status, index = cu.cuPointerGetAttribute(ordinal, address)
+        return status != driver.SUCCESS or int(index) == self.dlpack_device[1]
+
     def keep_until_done(self, owners: Any) -> None:
         self._drop_finished()
         self._kept.append((self._event(), owners))
@@ -132,10 +129,12 @@ class CudaDevice(Device):
         )
 
     def launcher(self, call: Call) -> Launcher:
-        start = (
-            self._kernel(call.code).starter(call) if isinstance(call, Generated) else self._library_call(call)
-        )
-        return lambda addresses: start(addresses, self._launch_stream)
+        recorder = self._recorder
+        if isinstance(call, Generated):
+            start = self._kernel(call.code).starter(call)
+            return lambda addresses: start(addresses, recorder.launch_stream)
+        loan = self._library_call(call)
+        return lambda addresses: loan.owner(addresses, recorder.launch_stream)
 
     def annotated(self, launcher: Launcher, name: Callable[[], str]) -> Launcher:
         if not self._profiled:
@@ -147,19 +146,7 @@ class CudaDevice(Device):
     def record(self, work: Callable[[], None]) -> Callable[[], None]:
         if self._profiled:
             return work  # A replay would have no ranges.
-        # The default stream cannot be captured.
-        stream = self._launch_stream = self._recording_stream
-        try:
-            check(cu.cuStreamBeginCapture(stream, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
-            work()
-        finally:
-            self._launch_stream = self._stream
-            ended = cu.cuStreamEndCapture(stream)
-        graph = check(ended)
-        try:
-            return _Recording(graph, self._stream)
-        finally:
-            cu.cuGraphDestroy(graph)
+        return self._recorder.record(work)
 
     def time(self, launches: Sequence[Launch], budget: float) -> float:
         launches = list(map(self.with_workspace, launches))
@@ -230,43 +217,39 @@ class CudaDevice(Device):
             self._kernels[code] = LoadedKernel(binary, self.target)
         return self._kernels[code]
 
-    def _library_call(self, call: Call) -> Any:
+    def _library_call(self, call: Call) -> Loan:
+        """A loan, so that the library's plan is destroyed after its last run, and in this GPU's context."""
         if call not in self._library_calls:
             if len(self._library_calls) >= MOST_LIBRARY_CALLS:
                 del self._library_calls[next(iter(self._library_calls))]
-            try:
-                library = self._blas if isinstance(call, Gemm) else self._dnn
-            except (ImportError, RuntimeError) as error:
-                raise BackendError(
-                    f"A CUDA library is missing ({error}). Install the `cuda` extra."
-                ) from error
-            self._library_calls[call] = library.starter(call)
+            self._library_calls[call] = Loan(self, self.libraries.starter(call))
         return self._library_calls[call]
 
     def _workspace_bytes(self, call: Call) -> int:
-        return self._library_call(call).workspace_bytes
+        return self._library_call(call).owner.workspace_bytes
 
     @cached_property
     def _staging(self) -> Staging:
         return Staging(self._stream)
 
-    @cached_property
-    def _blas(self) -> Any:
-        from tfbridge.backends.gpu.cuda.blas import Blas
-
-        return Blas(MOST_WORKSPACE_BYTES)
-
-    @cached_property
-    def _dnn(self) -> Any:
-        from tfbridge.backends.gpu.cuda.dnn import Dnn
-
-        return Dnn(MOST_WORKSPACE_BYTES)
-
     def _is_usable(self) -> bool:
         return not (self._exiting or Health.failure)
 
     def _make_current(self) -> None:
-        cu.cuCtxSetCurrent(self._context)
+        current = check(cu.cuCtxGetCurrent())
+        if int(current) != int(self._context):
+            self._callers_context = current
+            check(cu.cuCtxSetCurrent(self._context))
+
+    def _restore_current(self) -> None:
+        if self._callers_context is not None:
+            cu.cuCtxSetCurrent(self._callers_context)
+            self._callers_context = None
+
+    def _recover(self) -> None:
+        self._recorder.discard()
+        if "_staging" in vars(self):
+            self._staging.recover()
 
     def _allocate(self, nbytes: int) -> int:
         return self._pool.take(nbytes)

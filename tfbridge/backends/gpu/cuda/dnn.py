@@ -64,6 +64,9 @@ class Dnn:
     def __init__(self, most_workspace_bytes: int) -> None:
         self._handle, self._most_workspace_bytes = cudnn.create_handle(), most_workspace_bytes
 
+    def version(self) -> str:
+        return str(cudnn.backend_version_string())
+
     def starter(self, call: Convolve) -> _Execution:
         try:
             graph, tensors = self._graph(call)

@@ -1,5 +1,6 @@
 """Calls into the CUDA driver, with its errors as exceptions."""
 
+import functools
 import os
 from typing import Any
 
@@ -56,8 +57,9 @@ def _forked() -> None:
     )
 
 
-def open_device(index: int) -> Any:
-    """Raises BackendError, with the cure, if there is no GPU that tfbridge can use."""
+@functools.cache
+def _start() -> int:
+    """How many GPUs there are."""
     try:
         version = check(cu.cuDriverGetVersion())
     except (RuntimeError, OSError) as error:
@@ -70,12 +72,22 @@ def open_device(index: int) -> Any:
     (status,) = cu.cuInit(0)
     if status != SUCCESS:
         raise BackendError(f"CUDA found no GPU ({status.name}). Check nvidia-smi and CUDA_VISIBLE_DEVICES.")
-    if index >= (count := check(cu.cuDeviceGetCount())):
+    os.register_at_fork(after_in_child=_forked)
+    return check(cu.cuDeviceGetCount())
+
+
+def find_device(index: int | None) -> Any:
+    """The GPU, or with None the newest. Raises BackendError, with the cure, if tfbridge cannot use it."""
+    if Health.failure:
+        raise BackendError(Health.failure)
+    count = _start()
+    if index is None:
+        index = max(range(count), key=lambda each: capability(check(cu.cuDeviceGet(each))), default=0)
+    if index >= count:
         raise BackendError(f"There is no GPU {index}: this machine shows {count}. Pass a device below that.")
     device = check(cu.cuDeviceGet(index))
-    if (found_capability := capability(device)) < LEAST_CAPABILITY:
-        raise BackendError(f"GPU {index} has compute capability {found_capability / 10}; tfbridge needs 8.0.")
-    os.register_at_fork(after_in_child=_forked)
+    if (found := capability(device)) < LEAST_CAPABILITY:
+        raise BackendError(f"GPU {index} has compute capability {found / 10}; tfbridge needs 8.0.")
     return device
 
 

@@ -5,8 +5,8 @@ import contextlib
 import mmap
 import os
 import weakref
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from cuda.bindings import driver as cu
 from tfbridge.backends.gpu.cuda.driver import SUCCESS, check
 from tfbridge.backends.gpu.device import Part
 from tfbridge.backends.gpu.memory_plan import GRAIN, rounded
+from tfbridge.backends.gpu.workers import Workers
 from tfbridge.ir import Array, TensorType
 
 RING_BYTES = 64 << 20
@@ -28,13 +29,20 @@ MOST_LENT_BYTES = 512 << 20
 HOST_ALIGNMENT = 64
 """TensorFlow takes over memory so aligned without a copy."""
 
+_NEVER_UNMAPPED: list[mmap.mmap] = []
+"""CUDA would go on using the old pages for whatever came to lie at a registered address."""
+
 
 def _locked(nbytes: int) -> mmap.mmap:
     """Ordinary memory, registered: unlike CUDA's own, a forked child can still read it."""
     memory = mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE)
     with contextlib.suppress(OSError):  # Not every kernel has them.
         memory.madvise(mmap.MADV_HUGEPAGE)
-    check(cu.cuMemHostRegister(np.frombuffer(memory, np.uint8).ctypes.data, nbytes, 0))
+    _NEVER_UNMAPPED.append(memory)
+    outcome = cu.cuMemHostRegister(np.frombuffer(memory, np.uint8).ctypes.data, nbytes, 0)
+    if outcome[0] != SUCCESS:
+        _NEVER_UNMAPPED.remove(memory)
+    check(outcome)
     return memory
 
 
@@ -49,7 +57,8 @@ class Staging:
         self._stream = stream
         self._ring = np.frombuffer(_locked(RING_BYTES), np.uint8)
         self._ring_address, self._used = self._ring.ctypes.data, 0
-        self._copiers = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), 8), "tfbridge-copy")
+        self._borrowed: list[tuple[int, Array]] = []
+        """The locked pages of the caller's arrays, after their addresses."""
         self._returned: dict[int, list[mmap.mmap]] = collections.defaultdict(list)
         self._lent_bytes = 0
         self._up, self._down = (
@@ -61,36 +70,50 @@ class Staging:
         if array.nbytes < LEAST_LOCKED_BYTES:
             self._send_staged(address, array, self._stream)
             return
-        with self._unlocking(self._stream) as locked:
-            self._send(address, array, self._stream, locked)
-
-    @contextlib.contextmanager
-    def _unlocking(self, stream: Any) -> Iterator[list[Array]]:
-        """Collects memory that is locked for copies on `stream`, and unlocks it once they are done."""
-        locked: list[Array] = []
         try:
-            yield locked
+            self._send(address, array, self._stream)
         finally:
-            if locked:
-                outcome = cu.cuStreamSynchronize(stream)
-                for pages in locked:
-                    cu.cuMemHostUnregister(pages.ctypes.data)
-                check(outcome)
+            check(self._unlock_after(self._stream))
 
-    def _send(self, address: int, array: Array, stream: Any, locked: list[Array]) -> None:
+    def recover(self) -> None:
+        """After a call that was cut short: no copy is under way any more, and no caller's page is locked."""
+        if "_copiers" in vars(self):
+            self._copiers.abandon()
+        for stream in self._up, self._down, self._stream:
+            cu.cuStreamSynchronize(stream)
+        self._unlock_after(self._stream)
+
+    @cached_property
+    def _copiers(self) -> Workers:
+        return Workers(min(len(os.sched_getaffinity(0)), 8), "tfbridge-copy")
+
+    def _lock(self, pages: Array) -> bool:
+        """CUDA refuses memory that is read-only, or locked already."""
+        address = pages.ctypes.data
+        self._borrowed.append((address, pages))  # First, since Ctrl-C may land as the driver returns.
+        locked = cu.cuMemHostRegister(address, pages.size, 0)[0] == SUCCESS
+        if not locked:
+            self._borrowed.pop()
+        return locked
+
+    def _unlock_after(self, stream: Any) -> tuple[Any]:
+        """Returns the outcome of waiting for the copies on `stream`."""
+        outcome = cu.cuStreamSynchronize(stream) if self._borrowed else (SUCCESS,)
+        while self._borrowed:
+            address, _pages = self._borrowed[-1]
+            del self._borrowed[-1]  # Not pop(): Ctrl-C can land after any call.
+            cu.cuMemHostUnregister(address)
+        return outcome
+
+    def _send(self, address: int, array: Array, stream: Any) -> None:
         """From where the array lies, but for the pages at its ends, which it shares with other memory."""
         data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
         start = -data.ctypes.data % mmap.PAGESIZE
         end = data.size - (data.ctypes.data + data.size) % mmap.PAGESIZE
         pages = data[start:end]
-        # CUDA refuses memory that is read-only, or locked already.
-        if (
-            data.size < LEAST_LOCKED_BYTES
-            or cu.cuMemHostRegister(pages.ctypes.data, pages.size, 0)[0] != SUCCESS
-        ):
+        if data.size < LEAST_LOCKED_BYTES or not self._lock(pages):
             self._send_staged(address, data, stream)
             return
-        locked.append(pages)
         check(cu.cuMemcpyHtoDAsync(address + start, pages.ctypes.data, pages.size, stream))
         for at, rest in (0, data[:start]), (end, data[end:]):
             if rest.size:
@@ -143,17 +166,14 @@ class Staging:
         """Copies in each direction have a stream of their own, beside the one that computes."""
         lent = [self._lend(type.nbytes) for _, type in results]
         self._order(self._stream, self._up)
-        with contextlib.ExitStack() as afterwards:
-            afterwards.callback(self._order, self._down, self._stream)
-            afterwards.callback(self._order, self._up, self._stream)
-            locked = afterwards.enter_context(self._unlocking(self._up))
+        try:
             for number, (uploads, work, hidden) in enumerate(parts):
                 for address, array in uploads:
                     # Staging is slower than locking, but leaves nothing to undo when the call ends.
                     if hidden:
                         self._send_staged(address, array, self._up)
                     else:
-                        self._send(address, array, self._up, locked)
+                        self._send(address, array, self._up)
                 self._order(self._up, self._stream)
                 work()
                 self._order(self._stream, self._down)
@@ -161,6 +181,10 @@ class Staging:
                     if data is not None:
                         at = number * (size := type.nbytes // len(parts))
                         check(cu.cuMemcpyDtoHAsync(data.ctypes.data + at, address + at, size, self._down))
+        finally:
+            check(self._unlock_after(self._up))
+        self._order(self._up, self._stream)
+        self._order(self._down, self._stream)
         rest = iter(self.read([result for data, result in zip(lent, results) if data is None]))
         return [
             next(rest) if data is None else data.view(type.dtype).reshape(type.shape)

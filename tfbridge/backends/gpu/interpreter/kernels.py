@@ -1,7 +1,6 @@
 """Runs generated source in Triton's interpreter, supplying what that lacks: bfloat16 and libdevice."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -63,8 +62,7 @@ def _numbers(handle: Any) -> Array:
     return handle.data.view(BF16).astype(np.float32) if handle.dtype.scalar == tl.bfloat16 else handle.data
 
 
-@contextlib.contextmanager
-def _mended_builder(check_access: Callable[[int, int], None]) -> Iterator[None]:
+def _mended_methods(check_access: Callable[[int, int], None]) -> dict[str, Callable[..., Any]]:
     builder = interpreter.interpreter_builder
     plain = type(builder)
 
@@ -92,7 +90,7 @@ def _mended_builder(check_access: Callable[[int, int], None]) -> Iterator[None]:
 
         return access
 
-    mended = {
+    return {
         "cast_impl": cast,
         "create_fp_to_fp": cast,
         "create_dot": dot,
@@ -100,12 +98,6 @@ def _mended_builder(check_access: Callable[[int, int], None]) -> Iterator[None]:
         "create_masked_load": checked(plain.create_masked_load, 0),
         "create_masked_store": checked(plain.create_masked_store, 1),
     }
-    vars(builder).update(mended)
-    try:
-        yield
-    finally:
-        for name in mended:
-            delattr(builder, name)
 
 
 class InterpretedKernel:
@@ -124,15 +116,19 @@ class InterpretedKernel:
     ) -> None:
         values = [*addresses, *numbers]
         assert all(value % 16 == 0 for value, aligned in zip(values, self._aligned, strict=True) if aligned)
-        with TRITON_LOCK, _mended_builder(check_access), np.errstate(all="ignore"):
+        builder, mended = interpreter.interpreter_builder, _mended_methods(check_access)
+        with TRITON_LOCK, np.errstate(all="ignore"):
             patches = interpreter._patch_lang(self._function)
             try:
+                vars(builder).update(mended)
                 arguments = [_argument(value, type) for value, type in zip(values, self._types)]
-                interpreter.interpreter_builder.set_grid_dim(blocks, 1, 1)
+                builder.set_grid_dim(blocks, 1, 1)
                 for block in range(blocks):
-                    interpreter.interpreter_builder.set_grid_idx(block, 0, 0)
+                    builder.set_grid_idx(block, 0, 0)
                     self._function(*arguments)
             finally:
+                for name in mended:
+                    vars(builder).pop(name, None)
                 patches.restore()
 
 
