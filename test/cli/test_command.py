@@ -106,6 +106,20 @@ def test_doctor_fails_for_a_part_that_is_broken(monkeypatch):
     assert checks(code=1)["Plugin"]["detail"] == "the shim is not built."
 
 
+def test_doctor_finds_two_cudnn_wheels_in_one_place(monkeypatch):
+    installed = {"nvidia-cudnn-cu13": "9.19.0.56"}
+    monkeypatch.setattr(doctor.libraries, "installed_version", installed.get)
+    monkeypatch.setattr(doctor, "has_tensorflow", lambda: False)
+    assert checks()["cuDNN wheel"]["status"] == "ok"
+    installed["nvidia-cudnn-cu12"] = "9.3.0.75"
+    found = checks(code=1)["cuDNN wheel"]
+    assert found["status"] == "broken" and "nvidia-cudnn-cu12 9.3.0.75" in found["detail"]
+    assert (
+        "uninstall -y nvidia-cudnn-cu12 nvidia-cudnn-cu13 && pip install nvidia-cudnn-cu13==9.19.0.56"
+        in found["cure"]
+    )
+
+
 def test_doctors_kernels_run_in_the_interpreter():
     assert "match the CPU backend" in doctor._kernels(doctor.Options(backend="INTERPRETER"))
 

@@ -10,7 +10,6 @@ Examples:
   tfbridge doctor --require_gpu --json
 """
 
-import importlib
 import importlib.metadata
 import importlib.util
 import os
@@ -24,6 +23,7 @@ import numpy as np
 from absl import flags
 
 import tfbridge
+from tfbridge.backends.gpu.cuda import libraries
 from tfbridge.backends.gpu.disk_cache import cache_folder
 from tfbridge.cli.command import Result, define_options, expect_arguments, one_line, read_options
 from tfbridge.cli.stock import has_tensorflow, require_tensorflow
@@ -39,6 +39,7 @@ from tfbridge.translate import Port, Ref, Subgraph, TFNode
 OK, MISSING, BROKEN = "ok", "missing", "broken"
 OLDEST_TENSORFLOW = (2, 19)
 _CUDA_EXTRA = "In tfbridge's checkout, run: pip install '.[cuda]'"
+_CUDNN, _OTHER_CUDNN = "nvidia-cudnn-cu13", "nvidia-cudnn-cu12"
 _GPU_PACKAGES = {
     "Triton": ("triton", "triton"),
     "CUDA bindings": ("cuda.bindings", "cuda-bindings"),
@@ -96,10 +97,11 @@ def execute(arguments: Sequence[str], values: flags.FlagValues) -> Diagnosis:
     if checks[-1].status == OK:
         checks.append(_check("Plugin", _plugin, "Install tfbridge again, with a C compiler on PATH."))
     gpu = [_check(name, partial(_package, *names), _CUDA_EXTRA) for name, names in _GPU_PACKAGES.items()]
+    gpu.append(_check("cuDNN wheel", _cudnn_wheel, _one_cudnn()))
     gpu.append(_check("GPU", partial(_gpu, options), "Check that nvidia-smi shows the GPU."))
     if gpu[-1].status == OK:
-        gpu.append(_check("cuBLASLt", _blas, _CUDA_EXTRA))
-        gpu.append(_check("cuDNN", _dnn, _CUDA_EXTRA))
+        gpu.append(_check("cuBLASLt", partial(_library, options, "blas"), _CUDA_EXTRA))
+        gpu.append(_check("cuDNN", partial(_library, options, "dnn"), _CUDA_EXTRA))
         gpu.append(
             _check(
                 "Kernels", partial(_kernels, options), f"Check that the GPU has free memory. {_CUDA_EXTRA}"
@@ -158,6 +160,25 @@ def _package(module: str, distribution: str) -> str:
         return "of an unknown version"
 
 
+def _cudnn_wheel() -> str:
+    ours, other = map(libraries.installed_version, (_CUDNN, _OTHER_CUDNN))
+    if ours and other:
+        raise RuntimeError(f"{_OTHER_CUDNN} {other} and {_CUDNN} {ours} have overwritten each other's files")
+    if other:
+        raise _MissingError(f"{_OTHER_CUDNN} {other} is for CUDA 12", _one_cudnn())
+    return f"{_CUDNN} {ours}" if ours else "none, so only a cuDNN of the system's can serve"
+
+
+def _one_cudnn() -> str:
+    """Removing either wheel takes the shared files with it, so the one that stays is installed anew."""
+    version = libraries.installed_version(_CUDNN)
+    wanted = f"{_CUDNN}=={version}" if version else _CUDNN
+    return (
+        f"Run: pip uninstall -y {_OTHER_CUDNN} {_CUDNN} && pip install {wanted} "
+        "(a TensorFlow that is to use the GPU by itself then needs an environment of its own)"
+    )
+
+
 def _gpu(options: Options) -> str:
     try:
         backend: Any = open_backend(options)
@@ -177,13 +198,10 @@ def _gpu(options: Options) -> str:
     )
 
 
-def _blas() -> str:
-    version = importlib.import_module("tfbridge.backends.gpu.cuda.blas").lt.get_version()
-    return f"{version // 10000}.{version // 100 % 100}.{version % 100}"
-
-
-def _dnn() -> str:
-    return str(importlib.import_module("tfbridge.backends.gpu.cuda.dnn").cudnn.backend_version_string())
+def _library(options: Options, name: str) -> str:
+    backend: Any = open_backend(options)
+    with backend.device:
+        return str(getattr(backend.device.libraries, name).started().version())
 
 
 def _kernels(options: Options) -> str:
