@@ -2,13 +2,14 @@
 
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from unittest import mock
 
 import numpy as np
 import pytest
 
-from test.support.clusters import bundle, constant, doubling, perceptron
+from test.support.clusters import PLAIN, bundle, constant, doubling, perceptron
 from test.support.kernels import device_of
 from test.support.numbers import assert_close, f32
 from tfbridge import stats
@@ -130,6 +131,79 @@ def test_a_full_gpu_is_an_error_and_the_next_call_works():
 def test_a_tuned_program_is_right():
     model, reference = perceptron(width=512, backend="GPU")
     assert_close(model(x := f32[2048, 512].draw(0)), reference(x))
+
+
+def on_a_new_thread(call):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(call).result()
+
+
+def test_a_thread_without_a_context_is_left_without_one():
+    from cuda.bindings import driver as cu
+
+    (model, reference), x = perceptron(width=512, backend="GPU"), f32[2048, 512].draw(0)
+
+    def calls():
+        for _ in range(3):
+            assert_close(model(x), reference(x))
+        return int(cu.cuCtxGetCurrent()[1])
+
+    assert on_a_new_thread(calls) == 0
+
+
+@pytest.mark.parametrize("kind", ["product", "convolution"])
+def test_captures_that_another_thread_breaks_cost_only_speed(kind, monkeypatch):
+    from cuda.bindings import driver as cu
+
+    window = {"strides": (1,) * 4, "dilations": (1,) * 4, "padding": "VALID", "explicit_paddings": ()}
+    op, attributes, x, w = {
+        "product": ("MatMul", PLAIN, f32[1024, 328].draw(0), f32[328, 328].draw(1) / 32),
+        "convolution": (
+            "Conv2D",
+            window | {"data_format": "NHWC"},
+            f32[4, 30, 30, 40].draw(0),
+            f32[3, 3, 40, 40].draw(1) / 32,
+        ),
+    }[kind]
+    nodes = [(f"y{n + 1}", op, [f"y{n}", "w"], attributes) for n in range(3)]
+    model, reference = (bundle(nodes, ["y0"], {"w": w}, backend=name) for name in ("GPU", "CPU"))
+    device, waits = model._executable.backend.device, []
+
+    def wait_for_the_gpu():
+        cu.cuCtxSetCurrent(device._context)
+        waits.append(cu.cuCtxSynchronize())
+
+    def begin_and_break(*arguments, begin=cu.cuStreamBeginCapture):
+        begun = begin(*arguments)
+        on_a_new_thread(wait_for_the_gpu)
+        return begun
+
+    with monkeypatch.context() as patch:
+        patch.setattr(cu, "cuStreamBeginCapture", begin_and_break)
+        for _ in range(3):
+            assert_close(model(x), reference(x))
+    assert any(status != cu.CUresult.CUDA_SUCCESS for (status,) in waits)
+    for _ in range(3):
+        assert_close(model(x[:2]), reference(x[:2]))
+
+
+def test_a_tensor_that_refuses_a_stream_is_waited_for(torch):
+    class Refusing:
+        def __dlpack_device__(self):
+            return x.__dlpack_device__()
+
+        def __dlpack__(self, *, stream=None):
+            if stream is not None:
+                raise RuntimeError("no stream is supported")
+            return torch.utils.dlpack.to_dlpack(x)
+
+    model = doubling(backend="GPU")
+    for number in range(3):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            x = torch.zeros(1 << 20, device="cuda")
+            torch.cuda._sleep(20_000_000)
+            x += number
+        assert (np.asarray(model(Refusing())) == 2 * number).all()
 
 
 PROLOGUE = """

@@ -1,0 +1,34 @@
+"""What holds for every test that runs over the stand-in: kernels compute, and the driver is never misused."""
+
+import gc
+import sys
+
+import pytest
+
+from test.support.stand_in import control
+from tfbridge.backends.gpu.compiler import Binary
+from tfbridge.backends.gpu.cuda import device
+
+# Neither library could start on the stand-in, so it makes no difference whether they are installed.
+sys.modules["tfbridge.backends.gpu.cuda.blas"] = sys.modules["tfbridge.backends.gpu.cuda.dnn"] = None
+
+
+@pytest.fixture(autouse=True, scope="session")
+def remember_each_cubin_s_source():
+    def compile_all(*args, plain=device.compile_all, **kwargs):
+        binaries = plain(*args, **kwargs)
+        control.CODE_OF_CUBIN |= {x.image: code for code, x in binaries.items() if isinstance(x, Binary)}
+        return binaries
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(device, "compile_all", compile_all)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def driver_is_used_well():
+    with control.computing(True):
+        yield
+    gc.collect(1)
+    assert control.take_misuses() == []
+    assert control.current_context() == 0 and control.open_captures() == 0
