@@ -106,9 +106,7 @@ class CudaDevice(Device):
         self._drop_finished()
 
     def holds(self, address: int) -> bool:
-        ordinal = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-        status, index = cu.cuPointerGetAttribute(ordinal, address)
-        return status != driver.SUCCESS or int(index) == self.dlpack_device[1]
+        return driver.gpu_of(address) in (None, self.dlpack_device[1])
 
     def keep_until_done(self, owners: Any) -> None:
         self._drop_finished()

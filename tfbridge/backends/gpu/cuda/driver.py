@@ -1,5 +1,6 @@
 """Calls into the CUDA driver, with its errors as exceptions."""
 
+import ctypes
 import functools
 import os
 from typing import Any
@@ -95,6 +96,22 @@ def attribute(device: Any, name: str) -> int:
     return check(
         cu.cuDeviceGetAttribute(getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), device)
     )
+
+
+def gpu_of(address: int) -> int | None:
+    """The index of the GPU that has this memory, if CUDA knows it."""
+    index, ordinal = ctypes.c_int(), int(cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
+    return None if _pointer_attribute()(ctypes.byref(index), ordinal, address) else index.value
+
+
+@functools.cache
+def _pointer_attribute() -> Any:
+    """The driver's own function: through cuda-bindings 13.3, every pointer seems to lie on GPU 0."""
+    found, look_up = ctypes.c_void_p(), ctypes.CDLL("libcuda.so.1").cuGetProcAddress_v2
+    status = look_up(b"cuPointerGetAttribute", ctypes.byref(found), LEAST_DRIVER, ctypes.c_uint64(0), None)
+    if status or not found.value:
+        raise BackendError("The NVIDIA driver has no cuPointerGetAttribute.")
+    return ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int, ctypes.c_uint64)(found.value)
 
 
 def capability(device: Any) -> int:
