@@ -11,6 +11,8 @@ import tfbridge
 from test.support.command import result
 from test.support.numbers import assert_close, f32
 from test.support.stand_in import control
+from tfbridge.backends.gpu.choices import planner
+from tfbridge.backends.gpu.cuda.device import CudaDevice
 from tfbridge.errors import BackendError
 
 X, W = f32[8, 64].draw(0), f32[64, 64].draw(1) / 8
@@ -121,3 +123,33 @@ def test_an_exported_bundle(tmp_path):
     tfbridge.export(lambda x: layers(x, w), tmp_path / "m.safetensors", [tf.TensorSpec([None, 64])])
     with on_the_gpu():
         assert_close(tfbridge.load(tmp_path / "m.safetensors")(tf.constant(X)), layers(X, w).numpy())
+
+
+def test_masked_attention_fits_a_chip_with_little_shared_memory(monkeypatch):
+    monkeypatch.setattr(planner, "worth_timing", lambda _: False)
+    attention, x = tf.keras.layers.MultiHeadAttention(1, 64), tf.constant(f32[1, 256, 64].draw(0))
+    mask = tf.constant(np.tri(256, dtype="int32")[None])
+    expected = attention(x, x, attention_mask=mask).numpy()
+    with on_the_gpu():
+        assert_close(
+            tfbridge.function(lambda x, mask: attention(x, x, attention_mask=mask))(x, mask).numpy(), expected
+        )
+
+
+def test_attention_runs_at_a_length_that_it_was_not_tuned_for(monkeypatch):
+    def favouring_many_blocks(device, launches, budget, time=CudaDevice.time):
+        timed.append(launches)
+        return time(device, launches, budget) / launches[0].call.blocks
+
+    timed = []
+    monkeypatch.setattr(CudaDevice, "time", favouring_many_blocks)
+    attend = tfbridge.function(
+        lambda q, k, v: tf.nn.softmax(tf.matmul(q, k, transpose_b=True)) @ v,
+        [tf.TensorSpec([1, 8, None, 128])] * 3,
+        device=1,
+    )
+    for tokens in 256, 384, 1024:
+        timed.clear()
+        with on_the_gpu(), control.computing(False):
+            attend(*[tf.ones([1, 8, tokens, 128])] * 3)
+        assert bool(timed) == (tokens < 1024)
