@@ -207,9 +207,10 @@ class Oracle:
 
     def _in_precision(self, step, inputs, value, tolerance):
         """A float32 product whose operands and result are rounded to a half type."""
+        half_a_step = float(ml_dtypes.finfo(self.lowered_to).eps) / 2 / float(np.finfo(F32).eps)
 
         def rounded(copies):
-            return shaken(self._rng, np.stack(copies), self.lowered_to, 1).astype(F32)
+            return shaken(self._rng, np.stack(copies), F32, half_a_step)
 
         def prepared(x):
             copies = [x.shadow(i) for i in range(self._count)]
