@@ -222,31 +222,35 @@ class Kernel:
         return None
 
     def _coalesced(self) -> "Kernel":
-        overs = [
-            scalar.over for scalar in self.scalars if isinstance(scalar, Reduction | Contraction | Running)
-        ]
-
-        def traits(axis: Axis, scale: int) -> tuple[int, ...]:
-            return (
-                *(axis in over for over in overs),
-                *(index.stride(axis) * scale for index in self.indices),
-            )
-
-        chains = [[axis] for axis in self.axes]
-        for inner in self.axes:
-            tail = next(chain for chain in chains if inner in chain)
-            wanted = traits(inner, inner.extent)
-            head = next(
-                (chain for chain in chains if chain is not tail and traits(chain[-1], 1) == wanted), None
-            )
-            if head and tail[0] is inner:
-                head += tail
-                chains.remove(tail)
+        """One axis in place of each chain of axes that count through every index like digits of a number."""
+        outer_of = self._outer_neighbours()
         mapping: dict[Axis, Index] = {}
-        for chain in chains:
-            if len(chain) > 1:
-                mapping |= dict.fromkeys(chain, ZERO) | {chain[-1]: Axis(volume(chain)).index}
+        for innermost in (axis for axis in outer_of if axis not in outer_of.values()):
+            chain = [innermost]
+            while chain[-1] in outer_of:
+                chain.append(outer_of[chain[-1]])
+            mapping |= dict.fromkeys(chain, ZERO) | {innermost: Axis(volume(chain)).index}
         return self.substituted(mapping) if mapping else self
+
+    def _outer_neighbours(self) -> dict[Axis, Axis]:
+        """For an axis, another whose one step is a whole sweep of it, and which is reduced with it."""
+        overs = [x.over for x in self.scalars if isinstance(x, Reduction | Contraction | Running)]
+
+        def effect(axis: Axis, steps: int) -> tuple[int, ...]:
+            return *(axis in over for over in overs), *(index.stride(axis) * steps for index in self.indices)
+
+        one_step = {axis: effect(axis, 1) for axis in self.axes}
+        outer_of: dict[Axis, Axis] = {}
+        for inner in self.axes:
+            sweep = effect(inner, inner.extent)
+            # Axes that no index mentions all match each other, and must not form a ring.
+            start = inner
+            while beneath := [axis for axis, outer in outer_of.items() if outer is start]:
+                (start,) = beneath
+            free = (axis for axis in self.axes if axis is not start and axis not in outer_of.values())
+            if outer := next((axis for axis in free if one_step[axis] == sweep), None):
+                outer_of[inner] = outer
+        return outer_of
 
 
 def split_axis(axis: Axis, inner: int) -> Index:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 from tfbridge.backends.gpu.calls import ALIGNMENT, Gemm, Launch, Matrices, Pointer
 from tfbridge.backends.gpu.choices.epilogue import Epilogue, epilogue_kernel, pointer_to, read_epilogue
+from tfbridge.backends.gpu.codegen.contiguity import Group, by_stride
 from tfbridge.backends.gpu.codegen.matrices import Roles, innermost, roles
-from tfbridge.backends.gpu.codegen.tiling import Group, by_stride
 from tfbridge.backends.gpu.kernel import Kernel, Store, bytes_touched, make_kernel, position, volume
 from tfbridge.backends.gpu.scalars import Buffer, Load, Scalar
 from tfbridge.ir import DType, TensorType

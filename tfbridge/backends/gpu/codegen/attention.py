@@ -4,12 +4,13 @@ import math
 from dataclasses import dataclass
 
 from tfbridge.backends.gpu.calls import Launch
+from tfbridge.backends.gpu.codegen.contiguity import Group
 from tfbridge.backends.gpu.codegen.functions import convert
 from tfbridge.backends.gpu.codegen.matrices import ordered
 from tfbridge.backends.gpu.codegen.products import LEAST_SIDE, dot, dot_operand
 from tfbridge.backends.gpu.codegen.source import Dim, Numbers, Source
 from tfbridge.backends.gpu.codegen.tile import Tile
-from tfbridge.backends.gpu.codegen.tiling import Group, power_of_two
+from tfbridge.backends.gpu.codegen.tiling import power_of_two
 from tfbridge.backends.gpu.fusion.attention import read_attention
 from tfbridge.backends.gpu.kernel import Kernel, volume
 from tfbridge.backends.gpu.target import Target

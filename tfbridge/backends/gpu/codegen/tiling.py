@@ -1,23 +1,39 @@
-"""Ways to cut a kernel without a product into tiles, so that each large access is coalesced."""
+"""Ways to cut a kernel without a product into tiles, so that each large access is coalesced.
+
+A tile spans the leading groups first, and then takes as much of the other axes as its size allows.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple
 
-from tfbridge.backends.gpu.kernel import Kernel, Kind, bytes_touched, volume
+from tfbridge.backends.gpu.codegen.contiguity import LONG_RUN, Group, by_stride, heavy_offsets, leading_groups
+from tfbridge.backends.gpu.kernel import Kernel, Kind, volume
 from tfbridge.backends.gpu.target import Target
-from tfbridge.ir.index import Axis, Index
 
-Group: TypeAlias = tuple[Axis, ...]
-"""Axes that a kernel walks as one, the last fastest."""
 
-LONG_RUN = 128
-"""Contiguous elements beyond which a longer run gains nothing."""
+class Size(NamedTuple):
+    elements: int
+    warps: int
+
+    def __str__(self) -> str:
+        return f"{self.elements}/{self.warps}"
+
+
+POINTWISE_SIZES = [Size(2048, 4), Size(4096, 8), Size(1024, 4), Size(8192, 8)]
+ROW_SIZES = [Size(2048, 4), Size(1024, 1), Size(1024, 4), Size(4096, 4)]
+LONG_ROW_SIZES = [*ROW_SIZES, Size(8192, 8), Size(16384, 16)]
+LOOPED_SIZES = [Size(2048, 4), Size(4096, 8)]
+SMALLEST_SIZE = Size(512, 4)
+
 MOST_IN_REGISTERS = 32768
-POINTWISE_TILES = [(2048, 4), (4096, 8), (1024, 4), (8192, 8)]
-ROW_TILES = [(2048, 4), (1024, 1), (1024, 4), (4096, 4), (8192, 8), (16384, 16)]
-LOOPED_TILES = [(2048, 4), (4096, 8)]
+ROWS_IN_A_LINE = 16
+"""Where rows are contiguous, and not the reduced axes, a tile must take this many to read whole lines."""
+MOST_PADDING = 1.34
+"""How far the tiles along an axis may overhang it."""
+TINY_KERNEL = 2**16
+"""With so few elements, it does not matter whether the chip is filled."""
 
 
 @dataclass(frozen=True)
@@ -31,153 +47,114 @@ def power_of_two(at_least: int) -> int:
     return 1 << (at_least - 1).bit_length()
 
 
-def by_stride(axes: Sequence[Axis], offset: Index) -> Group:
-    """The axes in the order in which `offset` lays them out; those that it ignores come first."""
-    return tuple(sorted(axes, key=lambda axis: -(abs(offset.stride(axis)) or math.inf)))
+class _Tiler:
+    """Makes the tilings of a kernel that share their leading groups."""
 
+    def __init__(self, kernel: Kernel, leads: Sequence[Group], target: Target) -> None:
+        self._kernel, self._leads, self._enough_blocks = kernel, leads, 2 * target.filling_blocks
+        self._others = list(self._other_groups())
 
-def heavy_offsets(kernel: Kernel) -> list[Index]:
-    """The offsets of the accesses that decide the kernel's speed, the largest first."""
-    accesses = sorted(kernel.accesses, key=lambda access: -bytes_touched(access))
-    return [a.offset for a in accesses if 8 * bytes_touched(a) >= bytes_touched(accesses[0])]
+    def candidates(self) -> Iterator[tuple[str, Tiling]]:
+        kernel = self._kernel
+        if not kernel.reduced:
+            count = 1 if len(kernel.axes) == 1 else 2 if len(self._leads) == 1 else None
+            yield from ((str(size), self.tiling(size, True)) for size in POINTWISE_SIZES[:count])
+            return
+        row = self._padded_row()
+        across_rows = bool(self._leads) and self._is_rows(self._leads[0])
+        least_tile = row * ROWS_IN_A_LINE if across_rows else row
+        fits = least_tile <= MOST_IN_REGISTERS // 2
+        for size in ROW_SIZES if fits and not across_rows else LONG_ROW_SIZES:
+            if fits and across_rows:
+                size = Size(max(size.elements, least_tile), size.warps)
+            yield str(size), self.tiling(size, whole_rows=fits)
+        if fits and across_rows and kernel.passes == 1 and kernel.kind is Kind.REDUCTION:
+            yield from ((f"looped {size}", self.tiling(size, False)) for size in LOOPED_SIZES)
+        if not fits and row <= MOST_IN_REGISTERS:
+            yield "in registers", self.tiling(Size(row, 16), whole_rows=True)
 
+    def tiling(self, size: Size, whole_rows: bool) -> Tiling:
+        """With `whole_rows`, a row stays in registers. Otherwise the kernel loops over it."""
+        elements = size.elements
+        if not self._kernel.reduced:
+            share = power_of_two(volume(self._kernel.axes)) // self._enough_blocks
+            elements = min(elements, max(share, SMALLEST_SIZE.elements))
+        blocks = {
+            group: 1 if self._is_rows(group) else power_of_two(volume(group)) if whole_rows else 2
+            for group in [*self._leads, *self._others]
+        }
+        self._grow(blocks, self._leads, elements)
+        for group in self._others:
+            self._grow(blocks, [group], elements)
+        taken = math.prod(blocks.values())
+        warps = max(taken // (size.elements // size.warps), min(taken // 128, size.warps), 1)
+        return Tiling(tuple(reversed(blocks)), tuple(reversed(blocks.values())), min(warps, 32))
 
-def _contiguous_axes(kernel: Kernel, offset: Index) -> list[Axis]:
-    """From the axis with the smallest stride outward, for as long as there is no gap."""
-    axes = [axis for axis in reversed(by_stride(kernel.axes, offset)) if offset.stride(axis)]
-    run = axes[:1]
-    for axis in axes[1:]:
-        if abs(offset.stride(axis)) != abs(offset.stride(run[-1])) * run[-1].extent:
-            break
-        run.append(axis)
-    return run
+    def _grow(self, blocks: dict[Group, int], groups: Sequence[Group], elements: int) -> None:
+        """Double the groups' blocks in turn, until the tile is full or none may grow."""
+        growing = list(groups)
+        while growing and math.prod(blocks.values()) < elements:
+            group = growing.pop(0)
+            if self._may_double(blocks, group):
+                blocks[group] *= 2
+                growing.append(group)
 
-
-def _leading_groups(kernel: Kernel) -> list[Group]:
-    """For each direction in which memory is contiguous, the axes that a tile should span."""
-    runs = {
-        run[0]: run for offset in reversed(heavy_offsets(kernel)) if (run := _contiguous_axes(kernel, offset))
-    }
-    order = [run[0] for offset in heavy_offsets(kernel) if (run := _contiguous_axes(kernel, offset))]
-    leads = list(dict.fromkeys(order))[:3]
-    taken = set(leads)
-    groups, continuations = [], []
-    for lead in leads:
-        group = [lead]
-        for axis in runs[lead][1:]:
-            if axis in taken or volume(group) >= LONG_RUN or (len(leads) == 1 and volume(group) % 8 == 0):
-                break
-            taken.add(axis)
-            if (axis in kernel.rows) != (lead in kernel.rows):
-                continuations.append((axis,))
-                break
-            group.insert(0, axis)
-        groups.append(tuple(group))
-    return groups + continuations
-
-
-class _Grower:
-    """Doubles blocks until the tile is full."""
-
-    def __init__(self, kernel: Kernel, groups: Sequence[Group], size: int, target: Target) -> None:
-        self.kernel, self.size, self.target = kernel, size, target
-        self.blocks = dict.fromkeys(groups, 1)
-
-    def grow(self, groups: Sequence[Group], coalescing: bool) -> None:
-        while groups := [group for group in groups if self._double(group, coalescing)]:
-            pass
-
-    def _double(self, group: Group, coalescing: bool) -> bool:
-        block, extent = self.blocks[group], volume(group)
-        wasteful = block >= 16 and -(-extent // (2 * block)) * 2 * block > 1.34 * extent
-        if block >= extent or wasteful or math.prod(self.blocks.values()) >= self.size:
+    def _may_double(self, blocks: dict[Group, int], group: Group) -> bool:
+        block, extent = blocks[group], volume(group)
+        padded = -(-extent // (2 * block)) * 2 * block
+        if block >= extent or (block >= 16 and padded > MOST_PADDING * extent):
             return False
-        if group[0] in self.kernel.rows and self.kernel.reduced and not (coalescing and block < 4):
-            programs = math.prod(
-                -(-volume(g) // b) for g, b in self.blocks.items() if g[0] in self.kernel.rows
-            )
-            if programs < 2 * self.target.filling_blocks and volume(self.kernel.axes) > 2**16:
-                return False
-        self.blocks[group] *= 2
-        return True
+        needed_to_coalesce = group in self._leads and block < 4
+        if not self._kernel.reduced or not self._is_rows(group) or needed_to_coalesce:
+            return True
+        # More rows in a tile are fewer blocks on the chip.
+        count = math.prod(-(-volume(g) // b) for g, b in blocks.items() if self._is_rows(g))
+        return count >= self._enough_blocks or volume(self._kernel.axes) <= TINY_KERNEL
+
+    def _is_rows(self, group: Group) -> bool:
+        return group[0] in self._kernel.rows
+
+    def _padded_row(self) -> int:
+        """The elements of a tile that holds one whole row."""
+        spans = [volume(lead) for lead in self._leads if not self._is_rows(lead)]
+        return math.prod(map(power_of_two, [*spans, volume(self._kernel.reduced) // math.prod(spans)]))
+
+    def _other_groups(self) -> Iterator[Group]:
+        """What the leads leave of the reduced axes, and then of the rows."""
+        kernel, led = self._kernel, {axis for lead in self._leads for axis in lead}
+        for axes in kernel.reduced, kernel.rows:
+            if group := by_stride([axis for axis in axes if axis not in led], heavy_offsets(kernel)[0]):
+                *outer, inner = group
+                shares_a_load = any(inner not in x.axes and x.axes.intersection(outer) for x in kernel.loads)
+                if shares_a_load and inner.extent >= LONG_RUN and inner in kernel.rows:
+                    yield from ((inner,), tuple(outer))
+                else:
+                    yield group
 
 
-def _parted(kernel: Kernel, group: Group) -> list[Group]:
-    """A long innermost axis apart from the others, if that lets a whole tile share a load."""
-    inner, outer = group[-1], group[:-1]
-    shared = any(inner not in load.axes and not load.axes.isdisjoint(outer) for load in kernel.loads)
-    return [(inner,), outer] if shared and inner.extent >= LONG_RUN and inner in kernel.rows else [group]
-
-
-def _tiling(
-    kernel: Kernel, leads: Sequence[Group], size: int, warps: int, in_registers: bool, target: Target
-) -> Tiling:
-    main = heavy_offsets(kernel)[0]
-    others = [
-        [a for a in axes if not any(a in lead for lead in leads)] for axes in (kernel.reduced, kernel.rows)
-    ]
-    rest = [part for axes in others if axes for part in _parted(kernel, by_stride(axes, main))]
-    groups = [*leads, *rest]
-    per_warp = size // warps
-    if not kernel.reduced:
-        size = min(size, max(power_of_two(volume(kernel.axes)) // (2 * target.filling_blocks), 512))
-    grower = _Grower(kernel, groups, size, target)
-    for group in groups:
-        if group[0] in kernel.reduced:
-            grower.blocks[group] = power_of_two(volume(group)) if in_registers else 2
-    grower.grow(leads, coalescing=True)
-    for group in rest:
-        grower.grow([group], coalescing=False)
-    elements = math.prod(grower.blocks.values())
-    warps = min(max(elements // per_warp, min(elements // 128, warps), 1), 32)
-    return Tiling(tuple(reversed(groups)), tuple(reversed(grower.blocks.values())), warps)
-
-
-def _leading_choices(kernel: Kernel) -> dict[str, list[Group]]:
-    leads = _leading_groups(kernel)
+def _leads_by_name(kernel: Kernel) -> dict[str, list[Group]]:
+    leads = leading_groups(kernel)
     if kernel.kind is Kind.SCAN:
         rows = [lead for lead in leads if lead[0] in kernel.rows]
-        return {
-            "tiled": [kernel.reduced, *rows] if not leads or leads[0] not in rows else [*rows, kernel.reduced]
-        }
-    choices = {"tiled": leads}
-    if any(volume(lead) % 16 for lead in leads):
-        # Awkward extents waste lanes in a tile, but not when the kernel walks its main access as one run.
-        choices["flat"] = [lead for lead in leads[:2] if kernel.reduced and lead[0] in kernel.rows]
-        if kernel.reduced and leads[0][0] in kernel.reduced:
-            choices["flat"].insert(0, by_stride(kernel.reduced, heavy_offsets(kernel)[0]))
-    return choices
-
-
-def smallest_tiling(kernel: Kernel, target: Target) -> Tiling:
-    """One that fits every chip."""
-    return _tiling(kernel, next(iter(_leading_choices(kernel).values())), 512, 4, False, target)
+        return {"tiled": [*rows, kernel.reduced] if leads and leads[0] in rows else [kernel.reduced, *rows]}
+    if all(volume(lead) % 16 == 0 for lead in leads):
+        return {"tiled": leads}
+    # Awkward extents waste lanes in a tile, but not when the kernel walks its main access as one run.
+    flat = [lead for lead in leads[:2] if kernel.reduced and lead[0] in kernel.rows]
+    if leads[0][0] in kernel.reduced:
+        flat.insert(0, by_stride(kernel.reduced, heavy_offsets(kernel)[0]))
+    return {"tiled": leads, "flat": flat}
 
 
 def tilings(kernel: Kernel, target: Target) -> dict[str, Tiling]:
     """The candidates by name, the default first."""
-    found: dict[Tiling, str] = {}
-    for name, leads in _leading_choices(kernel).items():
-        spans = [lead for lead in leads if lead[0] in kernel.reduced]
-        unspanned = volume(kernel.reduced) // math.prod(map(volume, spans))
-        row = math.prod(power_of_two(n) for n in (*map(volume, spans), unspanned))
-        transposed = (
-            bool(leads) and any(lead[0] in kernel.rows for lead in leads) and leads[0][0] in kernel.rows
-        )
-        in_registers = row * (16 if transposed else 1) <= MOST_IN_REGISTERS // 2
-        sizes = POINTWISE_TILES[: 1 if len(kernel.axes) == 1 else 2 if len(leads) == 1 else None]
-        if kernel.reduced:
-            sizes = ROW_TILES[:4] if in_registers and not transposed else ROW_TILES
-        for size, warps in sizes:
-            size = max(size, 16 * row) if transposed and in_registers and kernel.reduced else size
-            found.setdefault(
-                _tiling(kernel, leads, size, warps, in_registers, target), f"{name} {size}/{warps}"
-            )
-        if in_registers and transposed and kernel.passes == 1 and kernel.kind is Kind.REDUCTION:
-            for size, warps in LOOPED_TILES:
-                found.setdefault(
-                    _tiling(kernel, leads, size, warps, False, target), f"{name} looped {size}/{warps}"
-                )
-        if not in_registers and row <= MOST_IN_REGISTERS:
-            found.setdefault(_tiling(kernel, leads, row, 16, True, target), f"{name} in registers")
-    return {name: tiling for tiling, name in found.items()}
+    names: dict[Tiling, str] = {}
+    for walk, leads in _leads_by_name(kernel).items():
+        for name, tiling in _Tiler(kernel, leads, target).candidates():
+            names.setdefault(tiling, f"{walk} {name}")
+    return {name: tiling for tiling, name in names.items()}
+
+
+def smallest_tiling(kernel: Kernel, target: Target) -> Tiling:
+    """One that fits every chip."""
+    return _Tiler(kernel, _leads_by_name(kernel)["tiled"], target).tiling(SMALLEST_SIZE, whole_rows=False)

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from functools import partial, reduce
 
-from tfbridge.backends.gpu.fusion.groups import Groups
 from tfbridge.backends.gpu.fusion.inlining import inlined, producers_of_kind, require_private
 from tfbridge.backends.gpu.fusion.join import Refused, require
+from tfbridge.backends.gpu.fusion.kernel_graph import KernelGraph
 from tfbridge.backends.gpu.kernel import Kernel, Kind, volume
 from tfbridge.backends.gpu.scalars import (
     Apply,
@@ -104,24 +104,24 @@ def read_attention(kernel: Kernel) -> Attention:
     return Attention(scores, logit, softmax, weight, chosen, query, key, value, context)
 
 
-def fuse_attention(groups: Groups, outputs: set[Buffer]) -> None:
-    for context in [group for group in groups.alive if group.kernel.kind is Kind.PRODUCT]:
+def fuse_attention(kernels: KernelGraph, outputs: set[Buffer]) -> None:
+    for context in [vertex for vertex in kernels.alive if vertex.kernel.kind is Kind.PRODUCT]:
         chains = [
             (softmax, scores)
-            for softmax in producers_of_kind(groups, context, Kind.REDUCTION)
-            for scores in producers_of_kind(groups, softmax, Kind.PRODUCT)
+            for softmax in producers_of_kind(kernels, context, Kind.REDUCTION)
+            for scores in producers_of_kind(kernels, softmax, Kind.PRODUCT)
         ]
         for softmax, scores in chains:
             try:
-                require_private(groups, softmax, context, outputs)
-                require_private(groups, scores, softmax, outputs)
+                require_private(kernels, softmax, context, outputs)
+                require_private(kernels, scores, softmax, outputs)
                 kernel = inlined(inlined(scores.kernel, softmax.kernel), context.kernel).simplified()
                 read_attention(kernel)
             except Refused as refused:
                 if len(softmax.kernel.rounds) > 1 and _exponentiates(softmax.kernel):
-                    groups.reasons[softmax, context] = f"it cannot run as attention: {refused}"
+                    kernels.reasons[softmax, context] = f"it cannot run as attention: {refused}"
             else:
-                groups.merge(kernel, context, softmax, scores)
+                kernels.merge(kernel, context, softmax, scores)
                 break
 
 

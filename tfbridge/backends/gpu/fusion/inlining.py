@@ -1,8 +1,8 @@
 """Computes one kernel inside the loop of the only kernel that reads it."""
 
 from tfbridge.backends.gpu.fusion.alignment import Alignment
-from tfbridge.backends.gpu.fusion.groups import Group, Groups
 from tfbridge.backends.gpu.fusion.join import forwarded, handed_over, require
+from tfbridge.backends.gpu.fusion.kernel_graph import KernelGraph, Vertex
 from tfbridge.backends.gpu.kernel import Kernel, Kind
 from tfbridge.backends.gpu.scalars import Buffer, Reduction
 from tfbridge.ir import merge_origins
@@ -21,11 +21,11 @@ def inlined(first: Kernel, second: Kernel) -> Kernel:
     return Kernel(second.rows, reduced, forwarded(first, second).stores, origins)
 
 
-def producers_of_kind(groups: Groups, group: Group, kind: Kind) -> list[Group]:
-    return [producer for producer in groups.producers(group) if producer.kernel.kind is kind]
+def producers_of_kind(kernels: KernelGraph, vertex: Vertex, kind: Kind) -> list[Vertex]:
+    return [producer for producer in kernels.producers(vertex) if producer.kernel.kind is kind]
 
 
-def require_private(groups: Groups, producer: Group, consumer: Group, outputs: set[Buffer]) -> None:
+def require_private(kernels: KernelGraph, producer: Vertex, consumer: Vertex, outputs: set[Buffer]) -> None:
     store, *others = producer.kernel.stores
-    private = not others and store.buffer not in outputs and groups.consumers(producer) == [consumer]
+    private = not others and store.buffer not in outputs and kernels.consumers(producer) == [consumer]
     require(private, f"the result of its {producer.kernel.kind} is needed elsewhere too")

@@ -3,9 +3,9 @@
 A bilinear layer and a maximum over similarities are of this kind.
 """
 
-from tfbridge.backends.gpu.fusion.groups import Groups
 from tfbridge.backends.gpu.fusion.inlining import inlined, producers_of_kind, require_private
 from tfbridge.backends.gpu.fusion.join import Refused, require
+from tfbridge.backends.gpu.fusion.kernel_graph import KernelGraph
 from tfbridge.backends.gpu.kernel import Kernel, Kind, Store, make_kernel, position, volume
 from tfbridge.backends.gpu.scalars import Buffer, Contraction, Reduction, cast, load
 from tfbridge.backends.gpu.target import Target
@@ -41,18 +41,18 @@ def _fused(product: Kernel, reduction: Kernel, target: Target) -> Kernel:
     return kernel
 
 
-def fuse_reduced_products(groups: Groups, outputs: set[Buffer], target: Target) -> None:
-    for group in list(groups.alive):
-        producers = producers_of_kind(groups, group, Kind.PRODUCT) if group in groups.alive else []
-        if not producers or not (reduction := _as_one_reduction(group.kernel)):
+def fuse_reduced_products(kernels: KernelGraph, outputs: set[Buffer], target: Target) -> None:
+    for vertex in list(kernels.alive):
+        producers = producers_of_kind(kernels, vertex, Kind.PRODUCT) if vertex in kernels.alive else []
+        if not producers or not (reduction := _as_one_reduction(vertex.kernel)):
             continue
         for producer in producers:
             try:
-                require_private(groups, producer, group, outputs)
-                groups.merge(_fused(producer.kernel, reduction, target), group, producer)
+                require_private(kernels, producer, vertex, outputs)
+                kernels.merge(_fused(producer.kernel, reduction, target), vertex, producer)
                 break
             except Refused as refused:
-                groups.reasons[producer, group] = (
+                kernels.reasons[producer, vertex] = (
                     f"the product cannot be reduced as it is computed: {refused}"
                 )
 

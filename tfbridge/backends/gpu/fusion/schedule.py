@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from tfbridge.backends.gpu.fusion.attention import fuse_attention
 from tfbridge.backends.gpu.fusion.expand import Expansion
-from tfbridge.backends.gpu.fusion.groups import Group, Groups
 from tfbridge.backends.gpu.fusion.join import CONTRACTING, Refused, check_kinds, join
+from tfbridge.backends.gpu.fusion.kernel_graph import KernelGraph, Vertex
 from tfbridge.backends.gpu.fusion.reduced_products import fuse_reduced_products
 from tfbridge.backends.gpu.fusion.roots import find_roots, skip_views
 from tfbridge.backends.gpu.fusion.split_rows import split_rows
@@ -42,49 +42,49 @@ class _Merger:
     """Merges each new kernel into those that it reads from or beside, for as long as one will have it."""
 
     def __init__(self) -> None:
-        self.groups = Groups()
+        self.kernels = KernelGraph()
 
     def add(self, kernel: Kernel) -> None:
-        group: Group | None = self.groups.add(kernel)
-        while group:
-            producers = sorted(self.groups.producers(group), key=lambda g: g.kernel.kind not in CONTRACTING)
-            partners = [*producers, *self._siblings(group)]
-            group = next(filter(None, (self._merge(other, group) for other in dict.fromkeys(partners))), None)
+        vertex: Vertex | None = self.kernels.add(kernel)
+        while vertex:
+            producers = sorted(self.kernels.producers(vertex), key=lambda g: g.kernel.kind not in CONTRACTING)
+            partners = [*producers, *self._siblings(vertex)]
+            vertex = next(
+                filter(None, (self._merge(other, vertex) for other in dict.fromkeys(partners))), None
+            )
 
     def refusals(self) -> list[Refusal]:
         return [
             Refusal(merge_origins(first.kernel.origins[-1:], second.kernel.origins[:1]), reason)
-            for (first, second), reason in self.groups.reasons.items()
-            if first in self.groups.alive and second in self.groups.alive
-            if self.groups.feeds(first, second)
+            for (first, second), reason in self.kernels.reasons.items()
+            if first in self.kernels.alive and second in self.kernels.alive
+            if self.kernels.feeds(first, second)
         ]
 
-    def _siblings(self, group: Group) -> list[Group]:
+    def _siblings(self, vertex: Vertex) -> list[Vertex]:
         """Kernels that read one of this kernel's full-sized inputs, or fill another part of its result."""
-        kernel, loops = group.kernel, (Kind.POINTWISE, Kind.REDUCTION)
+        kernel, loops = vertex.kernel, (Kind.POINTWISE, Kind.REDUCTION)
         if kernel.kind not in loops:
             return []
         whole = [load.buffer for load in kernel.loads if volume(load.axes) == volume(kernel.axes)]
-        sharers = [self.groups.readers[buffer] for buffer in whole]
+        sharers = [self.kernels.readers[buffer] for buffer in whole]
         if kernel.bytes_moved <= SMALL_KERNEL_BYTES:
-            sharers += [self.groups.writers[store.buffer] for store in kernel.stores]
-        recent = (
-            other for groups in sharers for other in itertools.islice(reversed(groups), RECENT_SIBLINGS)
-        )
-        return [other for other in recent if other is not group and other.kernel.kind in loops]
+            sharers += [self.kernels.writers[store.buffer] for store in kernel.stores]
+        recent = (other for each in sharers for other in itertools.islice(reversed(each), RECENT_SIBLINGS))
+        return [other for other in recent if other is not vertex and other.kernel.kind in loops]
 
-    def _merge(self, first: Group, second: Group) -> Group | None:
-        if self.groups.feeds(second, first):
+    def _merge(self, first: Vertex, second: Vertex) -> Vertex | None:
+        if self.kernels.feeds(second, first):
             first, second = second, first
         try:
             check_kinds(first.kernel, second.kernel)
-            if self.groups.has_detour(first, second) or self.groups.has_detour(second, first):
+            if self.kernels.has_detour(first, second) or self.kernels.has_detour(second, first):
                 raise Refused("another kernel must run between the two")
             joined = join(first.kernel, second.kernel)
         except Refused as refused:
-            self.groups.reasons[first, second] = str(refused)
+            self.kernels.reasons[first, second] = str(refused)
             return None
-        self.groups.merge(joined, first, second)
+        self.kernels.merge(joined, first, second)
         return first
 
 
@@ -108,12 +108,12 @@ def schedule(graph: Graph, target: Target) -> Schedule:
             merger.add(Expansion(buffers).copy(output, outputs[-1]))
         taken.add(source)
 
-    merger.groups.drop_unread_stores(set(outputs))
-    fuse_attention(merger.groups, set(outputs))
-    fuse_reduced_products(merger.groups, set(outputs), target)
-    read = merger.groups.readers
+    merger.kernels.drop_unread_stores(set(outputs))
+    fuse_attention(merger.kernels, set(outputs))
+    fuse_reduced_products(merger.kernels, set(outputs), target)
+    read = merger.kernels.readers
     return Schedule(
-        kernels=[group.kernel for group in merger.groups.in_order()],
+        kernels=[vertex.kernel for vertex in merger.kernels.in_order()],
         inputs=[buffers[value] for value in graph.inputs],
         weights=[buffers[value] for value in graph.weights],
         outputs=outputs,

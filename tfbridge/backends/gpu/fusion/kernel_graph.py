@@ -1,0 +1,107 @@
+"""The graph of kernels, which stays free of cycles as they merge."""
+
+import heapq
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from tfbridge.backends.gpu.kernel import Kernel
+from tfbridge.backends.gpu.scalars import Buffer
+
+MOST_SEARCHED = 512
+"""A longer search for a cycle counts as finding one, which keeps scheduling linear."""
+
+
+@dataclass(eq=False)
+class Vertex:
+    """A place in the graph. Its kernel grows as others merge into it."""
+
+    kernel: Kernel
+    serial: int = field(default_factory=itertools.count().__next__)
+
+
+class KernelGraph:
+    def __init__(self) -> None:
+        self.alive: dict[Vertex, None] = {}
+        self.writers: dict[Buffer, dict[Vertex, None]] = defaultdict(dict)
+        self.readers: dict[Buffer, dict[Vertex, None]] = defaultdict(dict)
+        self.reasons: dict[tuple[Vertex, Vertex], str] = {}
+        """Why a producer and its consumer were last kept apart."""
+
+    def add(self, kernel: Kernel) -> Vertex:
+        vertex = Vertex(kernel)
+        self.alive[vertex] = None
+        self._link(vertex)
+        return vertex
+
+    def merge(self, kernel: Kernel, kept: Vertex, *absorbed: Vertex) -> None:
+        for vertex in kept, *absorbed:
+            self._unlink(vertex)
+        for vertex in absorbed:
+            del self.alive[vertex]
+        kept.kernel = kernel
+        self._link(kept)
+
+    def producers(self, vertex: Vertex) -> list[Vertex]:
+        return _others(vertex, (self.writers[buffer] for buffer in vertex.kernel.reads))
+
+    def consumers(self, vertex: Vertex) -> list[Vertex]:
+        return _others(vertex, (self.readers[store.buffer] for store in vertex.kernel.stores))
+
+    def feeds(self, source: Vertex, target: Vertex) -> bool:
+        return source is not target and any(target in self.readers[s.buffer] for s in source.kernel.stores)
+
+    def has_detour(self, source: Vertex, target: Vertex) -> bool:
+        """Whether `target` depends on `source` through a third vertex."""
+        producers = (vertex for buffer in target.kernel.reads for vertex in self.writers[buffer])
+        if all(vertex in (source, target) for vertex in producers):
+            return False
+        pending, seen = [source], {source, target}
+        while pending and len(seen) < MOST_SEARCHED:
+            found = [vertex for vertex in self.consumers(pending.pop()) if vertex not in seen]
+            if any(self.feeds(vertex, target) for vertex in found):
+                return True
+            seen.update(found)
+            pending += found
+        return bool(pending)
+
+    def drop_unread_stores(self, outputs: set[Buffer]) -> None:
+        for vertex in reversed(self.in_order()):
+            stores = vertex.kernel.stores
+            kept = tuple(store for store in stores if store.buffer in outputs or self.readers[store.buffer])
+            if len(kept) < len(stores):
+                self.merge(replace(vertex.kernel, stores=kept).simplified(), vertex)
+            if not kept:
+                del self.alive[vertex]
+
+    def in_order(self) -> list[Vertex]:
+        """Producers before consumers, and otherwise as they were added."""
+        waiting = {vertex: len(self.producers(vertex)) for vertex in self.alive}
+        ready = [(vertex.serial, vertex) for vertex, count in waiting.items() if not count]
+        order = []
+        while ready:
+            _, vertex = heapq.heappop(ready)
+            order.append(vertex)
+            for consumer in self.consumers(vertex):
+                waiting[consumer] -= 1
+                if not waiting[consumer]:
+                    heapq.heappush(ready, (consumer.serial, consumer))
+        assert len(order) == len(self.alive), "merging made a cycle"
+        return order
+
+    def _link(self, vertex: Vertex) -> None:
+        for store in vertex.kernel.stores:
+            self.writers[store.buffer][vertex] = None
+        for buffer in vertex.kernel.reads:
+            self.readers[buffer][vertex] = None
+
+    def _unlink(self, vertex: Vertex) -> None:
+        for store in vertex.kernel.stores:
+            self.writers[store.buffer].pop(vertex, None)
+        for buffer in vertex.kernel.reads:
+            del self.readers[buffer][vertex]
+
+
+def _others(vertex: Vertex, sets: Iterable[Iterable[Vertex]]) -> list[Vertex]:
+    return [other for other in dict.fromkeys(itertools.chain.from_iterable(sets)) if other is not vertex]
