@@ -58,7 +58,8 @@ def plant_in_translator(monkeypatch, op, spoil):
 def plant_in_pass(monkeypatch, name, spoil):
     """`spoil` takes the pass's input and its result."""
     right = getattr(pipeline, name)
-    monkeypatch.setattr(pipeline, name, functools.wraps(right)(lambda graph: spoil(graph, right(graph))))
+    spoiled = functools.wraps(right)(lambda graph, *settings: spoil(graph, right(graph, *settings)))
+    monkeypatch.setattr(pipeline, name, spoiled)
 
 
 def assert_found(model, node, stage, *flags, most_nodes=1):
