@@ -3,13 +3,17 @@
     python tools/benchmark.py export DIR     where TensorFlow is
     python tools/benchmark.py run DIR        where the GPU, JAX and PyTorch are
     python tools/benchmark.py report JSON    prints a saved run again; `--chart FILE.svg` needs Matplotlib
+    python tools/benchmark.py sweep --seed N [DIR]
+                                             exports where TensorFlow is, and runs where the GPU is
 
 `run` also times the models that `tools/accuracy.py export` has put in DIR/models.
 """
 
+import importlib.util
 import json
 import os
 import re
+import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -22,12 +26,29 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from tools.benchmarks import chart, door, gpu, kernels, models, report
 from tools.benchmarks.cases import CASES
+from tools.benchmarks.sweep import drawing, exporting, pool, summary
 from tools.models import stored
 
 ONLY = flags.DEFINE_string("only", "", "A regular expression; tests whose 'group/name' lacks it are skipped.")
 PEERS = flags.DEFINE_multi_enum("without", [], [*kernels.PEERS, "torch"], "A peer to leave out.")
 JSON = flags.DEFINE_string("json", None, "Where to write the results, for tools/compare.py.")
 CHART = flags.DEFINE_string("chart", None, "Where `report` draws the speed-ups.")
+SEED = flags.DEFINE_integer("seed", 1, "Which cases `sweep` draws.")
+WORKERS = flags.DEFINE_integer(
+    "workers", 8, "How many processes of `sweep` take turns on the GPU.", lower_bound=1
+)
+SECONDS = flags.DEFINE_float("seconds", None, "When `sweep` stops, and reports what is done.")
+PEERS_FROM = flags.DEFINE_string(
+    "peers-from", None, "An earlier sweep's JSON, whose peers' times are reused."
+)
+SMALL = flags.DEFINE_bool("small", False, "Sweep tiny sizes on the CPU, which checks the cases themselves.")
+TUNE_TOGETHER = flags.DEFINE_bool(
+    "tune-together",
+    False,
+    "Let the peers of several cases autotune at once. Quicker, but they may choose worse.",
+)
+
+GENERATED = Path(__file__).resolve().parents[1] / "generated"
 
 Test = Callable[[], Iterable[dict[str, Any]]]
 
@@ -76,19 +97,56 @@ def run(directory: Path) -> bool:
     return all("failure" not in row for row in results["results"])
 
 
+def sweep(directory: Path) -> bool:
+    cases = [
+        case for case in drawing.draw_cases(SEED.value, SMALL.value) if re.search(ONLY.value, case.label)
+    ]
+    if not cases:
+        raise app.UsageError(f"No case of seed {SEED.value} matches --only={ONLY.value}.")
+    exports = importlib.util.find_spec("tensorflow") is not None
+    if exports:
+        exporting.export_missing(directory, cases)
+    if not (importlib.util.find_spec("torch") and (SMALL.value or shutil.which("nvidia-smi"))):
+        if not exports:
+            raise app.UsageError("`sweep` needs TensorFlow to export, or PyTorch and a GPU to run.")
+        print(f"Exported to {directory}. To run the cases takes PyTorch and a GPU.")
+        return all(exporting.bundle_path(directory, case).exists() for case in cases)
+
+    earlier = json.loads(Path(PEERS_FROM.value).read_text())["results"] if PEERS_FROM.value else []
+    peers = () if PEERS_FROM.value else tuple(peer for peer in summary.PEERS if peer not in PEERS.value)
+    results: dict[str, Any] = {
+        "hardware": {"gpu": "none"} if SMALL.value else gpu.hardware(),
+        "versions": gpu.versions(),
+        "seed": SEED.value,
+        "cases": len(cases),
+        "peers_from": PEERS_FROM.value,
+        "tuned_together": TUNE_TOGETHER.value,
+        "results": [],
+    }
+    job = pool.Job(directory, SEED.value, SMALL.value, peers, TUNE_TOGETHER.value)
+    for row in pool.run(job, cases, WORKERS.value, SECONDS.value):
+        results["results"].append(summary.with_earlier_peers(row, earlier, PEERS.value))
+        if JSON.value:
+            Path(JSON.value).write_text(json.dumps(results))
+    print(summary.markdown(results))
+    return all("failure" not in row for row in results["results"])
+
+
 def main(arguments: list[str]) -> None:
     match arguments[1:]:
         case ["export", directory]:
             export(Path(directory))
         case ["run", directory]:
             sys.exit(0 if run(Path(directory).resolve()) else 1)
+        case ["sweep", *directory] if len(directory) <= 1:
+            sys.exit(0 if sweep(Path(*directory or [GENERATED]).resolve()) else 1)
         case ["report", path]:
             results = json.loads(Path(path).read_text())
-            print(report.markdown(results))
+            print((summary if "seed" in results else report).markdown(results))
             if CHART.value:
                 chart.draw(results, Path(CHART.value))
         case _:
-            raise app.UsageError("Give `export DIR`, `run DIR` or `report JSON`.")
+            raise app.UsageError("Give `export DIR`, `run DIR`, `sweep [DIR]` or `report JSON`.")
 
 
 if __name__ == "__main__":

@@ -1,11 +1,18 @@
 """The GPU as the benchmarks see it."""
 
+import contextlib
 import gc
 import importlib.metadata
 import subprocess
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
+from unittest import mock
 
 import tfbridge
+from tfbridge.backends.gpu.choices.tuning import Tuner
+from tfbridge.backends.gpu.program import GpuProgram
+from tfbridge.errors import BackendError
 from tfbridge.runtime.options import Options
 from tfbridge.runtime.selection import open_backend
 
@@ -29,6 +36,69 @@ def held_bytes() -> int:
     with device:
         device.drop_scratch()
     return device.held_bytes
+
+
+def release_memory() -> None:
+    """Gives the driver back what tfbridge keeps for later, so that other processes can have it."""
+    device = backend().device
+    with device:
+        device.drop_scratch()
+    with device:
+        device._pool.trim()
+
+
+@dataclass
+class FirstCall:
+    """What tfbridge did in a model's first call."""
+
+    candidates: list[dict[str, Any]] = field(default_factory=list)
+    """For each kernel that was tuned, the winner and every candidate's microseconds."""
+    runs: list[tuple[Any, Any, Any]] = field(default_factory=list)
+
+    def time_launches(self) -> list[dict[str, Any]]:
+        return [
+            {"kernel": str(kernel), "call": type(launch.call).__name__, "microseconds": round(time, 2)}
+            for program, inputs, weights in self.runs
+            if program.launches
+            for kernel, launch, time in zip(
+                program.kernel_of_launch, program.launches, program.time_launches(inputs, weights)
+            )
+        ]
+
+
+@contextlib.contextmanager
+def first_call(alone: Callable[[], contextlib.AbstractContextManager[None]]) -> Iterator[FirstCall]:
+    """Watches a first call. It plans and compiles freely, but times and runs kernels only within `alone`."""
+    seen, timings = FirstCall(), {}
+    real_tune, real_time, real_run = Tuner.tune, Tuner._time, GpuProgram.run
+
+    def tune(tuner: Any, contests: Any, *arguments: Any, **options: Any) -> None:
+        if not contests:
+            return
+        launches = [launch for contest in contests.values() for each in contest.values() for launch in each]
+        tuner.prepare(launches)
+        for launch in launches:  # The libraries take long to make their plans.
+            with contextlib.suppress(BackendError), tuner._device:
+                tuner._device.with_workspace(launch)
+        with alone():
+            real_tune(tuner, contests, *arguments, **options)
+        for key, contest in contests.items():
+            seen.candidates.append(
+                {"winner": tuner.winner(key), "microseconds": timings.get(id(contest), {})}
+            )
+
+    def time(tuner: Any, contest: Any, *arguments: Any, **options: Any) -> Any:
+        result = real_time(tuner, contest, *arguments, **options)
+        timings.setdefault(id(contest), {}).update(result)
+        return result
+
+    def run(program: Any, inputs: Any, weights: Any, *arguments: Any, **options: Any) -> Any:
+        seen.runs.append((program, inputs, weights))
+        with alone():
+            return real_run(program, inputs, weights, *arguments, **options)
+
+    with mock.patch.multiple(Tuner, tune=tune, _time=time), mock.patch.object(GpuProgram, "run", run):
+        yield seen
 
 
 def hardware() -> dict[str, str]:

@@ -10,7 +10,7 @@ from tools.benchmarks import dialects, gpu
 from tools.benchmarks.cases import CASES
 from tools.benchmarks.timing import Contender, race
 
-PEERS = ("xla", "inductor", "eager")
+PEERS = ("xla", "inductor", "eager", "cudnn")
 
 
 def bundle_path(directory: Path, name: str) -> Path:
@@ -27,6 +27,15 @@ def export_case(directory: Path, name: str) -> None:
     tfbridge.export(function, path, [tf.TensorSpec(shape, case.dtype) for shape in case.shapes])
 
 
+def _cudnn_attention(q: Any, k: Any, v: Any, mask: Any) -> Any:
+    import torch
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+
+    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+        by_head = (x.transpose(1, 2) for x in (q, k, v))
+        return torch.nn.functional.scaled_dot_product_attention(*by_head, mask).transpose(1, 2).flatten(2)
+
+
 def _peer(peer: str, name: str, inputs: list[Any]) -> Contender:
     import torch
 
@@ -38,6 +47,8 @@ def _peer(peer: str, name: str, inputs: list[Any]) -> Contender:
         return Contender(
             partial(jax.jit(partial(function, dialects.jax_dialect())), *arrays), jax.block_until_ready
         )
+    if peer == "cudnn":
+        return Contender(partial(_cudnn_attention, *inputs), lambda _: torch.cuda.synchronize())
     dialect = dialects.torch_dialect()
 
     def eager(*tensors: Any) -> Any:
@@ -72,5 +83,6 @@ def run_case(directory: Path, name: str, peers: Collection[str]) -> dict[str, An
     held = gpu.held_bytes()
     output = ours.call()
     row["temporary_bytes"] = device.held_bytes - held - output.nbytes
-    contenders = {"tfbridge": ours} | {peer: _peer(peer, name, inputs) for peer in PEERS if peer in peers}
+    able = [peer for peer in PEERS if peer in peers and (peer != "cudnn" or case.group == "attention")]
+    contenders = {"tfbridge": ours} | {peer: _peer(peer, name, inputs) for peer in able}
     return row | {"microseconds": race(contenders)}

@@ -5,10 +5,17 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-ROUNDS = 5
-ROUND_SECONDS = 0.03
-REST_SECONDS = 0.02
-"""Before each round, so that none inherits its predecessor's power throttling."""
+
+class Pace(NamedTuple):
+    rounds: int
+    round_seconds: float
+    rest_seconds: float
+    """Before each round, so that none inherits its predecessor's power throttling."""
+    least_calls: int
+
+
+THOROUGH = Pace(5, 0.03, 0.02, 5)
+BRISK = Pace(3, 0.01, 0.002, 2)
 
 
 class Contender(NamedTuple):
@@ -29,16 +36,18 @@ def _latency(contender: Contender, calls: int) -> float:
     return statistics.median(_back_to_back(contender, 1) for _ in range(calls))
 
 
-def race(contenders: Mapping[str, Contender], latency: bool = False) -> dict[str, list[float]]:
+def race(
+    contenders: Mapping[str, Contender], latency: bool = False, pace: Pace = THOROUGH
+) -> dict[str, list[float]]:
     """Microseconds a call, in each round. With `latency`, every call is waited for."""
     calls = {}
     for name, contender in contenders.items():
-        _back_to_back(contender, 5)
-        calls[name] = min(max(int(ROUND_SECONDS / _back_to_back(contender, 2)), 5), 200)
+        _back_to_back(contender, pace.least_calls)
+        calls[name] = min(max(int(pace.round_seconds / _back_to_back(contender, 2)), pace.least_calls), 200)
     times: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(ROUNDS):
+    for _ in range(pace.rounds):
         for name, contender in contenders.items():
-            time.sleep(REST_SECONDS)
+            time.sleep(pace.rest_seconds)
             seconds = (_latency if latency else _back_to_back)(contender, calls[name])
             times[name].append(round(seconds * 1e6, 2))
     return times

@@ -1,0 +1,1 @@
+"""Cases drawn at random from every family of ops, to find where tfbridge is slow."""
