@@ -19,6 +19,11 @@ SHIM = Extension(
     py_limited_api=True,
 )
 
+# We use private parts of the GPU libraries, so each is held below its next untried release.
+# constraints.txt names the versions that have run on a GPU.
+CUDA_BINDINGS = "cuda-bindings>=13.3,<13.6"
+TRITON = "triton>=3.6,<3.10"
+
 setup(
     name="tfbridge",
     version=VERSION,
@@ -51,18 +56,19 @@ setup(
     ],
     extras_require={
         "cuda": [
-            "cuda-bindings>=13,<14",
-            "cuda-pathfinder",
+            CUDA_BINDINGS,
+            "cuda-pathfinder>=1.8,<2",
             "nvidia-cublas>=13,<14",
             "nvidia-cuda-nvrtc>=13,<14",
             "nvidia-cuda-runtime>=13,<14",
-            "nvidia-cudnn-cu13",
+            "nvidia-cudnn-cu13>=9.19,<10",
             "nvidia-cudnn-frontend==1.18.0",
-            "nvmath-python",
+            "nvmath-python>=1.1,<1.2",
             "nvtx",
-            "triton>=3.6",
+            TRITON,
         ],
         "test": [
+            CUDA_BINDINGS,
             "hypothesis",
             "import-linter",
             "mypy",
@@ -73,7 +79,7 @@ setup(
             "ruff",
             "tensorflow>=2.22",
             "tf-keras>=2.22",
-            "triton>=3.6",
+            TRITON,
         ],
     },
     entry_points={"console_scripts": ["tfbridge = tfbridge.cli:main"]},
