@@ -54,6 +54,18 @@ def test_a_cluster_after_a_fallback_of_unknown_size_has_its_plan():
     assert explanation["clusters"][-1]["kernels"][0]["bytes_moved"] == 2 * 15 * 4
 
 
+def test_a_loop_too_long_to_unroll_is_not_offloaded_and_fails_strict(monkeypatch):
+    def function(x):
+        return tf.while_loop(lambda i, y: i < 300, lambda i, y: (i + 1, tf.tanh(y @ x)), [0, x])[1]
+
+    monkeypatch.setattr("tfbridge.translate.ops.control_flow.MAX_UNROLLED_NODES", 200)
+    model = save_function(Path("m"), function, spec(2, 2))
+    explanation = result("explain", model)
+    assert (explanation["offloaded"], explanation["clusters"]) == (0, [])
+    assert "limit of 200 nodes" in explanation["fallbacks"][0]["reason"]
+    assert "limit of 200 nodes" in command("explain", model, "--strict", code=1).err
+
+
 def test_a_refused_fusion_has_its_reason():
     def function(x):
         return x - tf.transpose(tf.reduce_sum(x, 1, keepdims=True))

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -23,6 +24,16 @@ def test_export_keeps_unknown_sizes_unless_told(source, request):
     assert_close(tfbridge.load("three", precision="float32")(x=x)["y"], dense(x))
     with pytest.raises(tfbridge.ShapeError, match="dimension 0 must be 3"):
         tfbridge.load("three")(x[:2])
+
+
+@pytest.mark.parametrize("flags", [[], ["--shape", "2,4"]], ids=["plain", "fixed_shape"])
+def test_the_tensors_that_a_refusal_names_can_be_passed_back(flags):
+    model = save_function(Path("m"), lambda x: tf.tanh(tf.debugging.check_numerics(x, "")), spec(None, 4))
+    names = dict(re.findall(r"(inputs|outputs): (\S+)", command("export", model, "out", *flags, code=1).err))
+    command("export", model, "out", "--feeds", names["inputs"], "--outputs", names["outputs"], *flags)
+    x = f32[2, 4].draw(0)
+    (y,) = tf.nest.flatten(tfbridge.load("out")(x))
+    assert_close(y, tf.tanh(x).numpy())
 
 
 def test_export_names_the_op_that_it_cannot_hold_and_the_way_around(split_model):

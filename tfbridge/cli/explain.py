@@ -100,9 +100,11 @@ class Explanation(Result):
         inside = self.compute_ops - len(self.fallbacks)
         # Rounded down, so that 100% means all.
         share = int(100 * self.offloaded + 1e-9)
+        unplanned = sum(bool(cluster.problem) for cluster in self.clusters)
+        caveat = f" There is no plan for {plural(unplanned, 'cluster')}." if unplanned else ""
         return (
             f"{inside:,} of {plural(self.compute_ops, 'compute op')} ({share}%) "
-            f"offloaded, in {plural(len(self.clusters), 'cluster')} with {plural(kernels, 'kernel')}."
+            f"offloaded, in {plural(len(self.clusters), 'cluster')} with {plural(kernels, 'kernel')}.{caveat}"
         )
 
     def show(self) -> None:

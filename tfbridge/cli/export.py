@@ -3,7 +3,7 @@
 Usage: tfbridge export MODEL OUT [--shape NAME=SIZES] [--feeds NAMES] [--outputs NAMES]
 
 Unknown sizes stay unknown unless --shape fixes them. A model with an op that tfbridge cannot run is
-refused; --feeds and --outputs cut out the part that it can.
+refused; the message names the tensors for --feeds and --outputs that cut out the part that it can.
 
 Examples:
   tfbridge export saved_model/ model.safetensors
@@ -11,12 +11,14 @@ Examples:
   tfbridge export frozen.pb core.safetensors --feeds decoded --outputs logits
 """
 
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from absl import flags
 
-from tfbridge.cli.command import Result, UsageError, define_options, expect_arguments
+from tfbridge.cli.command import CommandError, Result, UsageError, define_options, expect_arguments
 from tfbridge.cli.files import output_path
 from tfbridge.cli.inputs import describe
 from tfbridge.cli.inputs.shapes import parse_shapes
@@ -54,7 +56,14 @@ def execute(arguments: Sequence[str], values: flags.FlagValues) -> Export:
         raise UsageError("--shape gives one input several shapes.")
     inputs = [replace(port, shape=shapes.get(port.name, port.shape)) for port in model.inputs]
     with working(f"Writing {path}"):
-        model.export(path, inputs, values.precision)
+        try:
+            model.export(path, inputs, values.precision)
+        except CommandError:
+            # Fixing a shape renames every tensor. The names for --feeds are in the plain model's refusal.
+            if inputs != model.inputs:
+                with tempfile.TemporaryDirectory() as folder:
+                    model.export(Path(folder, path.name), model.inputs, values.precision)
+            raise
     described = {port.name: format_port(port) for port in inputs}
     return Export(
         str(model.location), str(path), path.stat().st_size, described, model.output_names, model.notes
