@@ -1,5 +1,6 @@
 """The sweep's cases, workers and report, as far as they work without its peers."""
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -8,6 +9,14 @@ import pytest
 import tensorflow as tf
 
 import tfbridge
+from test.support.kernels import build, dot
+from test.support.numbers import f16
+from tfbridge.backends.base import Settings, WeightSet
+from tfbridge.backends.gpu.backend import GpuBackend
+from tfbridge.backends.gpu.choices import tuning
+from tfbridge.backends.gpu.disk_cache import DiskCache
+from tfbridge.backends.gpu.interpreter.device import InterpreterDevice
+from tools.benchmarks import gpu
 from tools.benchmarks.sweep import exporting, pool, summary
 from tools.benchmarks.sweep.case import ITEM_BYTES
 from tools.benchmarks.sweep.drawing import KNOWN, draw_cases
@@ -46,6 +55,27 @@ def test_an_exported_gradient_case_gives_tensorflows_answers(tmp_path):
     actual = tfbridge.load(exporting.bundle_path(tmp_path, case), backend="CPU")(*inputs)
     np.testing.assert_allclose(actual, case.tensorflow(tf, *map(tf.constant, inputs)), atol=1e-5)
     assert "func.func @main" in exporting.read_stablehlo(tmp_path, case)
+
+
+def test_a_first_call_times_its_candidates_only_in_its_turn(tmp_path, monkeypatch):
+    monkeypatch.setattr(tuning, "LEAST_OPERATIONS", 0)
+    device, turn = InterpreterDevice(), []
+    device.time = lambda launches, budget: 5.0 if turn else pytest.fail("It timed out of turn.")
+    backend = GpuBackend("GPU", device, tuning.Tuner(device, DiskCache(tmp_path)))
+
+    @contextlib.contextmanager
+    def alone():
+        turn.append(True)
+        yield
+        turn.pop()
+
+    graph, arrays = build(dot, f16[64, 64], f16[64, 64])
+    with gpu.first_call(alone) as seen:
+        backend.compile(graph, Settings(), {}).run(arrays, WeightSet(), True)
+    (contest,) = seen.candidates
+    assert contest["microseconds"][contest["winner"]] == 5.0
+    (launch,) = seen.time_launches()
+    assert launch["call"] in ("Gemm", "Generated")
 
 
 class Dies:
