@@ -123,8 +123,9 @@ def test_an_exported_bundle(tmp_path):
     tfbridge.export(lambda x: layers(x, w), tmp_path / "m.safetensors", [tf.TensorSpec([None, 64])])
     with on_the_gpu():
         assert_close(tfbridge.load(tmp_path / "m.safetensors")(tf.constant(X)), layers(X, w).numpy())
-    assert result("warm", tmp_path / "m.safetensors", "--shape", "8,64")["backend"] == "GPU"
+
     with on_the_gpu(), control.computing(False):
+        assert result("warm", tmp_path / "m.safetensors", "--shape", "8,64")["backend"] == "GPU"
         report = result("perf", tmp_path / "m.safetensors", "--shape", "8,64", "--calls", "2")
     assert report["clusters"][0]["kernels"]
 
