@@ -90,7 +90,8 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     known = list(catalog.BUILDERS)
     if args.command == "check":
         order = {name: place for place, name in enumerate(known)}
-        known = sorted(stored.stored_names(args.directory), key=lambda name: order.get(name, len(order)))
+        names = [name for name in stored.stored_names(args.directory) if name not in catalog.TIMED_ONLY]
+        known = sorted(names, key=lambda name: order.get(name, len(order)))
         if not known:
             parser.error(f"{args.directory} holds no models; write them with the command export")
     if args.models is None:

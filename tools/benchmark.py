@@ -1,12 +1,10 @@
 """Times tfbridge beside XLA and PyTorch in one run, and checks every result first.
 
-    python tools/benchmark.py export DIR     where TensorFlow is
-    python tools/benchmark.py run DIR        where the GPU, JAX and PyTorch are
-    python tools/benchmark.py report JSON    prints a saved run again; `--chart FILE.svg` needs Matplotlib
-    python tools/benchmark.py sweep --seed N [DIR]
-                                             exports where TensorFlow is, and runs where the GPU is
-
-`run` also times the models that `tools/accuracy.py export` has put in DIR/models.
+python tools/benchmark.py export DIR     where TensorFlow is
+python tools/benchmark.py run DIR        where the GPU, JAX and PyTorch are
+python tools/benchmark.py report JSON    prints a saved run again; `--chart FILE.svg` needs Matplotlib
+python tools/benchmark.py sweep --seed N [DIR]
+                                         exports where TensorFlow is, and runs where the GPU is
 """
 
 import importlib.util
@@ -24,7 +22,7 @@ from absl import app, flags
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from tools.benchmarks import chart, door, gpu, kernels, models, report
+from tools.benchmarks import chart, door, gpu, kernels, models, report, workloads
 from tools.benchmarks.cases import CASES
 from tools.benchmarks.sweep import drawing, exporting, pool, summary
 from tools.models import stored
@@ -33,6 +31,7 @@ ONLY = flags.DEFINE_string("only", "", "A regular expression; tests whose 'group
 PEERS = flags.DEFINE_multi_enum("without", [], [*kernels.PEERS, "torch"], "A peer to leave out.")
 JSON = flags.DEFINE_string("json", None, "Where to write the results, for tools/compare.py.")
 CHART = flags.DEFINE_string("chart", None, "Where `report` draws the speed-ups.")
+LAUNCHES = flags.DEFINE_bool("launches", False, "Have `report` list where each model's time goes.")
 SEED = flags.DEFINE_integer("seed", 1, "Which cases `sweep` draws.")
 WORKERS = flags.DEFINE_integer(
     "workers", 8, "How many processes of `sweep` take turns on the GPU.", lower_bound=1
@@ -53,30 +52,34 @@ GENERATED = Path(__file__).resolve().parents[1] / "generated"
 Test = Callable[[], Iterable[dict[str, Any]]]
 
 
+def _is_chosen(label: str) -> bool:
+    return re.search(ONLY.value, label) is not None
+
+
+def _chosen_workloads() -> list[workloads.Workload]:
+    return [work for work in workloads.WORKLOADS if _is_chosen(f"model/{work.test}")]
+
+
 def export(directory: Path) -> None:
-    for name in CASES:
-        kernels.export_case(directory, name)
-    door.export(directory)
+    for name, case in CASES.items():
+        if _is_chosen(f"{case.group}/{name}"):
+            kernels.export_case(directory, name)
+    if _is_chosen("door/door"):
+        door.export(directory)
+    workloads.export(directory / "models", _chosen_workloads())
 
 
 def _one(run: Callable[..., dict[str, Any]], *arguments: Any) -> Test:
     return lambda: [run(*arguments)]
 
 
-def _tests(directory: Path) -> Iterator[tuple[str, Test]]:
-    peers, folder = {*kernels.PEERS, "torch"} - set(PEERS.value), directory / "models"
-    names = stored.stored_names(folder)
+def _tests(directory: Path, peers: set[str]) -> Iterator[tuple[str, Test]]:
     yield "door/door", partial(door.run, directory)
     for name, case in CASES.items():
         yield f"{case.group}/{name}", _one(kernels.run_case, directory, name, peers)
-    for work in models.WORKLOADS:
-        if work.name in names:
-            yield f"model/{work.test}", partial(models.run_workload, folder, work, peers)
-            if work.later_sizes:
-                yield f"startup/{work.test}", _one(models.time_startup, folder, work)
-    for name in names:
-        if all(name != work.name for work in models.WORKLOADS):
-            yield f"table/{name}", _one(models.run_table_model, folder, name)
+    for work in workloads.WORKLOADS:
+        if work.later_sizes and work.name in stored.stored_names(directory / "models"):
+            yield f"startup/{work.test}", _one(models.time_startup, directory / "models", work)
 
 
 def run(directory: Path) -> bool:
@@ -87,12 +90,21 @@ def run(directory: Path) -> bool:
         "results": [],
         "startup": [],
     }
-    for label, test in _tests(directory):
-        if re.search(ONLY.value, label):
-            print(label, file=sys.stderr, flush=True)
-            results["startup" if label.startswith("startup/") else "results"] += test()
+
+    def keep(section: str, rows: Iterable[dict[str, Any]]) -> None:
+        for row in rows:
+            results[section].append(row)
             if JSON.value:
                 Path(JSON.value).write_text(json.dumps(results, indent=1))
+
+    peers = {*kernels.PEERS, "torch"} - set(PEERS.value)
+    # The models come first, while this process holds none of the GPU's memory.
+    works = [work for work in _chosen_workloads() if work.name in stored.stored_names(directory / "models")]
+    keep("results", models.run(directory / "models", works, peers))
+    for label, test in _tests(directory, peers):
+        if _is_chosen(label):
+            print(label, file=sys.stderr, flush=True)
+            keep("startup" if label.startswith("startup/") else "results", test())
     print(report.markdown(results))
     return all("failure" not in row for row in results["results"])
 
@@ -143,6 +155,8 @@ def main(arguments: list[str]) -> None:
         case ["report", path]:
             results = json.loads(Path(path).read_text())
             print((summary if "seed" in results else report).markdown(results))
+            if LAUNCHES.value:
+                print(report.launches(results))
             if CHART.value:
                 chart.draw(results, Path(CHART.value))
         case _:

@@ -29,8 +29,12 @@ def _table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
     return [f"| {' | '.join(heading)} |", rule, *lines, ""] if lines else []
 
 
+def _in_a_line(text: str) -> str:
+    return " ".join(text.split())[:200].replace("|", "\\|")
+
+
 def _ours(row: Row) -> str:
-    return f"FAILED: {row['failure']}" if "failure" in row else _number(median(row, "tfbridge"))
+    return f"FAILED: {_in_a_line(row['failure'])}" if "failure" in row else _number(median(row, "tfbridge"))
 
 
 def _kernels(rows: Sequence[Row]) -> list[str]:
@@ -56,31 +60,64 @@ def _models(rows: Sequence[Row]) -> list[str]:
     cells = (
         [row["test"], _ours(row), _number(median(row, "xla")), _number(median(row, "torch"))]
         + [_number(_speedup(row, peer), 2) for peer in ("xla", "torch")]
-        + [_number(each and each["peak_bytes"] / 1e6) for each in (row, row.get("xla"))]
+        + [_number(_kernel_sum(row)), _number(len(row.get("launches", ())) or None)]
         for row in rows
     )
-    heading = "Model", "tfbridge", "XLA", "Tuned PyTorch", "x XLA", "x PyTorch", "Peak MB", "XLA's peak MB"
+    heading = "Model", "tfbridge", "XLA", "Tuned PyTorch", "x XLA", "x PyTorch", "Sum of kernels", "Launches"
+    lines = _table(heading, cells)
+    if ratios := [ratio for row in rows if row["batch"] > 1 and (ratio := _speedup(row, "xla"))]:
+        mean = statistics.geometric_mean(ratios)
+        lines += [f"Geometric mean of the {len(ratios)} with batches above 1: {mean:.2f}x XLA.", ""]
+    for row in rows:
+        for peer, failure in row.get("peer_failures", {}).items():
+            lines += [f"{row['test']}: {peer} failed: {_in_a_line(failure)}", ""]
+    return lines
+
+
+def _kernel_sum(row: Row) -> float | None:
+    return sum(launch["microseconds"] for launch in row["launches"]) if "launches" in row else None
+
+
+def _model_costs(rows: Sequence[Row]) -> list[str]:
+    cells = []
+    for row in rows:
+        if "checked_against" in row:
+            both = row, row.get("xla", {})
+            checks = [f"{each['oracle']} {each['error']:.1e}" for each in row["checked_against"]]
+            cells.append(
+                [row["test"], *(_number(each.get("compile_seconds"), 1) for each in both)]
+                + [_number(each["peak_bytes"] / 1e6 if each else None) for each in both]
+                + [", ".join(checks) or "UNCHECKED without XLA"]
+            )
+    heading = "Model", "Compile, s", "XLA's, s", "Peak MB", "XLA's peak MB", "Error against"
     return _table(heading, cells)
 
 
 def _host(rows: Sequence[Row]) -> list[str]:
     cells = []
     for row in rows:
-        speedup = _speedup(row, "on the GPU")
-        cells.append(
-            [row["test"], _ours(row), _number(median(row, "on the GPU")), _number(speedup and 1 / speedup, 2)]
-        )
-    return _table(["Call", "Host arrays", "GPU arrays", "Ratio"], cells)
+        ours, computing, up, down = (median(row, x) for x in ("tfbridge", "on the GPU", "upload", "download"))
+        ratio = ours / max(computing, up + down) if ours and computing and up and down else None
+        cells.append([row["test"], _ours(row), *map(_number, (computing, up, down)), _number(ratio, 2)])
+    heading = "Call", "Host arrays", "GPU arrays", "Upload", "Download", "x the longer of GPU and copies"
+    return _table(heading, cells)
 
 
-def _rates(rows: Sequence[Row]) -> list[str]:
-    cells = []
-    for row in rows:
-        time = median(row, "tfbridge")
-        cells.append(
-            [row["test"], str(row["batch"]), _ours(row), _number(time and row["batch"] * 1e6 / time)]
+def launches(run: dict[str, Any]) -> str:
+    """Where each model's time goes. Launches of like kernels share a line, with the first one's origin."""
+    lines = []
+    for row in run["results"]:
+        alike: dict[tuple[str, str], list[Row]] = {}
+        for launch in row.get("launches", ()):
+            alike.setdefault((launch["kernel"], launch["call"]), []).append(launch)
+        totals = {key: sum(launch["microseconds"] for launch in each) for key, each in alike.items()}
+        cells = (
+            [_in_a_line(text) for text in (*key, alike[key][0]["origin"])]
+            + [str(len(alike[key])), _number(totals[key], 1)]
+            for key in sorted(totals, key=lambda key: -totals[key])
         )
-    return _table(["Model", "Batch", "tfbridge", "Samples a second"], cells)
+        lines += _table([row["test"], "Call", "Origin", "Launches", "Time"], cells)
+    return "\n".join(lines)
 
 
 def _startup(startups: Sequence[Row], rows: Sequence[Row]) -> list[str]:
@@ -117,5 +154,6 @@ def markdown(run: dict[str, Any]) -> str:
         f"{run['hardware']['gpu']}, driver {run['hardware']['driver']}; {versions}. Times are in µs.",
         "",
     ]
-    lines += _kernels(of(*KERNEL_GROUPS)) + _models(of("model")) + _host(of("host", "door"))
-    return "\n".join(lines + _startup(run["startup"], of("model")) + _rates(of("table")))
+    lines += _kernels(of(*KERNEL_GROUPS)) + _models(of("model")) + _model_costs(of("model"))
+    lines += _host(of("host", "door"))
+    return "\n".join(lines + _startup(run["startup"], of("model")))

@@ -1,11 +1,14 @@
-"""The two benchmark models as a PyTorch expert would serve them: frozen, compiled and replayed as a graph."""
+"""BERT-base and ResNet-50 as a PyTorch expert would serve them: frozen, compiled and replayed as a graph."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 import torch._inductor.config
 from torch import nn
+from torch._inductor.compile_fx import compile_fx
 from torch.nn import functional
 
 
@@ -51,16 +54,25 @@ def _resnet50() -> nn.Module:
     return nn.Sequential(*layers, *head).to(memory_format=torch.channels_last)
 
 
-def tuned(name: str, x: torch.Tensor) -> Callable[[], Any]:
-    """A replay of the model on `x`. Its weights are its own random ones."""
+def tuned(name: str, batch: np.ndarray, alone: Callable[[], Any]) -> Callable[[], Any]:
+    """A replay of the model on `batch`. Its weights are its own random ones."""
+    x = torch.from_numpy(batch).cuda()
     if name.startswith("resnet"):
         model, x = _resnet50(), x.permute(0, 3, 1, 2)
     else:
         model = nn.Sequential(*(EncoderLayer() for _ in range(12)))
     torch.backends.cudnn.benchmark = True
     torch.compiler.reset()
-    compiled, graph = torch.compile(model.cuda().half().eval(), dynamic=False), torch.cuda.CUDAGraph()
-    with torch.no_grad(), torch._inductor.config.patch(freezing=True):
+    with torch.no_grad(), torch._inductor.config.patch(freezing=True), contextlib.ExitStack() as turn:
+
+        def inductor(module: Any, examples: Any) -> Any:
+            """Compiling is slow and needs no turn. The first run, which follows, times kernels."""
+            function = compile_fx(module, examples)
+            turn.enter_context(alone())
+            return function
+
+        compiled = torch.compile(model.cuda().half().eval(), dynamic=False, backend=inductor)
+        graph = torch.cuda.CUDAGraph()
         for _ in range(3):
             compiled(x)
         with torch.cuda.graph(graph):
@@ -68,6 +80,6 @@ def tuned(name: str, x: torch.Tensor) -> Callable[[], Any]:
 
     def replay() -> Any:
         graph.replay()
-        return result, compiled
+        return result, compiled, x
 
     return replay

@@ -1,28 +1,30 @@
 """Runs the StableHLO that TensorFlow exported on jaxlib's XLA."""
 
 import time
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
+import numpy as np
 from jax.extend import backend
 
-from tools.models import stored
+from tools.benchmarks.timing import Contender
 
 
 class XlaModel:
     """Its weights are arguments, as in TensorFlow, so XLA cannot fold batch norms."""
 
-    def __init__(self, directory: Path, name: str, batch: int, length: int | None) -> None:
-        text, device = stored.load_stablehlo(directory, name, batch, length), jax.devices()[0]
-        arrays = stored.draw_inputs(directory, name, batch, length) + stored.load_variables(directory, name)
-        self._arguments = jax.block_until_ready(jax.device_put(arrays, device))
-        start = time.perf_counter()
-        self._executable = device.client.compile_and_load(text, [device], backend.get_compile_options(1, 1))
-        self.compile_seconds = time.perf_counter() - start
+    def __init__(self, stablehlo: str, alone: Callable[[], Any]) -> None:
+        device = self._device = jax.devices()[0]
+        with alone():  # It times kernels as it compiles.
+            start, options = time.perf_counter(), backend.get_compile_options(1, 1)
+            self._executable = device.client.compile_and_load(stablehlo, [device], options)
+            self.compile_seconds = time.perf_counter() - start
 
-    def __call__(self) -> Any:
-        return self._executable.execute(self._arguments)
+    def contender(self, arguments: Sequence[np.ndarray]) -> Contender:
+        resident = jax.block_until_ready(jax.device_put(list(arguments), self._device))
+        return Contender(partial(self._executable.execute, resident), jax.block_until_ready)
 
     @property
     def peak_bytes(self) -> int:

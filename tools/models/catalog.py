@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tools.models.definition import Model
+    from tools.models.definition import LargeModel, Model
 
 BUILDERS = {
     "resnet50": "vision.resnet50",
@@ -38,10 +38,21 @@ BUILDERS = {
     "resnet50_f16": "benchmarks.resnet50_f16",
     "distilbert_sst2": "huggingface.distilbert_sst2",
 }
+TIMED_ONLY = {
+    "convnext_tiny_f16": "benchmarks.convnext_tiny_f16",
+    "mobilenet_v2_f16": "benchmarks.mobilenet_v2_f16",
+    "unet_f16": "benchmarks.unet_f16",
+    "vit_b16_f16": "benchmarks.vit_b16_f16",
+    "gpt2_prefill_f16": "benchmarks.gpt2_prefill_f16",
+    "whisper_encoder_f16": "benchmarks.whisper_encoder_f16",
+    "dlrm_f32": "large.dlrm",
+    "llama_token_bf16": "large.llama_token",
+}
+"""The benchmarks' models that are not in the accuracy table."""
 PRETRAINED = ("distilbert_sst2",)
 """Their weights cannot be drawn again, so their exports are as large as they are."""
 
 
-def build(name: str) -> "Model":
-    module, function = BUILDERS[name].split(".")
+def build(name: str) -> "Model | LargeModel":
+    module, function = (BUILDERS | TIMED_ONLY)[name].split(".")
     return getattr(importlib.import_module(f"{__package__}.{module}"), function)()

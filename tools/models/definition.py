@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tools.models.recipes import LENGTH, Input, Size
+from tools.models.recipes import LENGTH, Input, Shape, Size
 
 BATCHES = (Size(1), Size(3))
 SHARP_ATTENTION = {"attention|attn": 1.5}
@@ -45,3 +45,16 @@ class Model:
 
     def draw_inputs(self, size: Size, seed: int = 0) -> list[Any]:
         return [tf.constant(each.array(size, seed)) for each in self.inputs]
+
+
+@dataclass(frozen=True)
+class LargeModel:
+    """One with gigabytes of weights. It is exported from their shapes alone, and never run."""
+
+    function: Callable[..., list[Any]]
+    """Takes the weights by name, and then the inputs."""
+    weights: Mapping[str, Shape]
+    dtype: str
+    inputs: Sequence[Input]
+    size: Size
+    gains: Mapping[str, float] = field(default_factory=dict)

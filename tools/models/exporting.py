@@ -26,8 +26,10 @@ def export(model: Model, folder: Path) -> None:
     (folder / stored.RECIPE).unlink(missing_ok=True)
     variables = randomize(model)
     function = model.trace()
-    with reference.in_float64(function) as run:
+    precision = function.outputs[0].dtype.name
+    with (reference.in_float32 if precision == "float16" else reference.in_float64)(function) as run:
         answers = {size: list(map(Answer.of, run(model.draw_inputs(size)))) for size in model.sizes}
+        dependence = _dependence(model, run if precision == "float16" else lambda x: function(*x), answers)
     report = tfbridge.explain(model.__call__, *model.draw_inputs(model.sizes[0]))
     values = [variable.numpy() for variable in model.variables]
     tfbridge.export(function, folder / stored.BUNDLE)
@@ -36,9 +38,9 @@ def export(model: Model, folder: Path) -> None:
         sizes=list(model.sizes),
         variables=variables,
         ports=_leave_out_variables(folder / stored.BUNDLE, variables, values),
-        precision=function.outputs[0].dtype.name,
+        precision=precision,
         stock_errors=_stock_errors(model, function, answers),
-        dependence=_dependence(model, function, answers),
+        dependence=dependence,
         offloaded=report.offloaded,
         clusters=len(report.clusters),
         fallbacks=[f"{each.op} {each.node!r}: {each.reason}" for each in report.fallbacks],
@@ -66,7 +68,11 @@ def _stock_errors(model: Model, function: Any, answers: Answers) -> dict[str, fl
         return max(relative_error(run(model.draw_inputs(size)), answers[size]) for size in model.sizes)
 
     precision = function.outputs[0].dtype.name
-    errors = {precision: error(lambda inputs: function(*inputs))}
+    if precision == "float16":
+        with reference.in_float32(function, rounded=True) as run:
+            errors = {precision: error(run)}
+    else:
+        errors = {precision: error(lambda inputs: function(*inputs))}
     if precision == "float32":
         with reference.with_rounded_products(function, mantissa_bits=10) as run:
             errors["tf32"] = errors["float16"] = error(run)
@@ -77,11 +83,11 @@ def _stock_errors(model: Model, function: Any, answers: Answers) -> dict[str, fl
     return errors
 
 
-def _dependence(model: Model, function: Any, answers: Answers) -> float:
+def _dependence(model: Model, run: reference.Runner, answers: Answers) -> float:
     size = model.sizes[-1]
     inputs, others = model.draw_inputs(size), model.draw_inputs(size, seed=1)
     return min(
-        relative_error(function(*inputs[:n], other, *inputs[n + 1 :]), answers[size])
+        relative_error(run([*inputs[:n], other, *inputs[n + 1 :]]), answers[size])
         for n, other in enumerate(others)
     )
 
@@ -96,7 +102,11 @@ def _stablehlo(model: Model, size: Size) -> str:
         ]
 
     specs = [tf.TensorSpec(x.shape, x.dtype) for x in (*model.draw_inputs(size), *model.variables)]
-    compiled = tf.function(stateless, jit_compile=True, autograph=False)
+    return stablehlo_of(stateless, specs)
+
+
+def stablehlo_of(function: Any, specs: Sequence[Any]) -> str:
+    compiled = tf.function(function, jit_compile=True, autograph=False)
     text = compiled.experimental_get_compiler_ir(*specs)(stage="stablehlo")
     [header] = re.findall(r"@main\(.*", text)
     if (count := len(re.findall(r"%arg\d+:", header))) != len(specs):

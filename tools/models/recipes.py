@@ -6,6 +6,7 @@ import zlib
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, NamedTuple
 
+import ml_dtypes  # noqa: F401  (It teaches NumPy the name bfloat16.)
 import numpy as np
 
 Shape = tuple[int, ...]
@@ -36,17 +37,28 @@ class Draw:
     dtype: str
     mean: float
     spread: float
+    period: int | None = None
+    """After so many elements the values repeat, so that billions of them are quick to draw."""
 
-    def array(self) -> np.ndarray:
-        values = _uniform(np.random.default_rng(self.seed), self.shape, self.spread)
+    def block(self) -> np.ndarray:
+        """The elements before the first repeat."""
+        size = math.prod(self.shape)
+        values = _uniform(np.random.default_rng(self.seed), (min(size, self.period or size),), self.spread)
         values += np.float32(self.mean)
         return values.astype(self.dtype, copy=False)
+
+    def array(self) -> np.ndarray:
+        block, values = self.block(), np.empty(math.prod(self.shape), self.dtype)
+        for start in range(0, values.size, block.size):
+            values[start : start + block.size] = block[: values.size - start]
+        return values.reshape(self.shape)
 
 
 @dataclass(frozen=True)
 class Variable:
     name: str
     checksum: int
+    """Of the elements before any repeat."""
     draw: Draw | None
     """None for a value that is stored, such as a batch norm's statistics."""
 
@@ -73,10 +85,13 @@ class Input:
     rows: list[list[int]] = field(default_factory=list)
     """For the kind "rows": the examples that a batch takes in turn."""
 
-    def array(self, size: Size, seed: int) -> np.ndarray:
+    def shape_at(self, size: Size) -> Shape:
         if size.length is None and LENGTH in self.shape:
             raise ValueError(f"The input {self.name!r} needs a sequence length.")
-        shape = (size.batch, *(size.length if n == LENGTH else n for n in self.shape))
+        return size.batch, *(size.length if n == LENGTH else n for n in self.shape)
+
+    def array(self, size: Size, seed: int) -> np.ndarray:
+        shape = self.shape_at(size)
         rng = np.random.default_rng([seed, zlib.crc32(self.name.encode())])
         match self.kind:
             case "numbers":
@@ -117,15 +132,15 @@ class Recipe:
 
     inputs: list[Input]
     sizes: list[Size]
-    """Those at which TensorFlow's answers are stored."""
+    """Those at which TensorFlow's answers are stored. A model too large to run at export has none."""
     variables: list[Variable]
     ports: dict[str, int]
     """For each weight that the bundle leaves out, its place in `variables`."""
     precision: str
     """The type that the model computes in."""
     stock_errors: dict[str, float]
-    """TensorFlow's own error against float64, by precision."""
-    dependence: float
+    """TensorFlow's own error against its answers, by precision."""
+    dependence: float | None
     """The least that the outputs change, relative to their size, when one input is drawn anew."""
     offloaded: float
     clusters: int

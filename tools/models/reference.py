@@ -5,6 +5,7 @@ The graph is rewritten, not the model: many layers name float32 in their code, w
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -29,22 +30,36 @@ _PRODUCT_OPERANDS = {
 
 
 def in_float64(function: Any) -> contextlib.AbstractContextManager[Runner]:
-    graph_def = _graph_def(function)
-    for body in graph_def.library.function:
-        for argument in (*body.signature.input_arg, *body.signature.output_arg):
-            argument.type = _widened(argument.type)
+    graph_def = _widened_graph_def(function, _DOUBLE)
     index_arithmetic = _copy_index_arithmetic(function.graph)
     for nodes, in_function in _bodies(graph_def):
         for node in list(nodes):
-            for attr in node.attr.values():
-                _widen_attr(attr)
             if node.op in _ALWAYS_FLOAT32:
                 _widen_output(nodes, node, in_function)
     for node in graph_def.node:
         if node.name in index_arithmetic:
             node.CopyFrom(index_arithmetic.pop(node.name))
     graph_def.node.extend(index_arithmetic.values())
-    return _session(function, graph_def, _widen_array)
+    return _session(function, graph_def, partial(_widen_array, wide=_DOUBLE))
+
+
+def in_float32(function: Any, rounded: bool = False) -> contextlib.AbstractContextManager[Runner]:
+    """A float16 model in float32. With `rounded`, what passes between its ops is still rounded to float16.
+
+    That stands in for TensorFlow's float16 kernels, which take minutes over a large model on a CPU.
+    """
+    graph_def = _widened_graph_def(function, _FLOAT)
+    if rounded:
+        nodes, half, real = {n.name: n for n in graph_def.node}, AttrValue(type=_HALF), AttrValue(type=_FLOAT)
+        for op in function.graph.get_operations():
+            for position, operand in enumerate(op.inputs):
+                if operand.dtype == tf.float16:
+                    narrow, wide = (f"{op.name}/{word}_{position}" for word in ("narrowed", "widened"))
+                    add = partial(graph_def.node.add, op="Cast")
+                    add(name=narrow, input=[operand.name], attr={"SrcT": real, "DstT": half})
+                    add(name=wide, input=[narrow], attr={"SrcT": half, "DstT": real})
+                    nodes[op.name].input[position] = wide
+    return _session(function, graph_def, partial(_widen_array, wide=_FLOAT))
 
 
 def with_rounded_products(function: Any, mantissa_bits: int) -> contextlib.AbstractContextManager[Runner]:
@@ -100,23 +115,35 @@ def _copy_index_arithmetic(graph: Any) -> dict[str, NodeDef]:
     return copies
 
 
-def _widened(enum: int) -> int:
-    return _DOUBLE if enum in (_HALF, _FLOAT) else enum
+def _widened_graph_def(function: Any, wide: int) -> GraphDef:
+    graph_def = _graph_def(function)
+    for body in graph_def.library.function:
+        for argument in (*body.signature.input_arg, *body.signature.output_arg):
+            argument.type = _widened(argument.type, wide)
+    for nodes, _ in _bodies(graph_def):
+        for node in nodes:
+            for attr in node.attr.values():
+                _widen_attr(attr, wide)
+    return graph_def
 
 
-def _widen_array(value: Any) -> np.ndarray:
+def _widened(enum: int, wide: int) -> int:
+    return wide if enum in (_HALF, _FLOAT) else enum
+
+
+def _widen_array(value: Any, wide: int) -> np.ndarray:
     array = np.asarray(value)
-    return array.astype(np.float64) if array.dtype.kind == "f" else array
+    return array.astype(tf.as_dtype(wide).as_numpy_dtype) if array.dtype.kind == "f" else array
 
 
-def _widen_attr(attr: AttrValue) -> None:
+def _widen_attr(attr: AttrValue, wide: int) -> None:
     match attr.WhichOneof("value"):
         case "type":
-            attr.type = _widened(attr.type)
+            attr.type = _widened(attr.type, wide)
         case "list":
-            attr.list.type[:] = [_widened(enum) for enum in attr.list.type]
+            attr.list.type[:] = [_widened(enum, wide) for enum in attr.list.type]
         case "tensor" if attr.tensor.dtype in (_HALF, _FLOAT):
-            attr.tensor.CopyFrom(tf.make_tensor_proto(_widen_array(tf.make_ndarray(attr.tensor))))
+            attr.tensor.CopyFrom(tf.make_tensor_proto(_widen_array(tf.make_ndarray(attr.tensor), wide)))
 
 
 def _widen_output(nodes: Any, node: NodeDef, in_function: bool) -> None:

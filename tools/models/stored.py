@@ -5,22 +5,27 @@ Each model has a folder:
     model.tfb                 the bundle, less the model's variables
     recipe.json               how to draw the variables and the inputs, and what the export measured
     variables.npz             the variables that are not drawn
-    answers.npz               TensorFlow's outputs in float64 arithmetic, sampled
+    answers.npz               TensorFlow's outputs in wider arithmetic, sampled
     stablehlo_<size>.mlir.gz  for benchmark models, what TensorFlow hands to XLA
 """
 
 import gzip
+import itertools
 import os
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tfbridge.ir import TensorType
 from tfbridge.runtime import bundle
+from tfbridge.runtime.options import Options
+from tfbridge.runtime.preparation import Prepared, prepare
 from tools.models.comparison import Answer, relative_error
-from tools.models.recipes import Recipe, Size, checksum
+from tools.models.recipes import Recipe, Size, Variable, checksum
 
 Directory = str | os.PathLike[str]
 
@@ -29,6 +34,7 @@ RECIPE = "recipe.json"
 _VARIABLES = "variables.npz"
 _ANSWERS = "answers.npz"
 _STABLEHLO = "stablehlo_{}.mlir.gz"
+_THREADS = 8
 
 
 def stored_names(directory: Directory) -> list[str]:
@@ -41,21 +47,29 @@ def load_recipe(directory: Directory, name: str) -> Recipe:
 
 def load_variables(directory: Directory, name: str) -> list[np.ndarray]:
     """The model's variables as they were at export, the trainable ones first."""
-    arrays = []
-    with np.load(Path(directory, name, _VARIABLES)) as kept:
-        for number, variable in enumerate(load_recipe(directory, name).variables):
-            arrays.append(variable.draw.array() if variable.draw else kept[str(number)])
-            if checksum(arrays[-1]) != variable.checksum:
-                raise ValueError(
-                    f"The variable {variable.name!r} of {name} is not the one that was exported. "
-                    f"Export it again with this NumPy, {np.__version__}."
-                )
-    return arrays
+    with np.load(Path(directory, name, _VARIABLES)) as file:
+        kept = dict(file)
+
+    def load(number: int, variable: Variable) -> np.ndarray:
+        draw = variable.draw
+        array = draw.array() if draw else kept[str(number)]
+        if checksum(array.reshape(-1)[: draw.period if draw else None]) != variable.checksum:
+            raise ValueError(
+                f"The variable {variable.name!r} of {name} is not the one that was exported. "
+                f"Export it again with this NumPy, {np.__version__}."
+            )
+        return array
+
+    with ThreadPoolExecutor(_THREADS) as pool:
+        return list(pool.map(load, itertools.count(), load_recipe(directory, name).variables))
 
 
-def load_contents(directory: Directory, name: str) -> bundle.Contents:
+def load_contents(
+    directory: Directory, name: str, variables: Sequence[np.ndarray] | None = None
+) -> bundle.Contents:
+    """Pass `variables` if they are drawn already."""
     contents = bundle.read(Path(directory, name, BUNDLE))
-    variables = load_variables(directory, name)
+    variables = load_variables(directory, name) if variables is None else variables
     left_out = {port: variables[number] for port, number in load_recipe(directory, name).ports.items()}
     return replace(contents, weights={**contents.weights, **left_out})
 
@@ -68,8 +82,20 @@ def load_stored(directory: Directory, name: str, **options: Any) -> bundle.Bundl
 def draw_inputs(directory: Directory, name: str, batch: int, length: int | None = None) -> list[np.ndarray]:
     """Inputs of any size. The length defaults to the first at which answers are stored."""
     recipe = load_recipe(directory, name)
-    size = Size(batch, recipe.sizes[0].length if length is None else length)
-    return [each.array(size, seed=0) for each in recipe.inputs]
+    size = Size(batch, recipe.sizes[0].length if length is None and recipe.sizes else length)
+    with ThreadPoolExecutor(_THREADS) as pool:
+        return list(pool.map(lambda each: each.array(size, seed=0), recipe.inputs))
+
+
+def load_graph(directory: Directory, name: str, batch: int, length: int | None = None) -> Prepared:
+    """The model's IR at this size, for which no weight is drawn."""
+    subgraph = bundle.read(Path(directory, name, BUNDLE)).subgraph
+    types = [
+        TensorType(np.dtype(each.dtype), each.shape_at(Size(batch, length)))
+        for each in load_recipe(directory, name).inputs
+    ]
+    types += [TensorType(port.dtype, port.shape) for port in subgraph.weights]
+    return prepare(subgraph, types, {}, Options())
 
 
 def load_answers(directory: Directory, name: str, size: Size) -> list[Answer]:

@@ -12,7 +12,7 @@ from tools.models.checking import Result, check, inspect_export
 def export_one(name: str, directory: Path) -> Result:
     from tools.models.exporting import export
 
-    _forget_earlier_models()
+    forget_earlier_models()
     export(catalog.build(name), directory / name)
     return inspect_export(directory, name)
 
@@ -26,14 +26,14 @@ def export_and_check_one(name: str, directory: Path, backend: str | None, precis
     from tools.models.exporting import export
     from tools.models.plugin import plugin_error
 
-    _forget_earlier_models()
+    forget_earlier_models()
     model = catalog.build(name)
     export(model, directory / name)
     error = plugin_error(model, directory, name, backend=backend, precision=precision)
     return check(directory, name, backend, precision, error)
 
 
-def _forget_earlier_models() -> None:
+def forget_earlier_models() -> None:
     """Free their memory, and number the layers from the start."""
     import keras
 

@@ -12,7 +12,7 @@ from tools.models.recipes import Input
 
 RESNET_GAINS = {r"_3_bn/gamma": 0.3}
 """Training leaves each residual branch small beside its shortcut."""
-_DEEP_GAINS = {"beta": 3.0}
+DEEP_GAINS = {"beta": 3.0}
 """Larger offsets keep rounding errors from growing through a long chain of layers."""
 _BYTES = {"mean": 128.0, "spread": 60.0}
 """For the applications that normalise their images themselves."""
@@ -34,15 +34,15 @@ def densenet121() -> Model:
 
 
 def inception_v3() -> Model:
-    return _application(keras.applications.InceptionV3, size=299, gains=_DEEP_GAINS)
+    return _application(keras.applications.InceptionV3, size=299, gains=DEEP_GAINS)
 
 
 def mobilenet_v2() -> Model:
-    return _application(keras.applications.MobileNetV2, gains=_DEEP_GAINS)
+    return _application(keras.applications.MobileNetV2, gains=DEEP_GAINS)
 
 
 def nasnet_mobile() -> Model:
-    return _application(keras.applications.NASNetMobile, gains=_DEEP_GAINS)
+    return _application(keras.applications.NASNetMobile, gains=DEEP_GAINS)
 
 
 def efficientnet_b0() -> Model:

@@ -31,7 +31,7 @@ def randomize(model: Model) -> list[Variable]:
         draw = None
         if variable.trainable and not model.pretrained:
             shape, dtype = tuple(variable.shape), getattr(variable.dtype, "name", variable.dtype)
-            draw = Draw(seed, shape, dtype, *_distribution(name, shape, model.gains))
+            draw = Draw(seed, shape, dtype, *distribution(name, shape, model.gains))
             variable.assign(draw.array())
         draws.append(draw)
     if not model.pretrained:
@@ -39,7 +39,7 @@ def randomize(model: Model) -> list[Variable]:
     return [Variable(n, checksum(v.numpy()), draw) for n, v, draw in zip(names, model.variables, draws)]
 
 
-def _distribution(name: str, shape: tuple[int, ...], gains: Mapping[str, float]) -> tuple[float, float]:
+def distribution(name: str, shape: tuple[int, ...], gains: Mapping[str, float]) -> tuple[float, float]:
     """The mean and the spread that keep activations near 1."""
     if name.endswith(("bias", "beta")):
         mean, spread = 0.0, 0.1
