@@ -80,7 +80,7 @@ class Executable:
         values = {port: self._host_value(port, inputs, weights) for port in self._host_ports}
         signature = (*key, *[value.tobytes() for value in values.values()])
         entry = self._entries.get(signature)
-        outcome = entry and entry.variants.known_to_suit(weights)
+        outcome = entry.variants.known_to_suit(weights) if entry else None
         if entry is None or outcome is None:
             build = functools.partial(self._compile, inputs, weights, values, streamed)
             with self._compiling:
