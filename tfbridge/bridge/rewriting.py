@@ -19,6 +19,7 @@ from tfbridge.bridge.nodes import parse_input
 from tfbridge.bridge.profit import is_hand_back
 from tfbridge.bridge.shapes import InferShape
 from tfbridge.errors import UnsupportedError
+from tfbridge.files import write_file
 from tfbridge.runtime.options import Options
 
 _MAX_NAMED = 20
@@ -167,8 +168,8 @@ def _dump(directory: Path, before: GraphDef, rewritten: Rewritten) -> None:
     stem = f"graph_{os.getpid()}_{next(_dump_numbers)}"
     try:
         directory.mkdir(parents=True, exist_ok=True)
-        (directory / f"{stem}_before.pb").write_bytes(before.SerializeToString())
-        (directory / f"{stem}_after.pb").write_bytes(rewritten.graph_def.SerializeToString())
-        (directory / f"{stem}_placement.txt").write_text(rewritten.describe() + "\n", encoding="utf-8")
+        write_file(directory / f"{stem}_before.pb", before.SerializeToString())
+        write_file(directory / f"{stem}_after.pb", rewritten.graph_def.SerializeToString())
+        write_file(directory / f"{stem}_placement.txt", f"{rewritten.describe()}\n".encode())
     except OSError as error:
         logging.warning("tfbridge cannot write to TFBRIDGE_DUMP_DIR: %s", error)

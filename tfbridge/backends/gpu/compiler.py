@@ -10,7 +10,6 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -19,6 +18,7 @@ from typing import Any
 from tfbridge.backends.gpu.calls import Code
 from tfbridge.backends.gpu.disk_cache import DiskCache
 from tfbridge.backends.gpu.target import relative
+from tfbridge.backends.gpu.workers import Workers
 from tfbridge.counters import count
 from tfbridge.errors import BackendError
 from tfbridge.ir.collector import collector_paused
@@ -128,7 +128,7 @@ def compile_all(
         ):
             triton.knobs.cache.dir = folder
             triton.knobs.compilation.disable_line_info = True
-            with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            with contextlib.closing(Workers(len(os.sched_getaffinity(0)), "tfbridge-compile")) as pool:
                 results |= zip(missing, pool.map(lambda code: _compile(code, architecture, as_ptx), missing))
     for code in missing:
         if disk and isinstance(binary := results[code], Binary):
