@@ -73,7 +73,7 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(autouse=True)
 def verify_after_each_pass(monkeypatch):
-    monkeypatch.setattr("tfbridge.passes.checking.VERIFY", True)
+    monkeypatch.setattr("tfbridge.passes.engine.checking.VERIFY", True)
 
 
 @pytest.fixture(autouse=True)

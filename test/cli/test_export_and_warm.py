@@ -8,7 +8,7 @@ from test.support.command import command, refusal, result
 from test.support.numbers import assert_close, f32
 from test.support.saved_models import dense, save_function, spec, tf
 from tfbridge.backends.base import Settings
-from tfbridge.backends.gpu import streaming
+from tfbridge.backends.gpu.execution import streaming
 from tfbridge.errors import BackendError
 from tfbridge.runtime import executable
 from tfbridge.runtime.bundle import read

@@ -14,12 +14,12 @@ from test.support.command import command, refusal, result
 from test.support.full_disk import full_disk
 from test.support.numbers import bf16, f32
 from test.support.saved_models import save_function, spec, tf
-from tfbridge.backends.gpu.interpreter.device import InterpreterDevice
+from tfbridge.backends.gpu.devices.interpreter.device import InterpreterDevice
 from tfbridge.cli.comparison import distance
 from tfbridge.ir import Constant, Elementwise, Fn, Transpose
 from tfbridge.ir.types import F16
-from tfbridge.passes import pipeline
-from tfbridge.passes.driver import rewrite, rewrites
+from tfbridge.passes.engine.driver import rewrite, rewrites
+from tfbridge.passes.optimizations import pipeline
 from tfbridge.translate import REGISTRY
 
 

@@ -24,7 +24,8 @@ def set_up_tensorflow():
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     import tensorflow as tf
 
-    from tfbridge.passes import checking, regrouping
+    from tfbridge.passes.engine import checking
+    from tfbridge.passes.optimizations import regrouping
 
     checking.VERIFY = True
     regrouping.MIN_WIDENED_SAVING = regrouping.MIN_SAVING  # Within reach of the fuzzer's small tensors.

@@ -9,12 +9,12 @@ import pytest
 
 from test.support.declines import CANDIDATES, family
 from test.support.numbers import TF32_TOLERANCE, assert_close, draw
-from tfbridge.backends.base import Settings, WeightSet, in_layout
-from tfbridge.backends.gpu.choices.candidates import candidates
-from tfbridge.backends.gpu.choices.planner import Planner
-from tfbridge.backends.gpu.lowering import lower
+from tfbridge.backends.base import Settings, WeightSet, arranged
+from tfbridge.backends.gpu.candidates.offers import candidates
+from tfbridge.backends.gpu.lowering.pipeline import lower
+from tfbridge.backends.gpu.tuning.planner import Planner
 from tfbridge.ir import Builder, TensorType, evaluate
-from tfbridge.passes import optimize
+from tfbridge.passes import optimizations as optimize
 from tfbridge.runtime.options import Options
 from tfbridge.runtime.selection import open_backend
 
@@ -54,7 +54,7 @@ def run(backend, graph, arrays, tf32=False):
     backend, settings, count = open_backend(Options(backend=backend)), Settings(tf32), len(graph.inputs)
     program = backend.compile(graph, settings, {})
     plain = [backend.upload(array, settings) for array in arrays[count:]]
-    weights = WeightSet(in_layout(plain[i], layout, settings) for i, layout in program.reads)
+    weights = WeightSet(arranged(plain[i], arrangement, settings) for i, arrangement in program.reads)
     return program.run(arrays[:count], weights, to_host=True)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from tfbridge.ir import Builder, Combine, Fn, TensorType, Window, evaluate_node
 from tfbridge.ir.types import F32, F64
-from tfbridge.passes.dead_code import remove_dead_code
+from tfbridge.passes.engine.dead_code import remove_dead_code
 
 SIZES = (1, 1, 2, 2, 3, 4, 4, 5, 6, 7, 8, 12, 13)
 MAX_RANK = 5

@@ -12,8 +12,8 @@ from tfbridge.ir import (
     format_graph,
     verify,
 )
-from tfbridge.passes import optimize
-from tfbridge.passes.splats import is_splat
+from tfbridge.passes import optimizations as optimize
+from tfbridge.passes.engine.splats import is_splat
 
 
 def build_graph(function, inputs, weights=()):

@@ -13,9 +13,9 @@ from test.support.kernels import build, dot
 from test.support.numbers import f16
 from tfbridge.backends.base import Settings, WeightSet
 from tfbridge.backends.gpu.backend import GpuBackend
-from tfbridge.backends.gpu.choices import tuning
+from tfbridge.backends.gpu.devices.interpreter.device import InterpreterDevice
 from tfbridge.backends.gpu.disk_cache import DiskCache
-from tfbridge.backends.gpu.interpreter.device import InterpreterDevice
+from tfbridge.backends.gpu.tuning import tuner as tuning
 from tools.benchmarks import gpu
 from tools.benchmarks.sweep import exporting, pool, summary
 from tools.benchmarks.sweep.case import ITEM_BYTES

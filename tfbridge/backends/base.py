@@ -22,18 +22,18 @@ class Settings:
     """Whether every call will bring large host arrays, and take host arrays back."""
 
 
-Layout: TypeAlias = Callable[[Resident, Settings], Resident]
-"""Copies a weight into another arrangement. Equal layouts make equal copies."""
+Arrangement: TypeAlias = Callable[[Resident, Settings], Resident]
+"""Copies a weight into another order. Equal arrangements make equal copies."""
 
 
-def in_layout(plain: Resident, layout: Layout | None, settings: Settings) -> Resident:
-    return layout(plain, settings) if layout else plain
+def arranged(plain: Resident, arrangement: Arrangement | None, settings: Settings) -> Resident:
+    return arrangement(plain, settings) if arrangement else plain
 
 
 class Read(NamedTuple):
     position: int
     """Among the graph's weights."""
-    layout: Layout | None = None
+    arrangement: Arrangement | None = None
 
 
 class WeightSet(list[Resident]):
@@ -43,7 +43,7 @@ class WeightSet(list[Resident]):
 class Program(Protocol):
     @property
     def reads(self) -> Sequence[Read]:
-        """The weights that it needs, and how. It may need one in several layouts, or not at all."""
+        """The weights that it needs, and how. It may need one in several arrangements, or not at all."""
 
     def run(self, inputs: Sequence[Array | Resident], weights: WeightSet, to_host: bool) -> list[Any]:
         """Return new arrays, NumPy's if `to_host` and resident otherwise. Safe to call from any thread."""
@@ -66,4 +66,4 @@ class Backend(Protocol):
     def download(self, array: Resident) -> Array: ...
 
     def adopt(self, array: Any) -> Resident:
-        """View another library's device array, without a copy where its layout allows."""
+        """View another library's device array, without a copy where its strides allow."""

@@ -23,7 +23,7 @@ import numpy as np
 from absl import flags
 
 import tfbridge
-from tfbridge.backends.gpu.cuda import libraries
+from tfbridge.backends.gpu.devices.cuda import libraries
 from tfbridge.backends.gpu.disk_cache import cache_folder
 from tfbridge.cli.command import Result, define_options, expect_arguments, one_line, read_options
 from tfbridge.cli.stock import has_tensorflow, require_tensorflow
@@ -187,7 +187,7 @@ def _gpu(options: Options) -> str:
         raise _MissingError(cause, cure) from None
     from cuda.bindings import driver as cu
 
-    from tfbridge.backends.gpu.cuda.driver import check
+    from tfbridge.backends.gpu.devices.cuda.driver import check
 
     device, version = backend.device, check(cu.cuDriverGetVersion())
     with device:

@@ -28,7 +28,7 @@ from tfbridge.cli.models.base import Fallback, PlacedCluster
 from tfbridge.cli.terminal import format_bytes, plural, say, table, working
 from tfbridge.ir import format_graph
 from tfbridge.ir.types import F16
-from tfbridge.passes.pipeline import pipeline
+from tfbridge.passes.optimizations.pipeline import pipeline
 from tfbridge.runtime.planning import Plan, PlannedKernel
 
 EXAMPLES_OF_A_REFUSAL = 2

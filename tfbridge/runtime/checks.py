@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tfbridge.errors import InputError
 from tfbridge.ir import Array, Builder, Check, Fn, Graph, Node
-from tfbridge.passes.dead_code import remove_dead_code
+from tfbridge.passes.engine.dead_code import remove_dead_code
 
 
 class Checks:

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tfbridge.backends.gpu.fusion.schedule import Refusal, Schedule
-from tfbridge.backends.gpu.lowering import lower
-from tfbridge.backends.gpu.scalars import Buffer
+from tfbridge.backends.gpu.kernel_ir.scalars import Buffer
+from tfbridge.backends.gpu.lowering.pipeline import lower
 from tfbridge.errors import OutOfMemoryError
 from tfbridge.ir import (
     Array,

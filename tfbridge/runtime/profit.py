@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tfbridge.ir import BatchMatMulTranspose, Convolving, Graph, Node, Parameter, Reduce, Transpose, View
-from tfbridge.passes.dependence import weight_only
+from tfbridge.passes.analysis.dependence import weight_only
 
 HOST_OP = 0.1
 HOST_PRODUCT = 1.0

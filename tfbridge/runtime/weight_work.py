@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from tfbridge.backends.base import Backend, Layout, Program, Read, Settings, WeightSet, in_layout
+from tfbridge.backends.base import Arrangement, Backend, Program, Read, Settings, WeightSet, arranged
 from tfbridge.ir import Graph
 from tfbridge.passes import Piece, independent_pieces, structural_keys, weight_sources
 from tfbridge.runtime.weights import Copies, Weight, add_copies
@@ -35,7 +35,7 @@ class Recipe:
 
 
 Recipes = weakref.WeakValueDictionary[bytes, Recipe]
-_Layouts = Mapping[int, Sequence[Layout | None]]
+_Arrangements = Mapping[int, Sequence[Arrangement | None]]
 """What a program reads, by position."""
 
 
@@ -53,19 +53,19 @@ class WeightWork:
 
     def bind(self, weights: Sequence[Weight], reads: Sequence[Read]) -> WeightSet:
         """What a program reads. Its positions count the weights, and then what is computed from them."""
-        layouts: defaultdict[int, list[Layout | None]] = defaultdict(list)
-        for position, layout in reads:
-            layouts[position].append(layout)
+        arrangements: defaultdict[int, list[Arrangement | None]] = defaultdict(list)
+        for position, arrangement in reads:
+            arrangements[position].append(arrangement)
         found = {len(weights) + i: recipe.results(weights) for i, recipe in enumerate(self._recipes)}
-        lacking = {at for at, copies in found.items() if any(each not in copies for each in layouts[at])}
+        lacking = {at for at, copies in found.items() if any(each not in copies for each in arrangements[at])}
         for piece, program in self._programs if lacking else ():
             if any(len(weights) + output in lacking for output in piece.outputs):
-                self._compute(piece, program, weights, layouts, found)
+                self._compute(piece, program, weights, arrangements, found)
         for at in sorted(
-            range(len(weights)), key=lambda at: (None in layouts[at], -weights[at].array.nbytes)
+            range(len(weights)), key=lambda at: (None in arrangements[at], -weights[at].array.nbytes)
         ):
-            found[at] = weights[at].copies(self._backend, self._settings, layouts[at])
-        return WeightSet(found[position][layout] for position, layout in reads)
+            found[at] = weights[at].copies(self._backend, self._settings, arrangements[at])
+        return WeightSet(found[position][arrangement] for position, arrangement in reads)
 
     @cached_property
     def _programs(self) -> list[tuple[Piece, Program]]:
@@ -82,13 +82,13 @@ class WeightWork:
         piece: Piece,
         program: Program,
         weights: Sequence[Weight],
-        layouts: _Layouts,
+        arrangements: _Arrangements,
         found: dict[int, Copies],
     ) -> None:
         settings = self._settings
-        sources = [weights[at].lend(self._backend, settings, layouts[at]) for at in piece.weights]
-        taken = WeightSet(in_layout(sources[i], layout, settings) for i, layout in program.reads)
+        sources = [weights[at].lend(self._backend, settings, arrangements[at]) for at in piece.weights]
+        taken = WeightSet(arranged(sources[i], arrangement, settings) for i, arrangement in program.reads)
         results = program.run([], taken, to_host=False)
         del sources, taken
         for output, result in zip(piece.outputs, results):
-            add_copies(found[len(weights) + output], result, layouts[len(weights) + output], settings)
+            add_copies(found[len(weights) + output], result, arrangements[len(weights) + output], settings)

@@ -6,21 +6,23 @@ import weakref
 from collections.abc import Collection, Iterable
 from typing import Any, TypeAlias
 
-from tfbridge.backends.base import Backend, Layout, Resident, Settings, WeightSet, in_layout
+from tfbridge.backends.base import Arrangement, Backend, Resident, Settings, WeightSet, arranged
 from tfbridge.counters import count
 from tfbridge.ir import Array
 
 SMALL_BYTES = 64 << 10
 """A weight of up to this size stays on the backend, even if programs read only what is made from it."""
 
-Copies: TypeAlias = dict[Layout | None, Resident]
-"""One array on a backend, in several layouts. None stands for the array as it is."""
+Copies: TypeAlias = dict[Arrangement | None, Resident]
+"""One array on a backend, in several arrangements. None stands for the array as it is."""
 
 
-def add_copies(copies: Copies, plain: Resident, layouts: Iterable[Layout | None], settings: Settings) -> None:
-    for layout in layouts:
-        if layout not in copies:
-            copies[layout] = in_layout(plain, layout, settings)
+def add_copies(
+    copies: Copies, plain: Resident, arrangements: Iterable[Arrangement | None], settings: Settings
+) -> None:
+    for arrangement in arrangements:
+        if arrangement not in copies:
+            copies[arrangement] = arranged(plain, arrangement, settings)
 
 
 class Weight:
@@ -37,15 +39,17 @@ class Weight:
         self._copies: dict[Backend, Copies] = {}
         self._lock = threading.RLock()
 
-    def copies(self, backend: Backend, settings: Settings, layouts: Collection[Layout | None]) -> Copies:
-        """What the backend keeps of it, which now includes these layouts."""
+    def copies(
+        self, backend: Backend, settings: Settings, arrangements: Collection[Arrangement | None]
+    ) -> Copies:
+        """What the backend keeps of it, which now includes these arrangements."""
         with self._lock:
-            if any(layout not in self._copies.get(backend, {}) for layout in layouts):
-                self.lend(backend, settings, layouts)
+            if any(arrangement not in self._copies.get(backend, {}) for arrangement in arrangements):
+                self.lend(backend, settings, arrangements)
             return self._copies.get(backend, {})
 
-    def lend(self, backend: Backend, settings: Settings, kept: Iterable[Layout | None]) -> Resident:
-        """The weight as it is, to compute from. Of a large one, the backend keeps only the `kept` layouts.
+    def lend(self, backend: Backend, settings: Settings, kept: Iterable[Arrangement | None]) -> Resident:
+        """The plain weight, to compute from. Of a large one, the backend keeps just the `kept` arrangements.
 
         A weight that has to be uploaded a second time stays, so that none is uploaded a third time.
         """

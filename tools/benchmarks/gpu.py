@@ -10,8 +10,8 @@ from typing import Any
 from unittest import mock
 
 import tfbridge
-from tfbridge.backends.gpu.choices.tuning import Tuner
-from tfbridge.backends.gpu.program import GpuProgram
+from tfbridge.backends.gpu.execution.program import GpuProgram
+from tfbridge.backends.gpu.tuning.tuner import Tuner
 from tfbridge.errors import BackendError
 from tfbridge.runtime.options import Options
 from tfbridge.runtime.selection import open_backend

@@ -6,8 +6,8 @@ import traceback
 
 from cuda.bindings import driver as cu
 
-from tfbridge.backends.gpu.cuda.driver import check
-from tfbridge.backends.gpu.interpreter.kernels import InterpretedKernel
+from tfbridge.backends.gpu.devices.cuda.driver import check
+from tfbridge.backends.gpu.devices.interpreter.kernels import InterpretedKernel
 
 _LIBRARY = ctypes.CDLL("libcuda.so.1")
 _LIBRARY.stand_in_take_misuses.restype = ctypes.c_char_p

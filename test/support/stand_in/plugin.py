@@ -6,11 +6,13 @@ import sys
 import pytest
 
 from test.support.stand_in import control
-from tfbridge.backends.gpu.compiler import Binary
-from tfbridge.backends.gpu.cuda import device
+from tfbridge.backends.gpu.codegen.compiler import Binary
+from tfbridge.backends.gpu.devices.cuda import device
 
 # Neither library could start on the stand-in, so it makes no difference whether they are installed.
-sys.modules["tfbridge.backends.gpu.cuda.blas"] = sys.modules["tfbridge.backends.gpu.cuda.dnn"] = None
+sys.modules["tfbridge.backends.gpu.devices.cuda.blas"] = sys.modules[
+    "tfbridge.backends.gpu.devices.cuda.dnn"
+] = None
 
 
 @pytest.fixture(autouse=True, scope="session")

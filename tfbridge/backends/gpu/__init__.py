@@ -17,7 +17,7 @@ def _require_modules(backend: str, *modules: str) -> None:
 def require_cuda(index: int | None) -> None:
     """Raise BackendError unless this GPU, or with None any, suits the backend. Opens none of them."""
     _require_modules("GPU", "triton", "cuda")
-    from tfbridge.backends.gpu.cuda import driver
+    from tfbridge.backends.gpu.devices.cuda import driver
 
     driver.find_device(index)
 
@@ -25,9 +25,9 @@ def require_cuda(index: int | None) -> None:
 def open_cuda(index: int) -> Backend:
     _require_modules("GPU", "triton", "cuda")
     from tfbridge.backends.gpu.backend import GpuBackend
-    from tfbridge.backends.gpu.choices.tuning import Tuner
-    from tfbridge.backends.gpu.cuda.device import CudaDevice
+    from tfbridge.backends.gpu.devices.cuda.device import CudaDevice
     from tfbridge.backends.gpu.disk_cache import DiskCache, cache_folder
+    from tfbridge.backends.gpu.tuning.tuner import Tuner
 
     cache = DiskCache(cache_folder())
     device = CudaDevice(index, cache)
@@ -37,6 +37,6 @@ def open_cuda(index: int) -> Backend:
 def open_interpreter() -> Backend:
     _require_modules("INTERPRETER", "triton")
     from tfbridge.backends.gpu.backend import GpuBackend
-    from tfbridge.backends.gpu.interpreter.device import InterpreterDevice
+    from tfbridge.backends.gpu.devices.interpreter.device import InterpreterDevice
 
     return GpuBackend("INTERPRETER", InterpreterDevice(), None)

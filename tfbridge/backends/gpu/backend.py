@@ -5,20 +5,20 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfbridge.backends.base import Program, Settings
-from tfbridge.backends.gpu import dlpack
-from tfbridge.backends.gpu.arrays import DeviceArray
-from tfbridge.backends.gpu.choices.candidates import default_launch
-from tfbridge.backends.gpu.choices.launches import Launches, calls_of
-from tfbridge.backends.gpu.choices.planner import Planner
-from tfbridge.backends.gpu.choices.sites import Site
-from tfbridge.backends.gpu.choices.tuning import Tuner
+from tfbridge.backends.gpu.candidates.offers import default_launch
 from tfbridge.backends.gpu.codegen.source import Numbers
-from tfbridge.backends.gpu.device import Device, Loan
+from tfbridge.backends.gpu.devices import dlpack
+from tfbridge.backends.gpu.devices.base import Device, Loan
+from tfbridge.backends.gpu.execution.arrays import DeviceArray
+from tfbridge.backends.gpu.execution.program import GpuProgram
+from tfbridge.backends.gpu.execution.streaming import StreamedProgram, paying_part
+from tfbridge.backends.gpu.execution.strided_inputs import packing_kernel
 from tfbridge.backends.gpu.fusion.schedule import Schedule
-from tfbridge.backends.gpu.lowering import lower
-from tfbridge.backends.gpu.packing import packing_kernel
-from tfbridge.backends.gpu.program import GpuProgram
-from tfbridge.backends.gpu.streaming import StreamedProgram, paying_part
+from tfbridge.backends.gpu.lowering.pipeline import lower
+from tfbridge.backends.gpu.tuning.launches import Launches, calls_of
+from tfbridge.backends.gpu.tuning.planner import Planner
+from tfbridge.backends.gpu.tuning.sites import Site
+from tfbridge.backends.gpu.tuning.tuner import Tuner
 from tfbridge.errors import InputError
 from tfbridge.ir import Array, Constant, Graph, TensorType
 

@@ -8,7 +8,7 @@ from tfbridge.cli.faults.cases import Case
 from tfbridge.cli.faults.judging import Judge
 from tfbridge.ir import Graph, TensorType, evaluate
 from tfbridge.ir.types import DTYPE_BY_NAME
-from tfbridge.passes.pipeline import pipeline
+from tfbridge.passes.optimizations.pipeline import pipeline
 from tfbridge.runtime.preparation import prepare
 from tfbridge.translate import TFNode, host_ports
 

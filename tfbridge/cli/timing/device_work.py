@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tfbridge.backends.gpu.calls import Convolve, Gemm
-from tfbridge.backends.gpu.kernel import Kernel
+from tfbridge.backends.gpu.kernel_ir.calls import Convolve, Gemm
+from tfbridge.backends.gpu.kernel_ir.kernel import Kernel
 from tfbridge.cli import names
 from tfbridge.cli.calls import Call
 from tfbridge.cli.timing.floor import Floor

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tfbridge.backends.gpu.kernel import Kernel
-from tfbridge.backends.gpu.scalars import Contraction
+from tfbridge.backends.gpu.kernel_ir.kernel import Kernel
+from tfbridge.backends.gpu.kernel_ir.scalars import Contraction
 from tfbridge.errors import OutOfMemoryError
 from tfbridge.ir import DType
 from tfbridge.ir.types import F32, FLOATS

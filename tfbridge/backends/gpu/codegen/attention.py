@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 
-from tfbridge.backends.gpu.calls import Launch
 from tfbridge.backends.gpu.codegen.contiguity import Group
 from tfbridge.backends.gpu.codegen.functions import convert
 from tfbridge.backends.gpu.codegen.matrices import ordered
@@ -12,7 +11,8 @@ from tfbridge.backends.gpu.codegen.source import Dim, Numbers, Source
 from tfbridge.backends.gpu.codegen.tile import Tile
 from tfbridge.backends.gpu.codegen.tiling import power_of_two
 from tfbridge.backends.gpu.fusion.attention import read_attention
-from tfbridge.backends.gpu.kernel import Kernel, volume
+from tfbridge.backends.gpu.kernel_ir.calls import Launch
+from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, volume
 from tfbridge.backends.gpu.target import Target
 from tfbridge.ir.types import F16, F32
 

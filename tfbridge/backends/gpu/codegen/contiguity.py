@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from tfbridge.backends.gpu.kernel import Kernel, bytes_touched, volume
+from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, bytes_touched, volume
 from tfbridge.ir.index import Axis, Index
 
 Group: TypeAlias = tuple[Axis, ...]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfbridge.backends.gpu.scalars import Apply, Literal
+from tfbridge.backends.gpu.kernel_ir.scalars import Apply, Literal
 from tfbridge.ir import Bitcast, Cast, Combine, DType, Elementwise, Fn
 from tfbridge.ir.types import BF16, BOOL, F16, F32, F64, FLOATS, HALVES, I32, INTEGERS
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from tfbridge.backends.gpu.calls import Launch
 from tfbridge.backends.gpu.codegen.functions import COMBINERS, spell_function
 from tfbridge.backends.gpu.codegen.source import Dim, Numbers, Source
 from tfbridge.backends.gpu.codegen.tile import Tile
 from tfbridge.backends.gpu.codegen.tiling import Tiling
-from tfbridge.backends.gpu.kernel import Kernel
-from tfbridge.backends.gpu.scalars import Reduction, Running, Scalar, axes_of, literal, postorder
+from tfbridge.backends.gpu.kernel_ir.calls import Launch
+from tfbridge.backends.gpu.kernel_ir.kernel import Kernel
+from tfbridge.backends.gpu.kernel_ir.scalars import Reduction, Running, Scalar, axes_of, literal, postorder
 
 
 class _Writer:

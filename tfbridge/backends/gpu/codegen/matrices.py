@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tfbridge.backends.gpu.codegen.contiguity import Group, by_stride
-from tfbridge.backends.gpu.kernel import Access, Kernel, bytes_touched
-from tfbridge.backends.gpu.scalars import Contraction, Scalar
+from tfbridge.backends.gpu.kernel_ir.kernel import Access, Kernel, bytes_touched
+from tfbridge.backends.gpu.kernel_ir.scalars import Contraction, Scalar
 from tfbridge.ir.index import Axis
 
 

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tfbridge.backends.gpu.calls import ALIGNMENT, Launch
 from tfbridge.backends.gpu.codegen.functions import COMBINERS, spell_function
 from tfbridge.backends.gpu.codegen.matrices import Roles, innermost, roles
 from tfbridge.backends.gpu.codegen.source import Dim, Numbers, Source
 from tfbridge.backends.gpu.codegen.tile import Tile
 from tfbridge.backends.gpu.codegen.tiling import power_of_two
-from tfbridge.backends.gpu.kernel import Kernel, Kind, volume
-from tfbridge.backends.gpu.scalars import Buffer, Contraction, Load, Reduction, Scalar, literal
+from tfbridge.backends.gpu.kernel_ir.calls import ALIGNMENT, Launch
+from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind, volume
+from tfbridge.backends.gpu.kernel_ir.scalars import Buffer, Contraction, Load, Reduction, Scalar, literal
 from tfbridge.backends.gpu.target import Target
 from tfbridge.ir.types import F32
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tfbridge.backends.gpu.calls import ALIGNMENT, Argument, Code, Generated, Launch, Pointer
 from tfbridge.backends.gpu.codegen.functions import pointer_type
-from tfbridge.backends.gpu.kernel import Kernel
-from tfbridge.backends.gpu.scalars import axes_of
+from tfbridge.backends.gpu.kernel_ir.calls import ALIGNMENT, Argument, Code, Generated, Launch, Pointer
+from tfbridge.backends.gpu.kernel_ir.kernel import Kernel
+from tfbridge.backends.gpu.kernel_ir.scalars import axes_of
 from tfbridge.ir.index import Axis, Index
 
 INDEX_LIMIT = 2**31 - 2**20

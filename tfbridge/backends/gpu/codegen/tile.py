@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
-from tfbridge.backends.gpu.calls import Pointer
 from tfbridge.backends.gpu.codegen.functions import convert, spell_apply, spell_literal, type_name
 from tfbridge.backends.gpu.codegen.source import Dim, Source
-from tfbridge.backends.gpu.kernel import Access, Store
-from tfbridge.backends.gpu.scalars import (
+from tfbridge.backends.gpu.kernel_ir.calls import Pointer
+from tfbridge.backends.gpu.kernel_ir.kernel import Access, Store
+from tfbridge.backends.gpu.kernel_ir.scalars import (
     Apply,
     Guard,
     Inside,

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tfbridge.backends.gpu.codegen.contiguity import LONG_RUN, Group, by_stride, heavy_offsets, leading_groups
-from tfbridge.backends.gpu.kernel import Kernel, Kind, volume
+from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind, volume
 from tfbridge.backends.gpu.target import Target
 
 

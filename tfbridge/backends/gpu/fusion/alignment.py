@@ -3,8 +3,8 @@
 import itertools
 from collections.abc import Iterable
 
-from tfbridge.backends.gpu.kernel import Kernel, position, split_axis, volume
-from tfbridge.backends.gpu.scalars import axes_of
+from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, position, split_axis, volume
+from tfbridge.backends.gpu.kernel_ir.scalars import axes_of
 from tfbridge.ir.index import Axis, Index
 
 

@@ -6,8 +6,8 @@ from functools import partial, reduce
 from tfbridge.backends.gpu.fusion.inlining import inlined, producers_of_kind, require_private
 from tfbridge.backends.gpu.fusion.join import Refused, require
 from tfbridge.backends.gpu.fusion.kernel_graph import KernelGraph
-from tfbridge.backends.gpu.kernel import Kernel, Kind, volume
-from tfbridge.backends.gpu.scalars import (
+from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind, volume
+from tfbridge.backends.gpu.kernel_ir.scalars import (
     Apply,
     Buffer,
     Contraction,

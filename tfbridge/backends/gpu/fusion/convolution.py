@@ -2,8 +2,17 @@
 
 from collections.abc import Sequence
 
-from tfbridge.backends.gpu.kernel import position
-from tfbridge.backends.gpu.scalars import Bound, Buffer, Contraction, Convolved, Scalar, axes_of, load, needed
+from tfbridge.backends.gpu.kernel_ir.kernel import position
+from tfbridge.backends.gpu.kernel_ir.scalars import (
+    Bound,
+    Buffer,
+    Contraction,
+    Convolved,
+    Scalar,
+    axes_of,
+    load,
+    needed,
+)
 from tfbridge.ir import Convolution, ConvolutionImageGradient, Convolving, DType, Shape
 from tfbridge.ir.index import Axis, Index, flatten
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from tfbridge.backends.gpu.fusion.convolution import convolution_kernel_parts
 from tfbridge.backends.gpu.fusion.roots import is_literal, skip_views
-from tfbridge.backends.gpu.kernel import Kernel, Store, make_kernel, position
-from tfbridge.backends.gpu.scalars import (
+from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Store, make_kernel, position
+from tfbridge.backends.gpu.kernel_ir.scalars import (
     Bound,
     Buffer,
     Contraction,

@@ -3,8 +3,8 @@
 from tfbridge.backends.gpu.fusion.alignment import Alignment
 from tfbridge.backends.gpu.fusion.join import forwarded, handed_over, require
 from tfbridge.backends.gpu.fusion.kernel_graph import KernelGraph, Vertex
-from tfbridge.backends.gpu.kernel import Kernel, Kind
-from tfbridge.backends.gpu.scalars import Buffer, Reduction
+from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind
+from tfbridge.backends.gpu.kernel_ir.scalars import Buffer, Reduction
 from tfbridge.ir import merge_origins
 
 

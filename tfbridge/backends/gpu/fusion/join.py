@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import TypeVar
 
 from tfbridge.backends.gpu.fusion.alignment import Alignment
-from tfbridge.backends.gpu.kernel import Kernel, Kind, Store, bytes_touched, volume
-from tfbridge.backends.gpu.scalars import Contraction, Load, Scalar, postorder
+from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind, Store, bytes_touched, volume
+from tfbridge.backends.gpu.kernel_ir.scalars import Contraction, Load, Scalar, postorder
 from tfbridge.ir import merge_origins
 
 MOST_SCALARS = 400

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from tfbridge.backends.gpu.kernel import Kernel
-from tfbridge.backends.gpu.scalars import Buffer
+from tfbridge.backends.gpu.kernel_ir.kernel import Kernel
+from tfbridge.backends.gpu.kernel_ir.scalars import Buffer
 
 MOST_SEARCHED = 512
 """A longer search for a cycle counts as finding one, which keeps scheduling linear."""

@@ -6,8 +6,8 @@ A bilinear layer and a maximum over similarities are of this kind.
 from tfbridge.backends.gpu.fusion.inlining import inlined, producers_of_kind, require_private
 from tfbridge.backends.gpu.fusion.join import Refused, require
 from tfbridge.backends.gpu.fusion.kernel_graph import KernelGraph
-from tfbridge.backends.gpu.kernel import Kernel, Kind, Store, make_kernel, position, volume
-from tfbridge.backends.gpu.scalars import Buffer, Contraction, Reduction, cast, load
+from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind, Store, make_kernel, position, volume
+from tfbridge.backends.gpu.kernel_ir.scalars import Buffer, Contraction, Reduction, cast, load
 from tfbridge.backends.gpu.target import Target
 from tfbridge.ir import TensorType
 from tfbridge.ir.types import F32

@@ -10,8 +10,8 @@ from tfbridge.backends.gpu.fusion.kernel_graph import KernelGraph, Vertex
 from tfbridge.backends.gpu.fusion.reduced_products import fuse_reduced_products
 from tfbridge.backends.gpu.fusion.roots import find_roots, skip_views
 from tfbridge.backends.gpu.fusion.split_rows import split_rows
-from tfbridge.backends.gpu.kernel import Kernel, Kind, volume
-from tfbridge.backends.gpu.scalars import Buffer
+from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind, volume
+from tfbridge.backends.gpu.kernel_ir.scalars import Buffer
 from tfbridge.backends.gpu.target import Target
 from tfbridge.ir import Constant, Graph, Parameter, Reshape, Value, merge_origins
 

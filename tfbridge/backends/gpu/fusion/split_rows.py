@@ -2,8 +2,16 @@
 
 from collections.abc import Sequence
 
-from tfbridge.backends.gpu.kernel import Kernel, Kind, Store, bytes_touched, make_kernel, position, volume
-from tfbridge.backends.gpu.scalars import (
+from tfbridge.backends.gpu.kernel_ir.kernel import (
+    Kernel,
+    Kind,
+    Store,
+    bytes_touched,
+    make_kernel,
+    position,
+    volume,
+)
+from tfbridge.backends.gpu.kernel_ir.scalars import (
     Bound,
     Buffer,
     Change,

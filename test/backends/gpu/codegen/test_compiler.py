@@ -1,0 +1,132 @@
+"""Generated kernels compile for each generation of chip, without a GPU."""
+
+import ast
+import gc
+import os
+import sys
+import time
+from dataclasses import replace
+
+import pytest
+
+from test.backends.gpu.codegen.test_attention import attend, softmax
+from test.backends.gpu.codegen.test_convolutions import SAME
+from test.support.kernels import build
+from test.support.numbers import Random, bf16, f16, f32, f64, i32, i64
+from tfbridge import stats
+from tfbridge.backends.gpu.candidates.offers import candidates
+from tfbridge.backends.gpu.codegen.compiler import Binary, compile_all
+from tfbridge.backends.gpu.codegen.source import Numbers
+from tfbridge.backends.gpu.disk_cache import DiskCache
+from tfbridge.backends.gpu.kernel_ir.calls import Code
+from tfbridge.backends.gpu.kernel_ir.kernel import Kind
+from tfbridge.backends.gpu.lowering.pipeline import lower
+from tfbridge.backends.gpu.target import ASSUMED, TARGETS
+from tfbridge.errors import BackendError
+from tfbridge.ir import Combine, Convolution, Fn, Scan, Scatter
+from tfbridge.ir.types import BOOL, I8
+from tfbridge.passes import optimizations as optimize
+
+
+def codes_of(function, *inputs, target=ASSUMED, choice=0, tf32=True):
+    kernels = lower(optimize(build(function, *inputs)[0]), target).kernels
+    steps = [step for k in kernels for step in list(candidates(k, tf32, target).values())[choice](Numbers())]
+    return [step.call.code for step in steps]
+
+
+def every_function(b, x, y):
+    usable = (fn for fn in Fn if x.dtype in fn.dtypes and fn not in (Fn.SELECT, Fn.COMPLEX))
+    return tuple(b.apply(fn, *(x, y)[: fn.arity]) for fn in usable)
+
+
+def masked(b, q, k, v, bias, mask):
+    return attend(b, q, k, v, before=lambda s: b.select(b.apply(Fn.NE, mask, 0), b.add(s, bias), -1e9))
+
+
+def scatter(b, x, indices, updates):
+    return b.emit(Scatter(Combine.SUM, 0), x, indices, updates)
+
+
+def best_match(b, queries, documents):
+    return b.reduce(Combine.MAX, b.product(queries, "qd", documents, "ntd", "qnt"), [2])
+
+
+# The hungriest of each kind: wide dtypes, deep heads, full masks and operands that change direction.
+KINDS = {
+    Kind.POINTWISE: (lambda b, x, y: b.add(b.transpose(x, [1, 0]), y), f64[1024, 1024], f64[1024, 1024]),
+    Kind.REDUCTION: (lambda b, x: softmax(b, x, 0), f32[1000, 4096]),
+    Kind.SCAN: (lambda b, x: b.emit(Scan(Combine.SUM, 0), x), f64[1000, 512]),
+    Kind.SCATTER: (scatter, f64[500, 64], i64[2000, 64], f64[2000, 64]),
+    Kind.PRODUCT: (lambda b, x, y: b.product(x, "bkm", y, "bnk", "bmn"), *[f32[16, 512, 512]] * 2),
+    Kind.CONVOLUTION: (
+        lambda b, x, w: b.emit(Convolution(SAME), x, w),
+        bf16[8, 56, 56, 64],
+        bf16[3, 3, 64, 64],
+    ),
+    Kind.ATTENTION: (masked, *[f32[2, 256, 12, 256]] * 3, f32[1, 12, 256, 256], i64[2, 1, 256, 256]),
+    Kind.REDUCED_PRODUCT: (best_match, f32[1024, 256], f32[512, 4, 256]),
+}
+
+
+@pytest.mark.parametrize("target", TARGETS.values(), ids=lambda target: f"sm_{target.architecture}")
+@pytest.mark.parametrize("kind", Kind)
+def test_the_last_candidate_of_each_kind_of_kernel_fits_every_chip(kind, target):
+    assert kind in [kernel.kind for kernel in lower(optimize(build(*KINDS[kind])[0]), target).kernels]
+    assert_all_fit(codes_of(*KINDS[kind], target=target, choice=-1), target)
+
+
+@pytest.mark.parametrize("architecture", [80, 89, 90, 120])
+@pytest.mark.parametrize(
+    "case",
+    [
+        KINDS[Kind.PRODUCT],
+        (attend, *[f16[4, 512, 16, 128]] * 3),
+        (masked, *[f32[4, 256, 12, 64]] * 3, f32[1, 12, 256, 256], i32[4, 1, 256, 256]),
+    ],
+    ids=["product", "attention", "masked attention"],
+)
+def test_the_default_candidate_is_sized_for_the_chip(case, architecture):
+    assert_all_fit(codes_of(*case, target=TARGETS[architecture]), TARGETS[architecture])
+
+
+def assert_all_fit(codes, target):
+    for binary in compile_all(codes, target.architecture).values():
+        assert isinstance(binary, Binary), binary
+        assert binary.image.startswith(b"\x7fELF") and binary.shared_bytes <= target.shared_bytes
+
+
+@pytest.mark.parametrize(
+    "spec", [f16, bf16, f32, f64, i64, Random(I8), Random(BOOL)], ids=lambda s: s.dtype.name
+)
+def test_every_function_compiles(spec):
+    for binary in compile_all(codes_of(every_function, spec[64], spec[64]), 90).values():
+        assert isinstance(binary, Binary), binary
+
+
+def test_a_kernel_is_compiled_once_for_each_chip(tmp_path):
+    codes, before = codes_of(*KINDS[Kind.POINTWISE]), stats().kernel_compiles
+    first, again = (compile_all(codes, 90, DiskCache(tmp_path)) for _ in range(2))
+    assert first == again and stats().kernel_compiles == before + 1
+    assert compile_all(codes, 80, DiskCache(tmp_path)) != first
+
+
+def test_a_failure_is_returned_with_its_cause():
+    (failure,) = compile_all([Code("def kernel():\n    tl.arange(0, 3)\n", (), 1)], 90).values()
+    assert isinstance(failure, BackendError) and "power of 2" in str(failure)
+
+
+def test_parallel_compiles_survive_collections_that_switch_threads(monkeypatch):
+    def let_another_thread_run(phase, details):
+        if sys._getframe(1).f_code is ast.parse.__code__:
+            time.sleep(0.01)
+
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(4))
+    codes, thresholds = [*codes_of(*KINDS[Kind.SCAN]), *codes_of(*KINDS[Kind.SCATTER])], gc.get_threshold()
+    gc.callbacks.append(let_another_thread_run)
+    gc.set_threshold(20)
+    try:
+        results = compile_all([replace(code, warps=warps) for code in codes for warps in (2, 4)], 80)
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.remove(let_another_thread_run)
+    assert [result for result in results.values() if not isinstance(result, Binary)] == []

@@ -1,0 +1,1 @@
+"""The Triton functions that generated kernels call."""

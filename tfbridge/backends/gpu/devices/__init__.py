@@ -1,0 +1,1 @@
+"""The machines under the backend: CUDA, and Triton's interpreter."""

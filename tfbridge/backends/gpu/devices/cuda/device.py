@@ -1,0 +1,261 @@
+"""One NVIDIA GPU.
+
+All work goes to the legacy default stream, so it is ordered with that of other libraries which use it too.
+"""
+
+import atexit
+import collections
+import itertools
+import os
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, cached_property, partial
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver as cu
+
+from tfbridge.backends.gpu.codegen.compiler import Binary, compile_all, generators
+from tfbridge.backends.gpu.devices import dlpack
+from tfbridge.backends.gpu.devices.base import Device, Launcher, Loan, Memory, Part
+from tfbridge.backends.gpu.devices.cuda import driver, libraries
+from tfbridge.backends.gpu.devices.cuda.driver import Health, check
+from tfbridge.backends.gpu.devices.cuda.kernels import LoadedKernel
+from tfbridge.backends.gpu.devices.cuda.pool import Pool
+from tfbridge.backends.gpu.devices.cuda.recording import Recorder
+from tfbridge.backends.gpu.devices.cuda.staging import Staging
+from tfbridge.backends.gpu.disk_cache import DiskCache
+from tfbridge.backends.gpu.kernel_ir.calls import Call, Code, Generated, Launch
+from tfbridge.backends.gpu.target import TARGETS, Target, target_of
+from tfbridge.errors import BackendError
+from tfbridge.ir import Array, DType, TensorType
+from tfbridge.ir.types import FLOATS
+
+MOST_LIBRARY_CALLS = 1024
+SAMPLE_ELEMENTS = 1 << 16
+
+
+@cache
+def _sample(dtype: DType) -> Array:
+    numbers = np.random.default_rng(0).standard_normal(SAMPLE_ELEMENTS)
+    return (numbers if dtype in FLOATS else numbers > 0).astype(dtype)
+
+
+def _target(device: Any) -> Target:
+    """With TFBRIDGE_TEST_TARGET, a chip keeps to the limits and the instructions of a smaller one."""
+    limits = "MULTIPROCESSOR_COUNT", "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"
+    own = target_of(driver.capability(device), *(driver.attribute(device, name) for name in limits))
+    if not (wanted := os.environ.get("TFBRIDGE_TEST_TARGET")):
+        return own
+    if wanted not in map(str, TARGETS):
+        raise ValueError(f"TFBRIDGE_TEST_TARGET must be one of {list(TARGETS)}, not {wanted!r}.")
+    return own.within(TARGETS[int(wanted)])
+
+
+class CudaDevice(Device):
+    def __init__(self, index: int, disk: DiskCache) -> None:
+        super().__init__()
+        device = driver.find_device(index)
+        self.name = check(cu.cuDeviceGetName(128, device)).split(b"\0")[0].decode()
+        self.capability = driver.capability(device)
+        self.target = _target(device)
+        software = f"{check(cu.cuDriverGetVersion())} {libraries.versions()} {generators()}"
+        self.identity = f"{self.name} {self.target} {software}"
+        self.libraries = libraries.Libraries()
+        self.dlpack_device = dlpack.CUDA, index
+        self._context, self._cache = check(cu.cuDevicePrimaryCtxRetain(device)), disk
+        self._callers_context: Any = None
+        self._stream = cu.CUstream(cu.CU_STREAM_LEGACY)
+        self._binaries: dict[Code, Binary | BackendError] = {}
+        self._kernels: dict[Code, LoadedKernel] = {}
+        self._library_calls: dict[Call, Loan] = {}
+        self._kept: collections.deque[tuple[Any, object]] = collections.deque()
+        self._profiled = "NVTX_INJECTION64_PATH" in os.environ  # Nsight sets it.
+        self._exiting = False
+        try:
+            self._make_current()
+            self._recorder = Recorder(self._stream, self.release)
+            self._pool = Pool(index, self._stream)
+        finally:
+            self._restore_current()
+        atexit.register(setattr, self, "_exiting", True)
+
+    def require_usable(self) -> None:
+        if Health.failure:
+            raise BackendError(Health.failure)
+
+    def write(self, address: int, array: Array) -> None:
+        self._staging.write(address, array)
+
+    def read(self, tensors: Sequence[tuple[int, TensorType]]) -> list[Array]:
+        arrays = self._staging.read(tensors)
+        self._drop_finished()
+        return arrays
+
+    def stream(self, parts: Sequence[Part], results: Sequence[tuple[int, TensorType]]) -> list[Array]:
+        arrays = self._staging.stream(parts, results)
+        self._drop_finished()
+        return arrays
+
+    def synchronize(self) -> None:
+        check(cu.cuStreamSynchronize(self._stream))
+        self._drop_finished()
+
+    def wait_for_others(self) -> None:
+        check(cu.cuCtxSynchronize())
+        self._drop_finished()
+
+    def holds(self, address: int) -> bool:
+        return driver.gpu_of(address) in (None, self.dlpack_device[1])
+
+    def keep_until_done(self, owners: Any) -> None:
+        self._drop_finished()
+        self._kept.append((self._event(), owners))
+
+    def make_wait(self, stream: int) -> None:
+        event = self._event()
+        check(cu.cuStreamWaitEvent(cu.CUstream(stream), event, 0))
+        check(cu.cuEventDestroy(event))
+
+    def prepare(self, calls: Iterable[Call]) -> None:
+        codes = [
+            call.code for call in calls if isinstance(call, Generated) and call.code not in self._binaries
+        ]
+        architecture = self.target.architecture
+        self._binaries |= compile_all(
+            codes, architecture, self._cache, as_ptx=architecture != self.capability
+        )
+
+    def launcher(self, call: Call) -> Launcher:
+        recorder = self._recorder
+        if isinstance(call, Generated):
+            start = self._kernel(call.code).starter(call)
+            return lambda addresses: start(addresses, recorder.launch_stream)
+        loan = self._library_call(call)
+        return lambda addresses: loan.owner(addresses, recorder.launch_stream)
+
+    def annotated(self, launcher: Launcher, name: Callable[[], str]) -> Launcher:
+        if not self._profiled:
+            return launcher
+        import nvtx
+
+        return nvtx.annotate(name(), domain="tfbridge")(launcher)
+
+    def record(self, work: Callable[[], None]) -> Callable[[], None]:
+        if self._profiled:
+            return work  # A replay would have no ranges.
+        return self._recorder.record(work)
+
+    def time(self, launches: Sequence[Launch], budget: float) -> float:
+        launches = list(map(self.with_workspace, launches))
+        starts = [self.launcher(launch.call) for launch in launches]
+        buffers = {pointer.buffer for launch in launches for pointer in launch.pointers}
+        memory = {buffer: self.allocate(buffer.type.nbytes) for buffer in buffers}
+        for buffer, block in memory.items():
+            self._fill_plausibly(block, buffer.type.dtype)
+        addresses = [
+            [memory[p.buffer].address + p.byte_offset for p in launch.pointers] for launch in launches
+        ]
+
+        def work(repeats: int) -> None:
+            for start, pointers in list(zip(starts, addresses)) * repeats:
+                start(pointers)
+
+        work(1)
+        (once,) = self._elapsed([partial(work, 1)])
+        if once > 10 * budget:
+            return once
+        repeats = min(max(int(budget / once), 1), 30)
+        return statistics.median(self._elapsed([self.record(partial(work, repeats))] * 4)[1:]) / repeats
+
+    def time_each(self, works: Sequence[Callable[[], None]]) -> list[float]:
+        def repeated(work: Callable[[], None]) -> None:
+            for _ in range(repeats):
+                work()
+
+        repeats = 10
+        recordings = [self.record(partial(repeated, work)) for work in works]
+        self._elapsed(recordings)
+        return [elapsed / repeats for elapsed in self._elapsed(recordings)]
+
+    def _fill_plausibly(self, memory: Memory, dtype: DType) -> None:
+        """Uniform data would draw less power than real data, and take other branches."""
+        self.write(memory.address, sample := _sample(dtype)[: memory.nbytes // dtype.itemsize])
+        done = sample.nbytes
+        while done < memory.nbytes:
+            size = min(done, memory.nbytes - done)
+            check(cu.cuMemcpyDtoDAsync(memory.address + done, memory.address, size, self._stream))
+            done += size
+
+    def _elapsed(self, works: Sequence[Callable[[], None]]) -> list[float]:
+        events = [self._event(timing=True)]
+        for work in works:
+            work()
+            events.append(self._event(timing=True))
+        self.synchronize()
+        times = [1e3 * check(cu.cuEventElapsedTime(start, end)) for start, end in itertools.pairwise(events)]
+        for event in events:
+            check(cu.cuEventDestroy(event))
+        return times
+
+    def _event(self, timing: bool = False) -> Any:
+        event = check(cu.cuEventCreate(0 if timing else cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+        check(cu.cuEventRecord(event, self._stream))
+        return event
+
+    def _drop_finished(self) -> None:
+        while self._kept and cu.cuEventQuery(self._kept[0][0])[0] == driver.SUCCESS:
+            check(cu.cuEventDestroy(self._kept.popleft()[0]))
+
+    def _kernel(self, code: Code) -> LoadedKernel:
+        if code not in self._kernels:
+            binary = self._binaries[code]
+            if isinstance(binary, BackendError):
+                raise BackendError(*binary.args)
+            self._kernels[code] = LoadedKernel(binary, self.target)
+        return self._kernels[code]
+
+    def _library_call(self, call: Call) -> Loan:
+        """A loan, so that the library's plan is destroyed after its last run, and in this GPU's context."""
+        if call not in self._library_calls:
+            if len(self._library_calls) >= MOST_LIBRARY_CALLS:
+                del self._library_calls[next(iter(self._library_calls))]
+            self._library_calls[call] = Loan(self, self.libraries.starter(call))
+        return self._library_calls[call]
+
+    def _workspace_bytes(self, call: Call) -> int:
+        return self._library_call(call).owner.workspace_bytes
+
+    @cached_property
+    def _staging(self) -> Staging:
+        return Staging(self._stream)
+
+    def _is_usable(self) -> bool:
+        return not (self._exiting or Health.failure)
+
+    def _make_current(self) -> None:
+        current = check(cu.cuCtxGetCurrent())
+        if int(current) != int(self._context):
+            self._callers_context = current
+            check(cu.cuCtxSetCurrent(self._context))
+
+    def _restore_current(self) -> None:
+        if self._callers_context is not None:
+            cu.cuCtxSetCurrent(self._callers_context)
+            self._callers_context = None
+
+    def _recover(self) -> None:
+        self._recorder.discard()
+        if "_staging" in vars(self):
+            self._staging.recover()
+
+    def _allocate(self, nbytes: int) -> int:
+        return self._pool.take(nbytes)
+
+    def _fill(self, memory: Memory, byte: int) -> None:
+        check(cu.cuMemsetD8Async(memory.address, byte, memory.nbytes, self._stream))
+
+    def _free(self, address: int, nbytes: int, read_elsewhere: bool) -> None:
+        if read_elsewhere:
+            check(cu.cuCtxSynchronize())
+        self._pool.give(address, nbytes)

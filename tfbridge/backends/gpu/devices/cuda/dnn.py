@@ -1,0 +1,141 @@
+"""Convolutions through cuDNN's graph API."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+from cuda.pathfinder import load_nvidia_dynamic_lib
+
+from tfbridge.backends.gpu.kernel_ir.calls import Convolve
+from tfbridge.errors import BackendError
+from tfbridge.ir import Convolution, ConvolutionFilterGradient, ConvolutionImageGradient, Shape
+from tfbridge.ir.types import BF16, F16, F32, accumulator, row_major_strides
+
+# cuDNN's frontend looks for these by bare name, which finds wheels only once they are loaded.
+for _library in ("cudart", "nvrtc", "cublasLt", "cudnn"):
+    load_nvidia_dynamic_lib(_library)
+
+
+def _import_frontend() -> Any:
+    """Without its wrapper for PyTorch, which takes seconds to import that wherever it is installed."""
+    if "cudnn" in sys.modules:
+        return sys.modules["cudnn"]
+    sys.modules["cudnn.wrapper"] = SimpleNamespace(Graph=None)  # type: ignore[assignment]
+    try:
+        return importlib.import_module("cudnn")
+    finally:
+        # Whoever else imports it gets all of it.
+        del sys.modules["cudnn.wrapper"]
+        sys.modules.pop("cudnn", None)
+
+
+cudnn = _import_frontend()
+
+DATA_TYPES = {F16: "HALF", BF16: "BFLOAT16", F32: "FLOAT"}
+ERRORS = (RuntimeError, ValueError, cudnn.cudnnGraphNotSupportedError)
+
+
+def _channels_second(shape: Shape) -> dict[str, list[int]]:
+    """A channels-last tensor, with its axes named in cuDNN's order."""
+    strides = row_major_strides(shape)
+    return {"dim": [shape[0], shape[-1], *shape[1:-1]], "stride": [strides[0], 1, *strides[1:-1]]}
+
+
+class _Execution:
+    def __init__(self, handle: Any, graph: Any, plan: int, tensors: Sequence[Any]) -> None:
+        self._handle, self._graph, self._plan = handle, graph, plan
+        self._ids = [tensor.get_uid() for tensor in tensors]
+        self.workspace_bytes = max(graph.get_workspace_size_plan_at_index(plan), 1)
+
+    def __call__(self, addresses: Sequence[int], stream: Any) -> None:
+        *tensors, workspace = addresses
+        try:
+            cudnn.set_stream(handle=self._handle, stream=int(stream))
+            self._graph.execute_plan_at_index(
+                dict(zip(self._ids, tensors, strict=True)), workspace, self._plan, handle=self._handle
+            )
+        except ERRORS as error:
+            raise BackendError(f"cuDNN failed: {error}") from error
+
+
+class Dnn:
+    def __init__(self, most_workspace_bytes: int) -> None:
+        self._handle, self._most_workspace_bytes = cudnn.create_handle(), most_workspace_bytes
+
+    def version(self) -> str:
+        return str(cudnn.backend_version_string())
+
+    def starter(self, call: Convolve) -> _Execution:
+        try:
+            graph, tensors = self._graph(call)
+            return _Execution(self._handle, graph, self._plan(graph, call), tensors)
+        except ERRORS as error:
+            raise BackendError(f"cuDNN cannot run this convolution: {error}") from error
+
+    def _graph(self, call: Convolve) -> tuple[Any, list[Any]]:
+        stored, wide = (
+            getattr(cudnn.data_type, DATA_TYPES[t]) for t in (call.dtype, accumulator(call.dtype))
+        )
+        graph = cudnn.pygraph(
+            io_data_type=stored, intermediate_data_type=wide, compute_data_type=wide, handle=self._handle
+        )
+
+        def tensor(shape: Shape) -> Any:
+            return graph.tensor(**_channels_second(shape), data_type=stored)
+
+        geometry, (image, filters, result) = call.op.geometry, call.op.shapes(*call.shapes)
+        filters = (filters[-1], *filters[:-1])
+        window = {
+            "pre_padding": geometry.before,
+            "post_padding": geometry.after,
+            "stride": geometry.strides,
+            "dilation": geometry.dilations,
+        }
+        match call.op:
+            case Convolution():
+                operands, shape = [tensor(image), tensor(filters)], result
+                out = graph.conv_fprop(image=operands[0], weight=operands[1], **window)
+            case ConvolutionImageGradient():
+                operands, shape = [tensor(result), tensor(filters)], image
+                out = graph.conv_dgrad(loss=operands[0], filter=operands[1], **window)
+            case ConvolutionFilterGradient():
+                operands, shape = [tensor(image), tensor(result)], filters
+                out = graph.conv_wgrad(image=operands[0], loss=operands[1], **window)
+        addend = [tensor(shape)] if call.addend else []
+        bias = [tensor((1,) * (len(shape) - 1) + shape[-1:])] if call.bias else []
+        for added in addend + bias:
+            out = graph.add(a=out, b=added)
+        if call.relu:
+            out = graph.relu(input=out)
+        layout = _channels_second(shape)
+        out.set_output(True).set_dim(layout["dim"]).set_stride(layout["stride"]).set_data_type(stored)
+        graph.validate()
+        graph.build_operation_graph()
+        return graph, [*operands, out, *bias, *addend]
+
+    def _plan(self, graph: Any, call: Convolve) -> int:
+        """The index of the wanted plan among those that build and keep our precision, or the last of them."""
+        notes = cudnn.numerical_note
+        unwanted = [notes.NONDETERMINISTIC, notes.REDUCED_PRECISION_REDUCTION, notes.FFT, notes.WINOGRAD]
+        if call.dtype == F32 and not call.tf32:
+            unwanted += [notes.TENSOR_CORE, notes.DOWN_CONVERT_INPUTS]
+        graph.create_execution_plans([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
+        graph.deselect_numeric_notes(unwanted)
+        # Plans that compile at run time take seconds each, which a generated kernel does not.
+        graph.deselect_behavior_notes([cudnn.behavior_note.RUNTIME_COMPILATION])
+        graph.deselect_workspace_greater_than(self._most_workspace_bytes)
+        built = []
+        for index in range(graph.get_execution_plan_count()):
+            try:
+                graph.build_plan_at_index(index)
+            except ERRORS:
+                continue
+            if graph.get_workspace_size_plan_at_index(index) <= self._most_workspace_bytes:
+                built.append(index)
+            if len(built) > call.algorithm:
+                break
+        if not built:
+            raise BackendError("no plan suits it")
+        return built[-1]

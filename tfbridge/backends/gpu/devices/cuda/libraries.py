@@ -1,0 +1,85 @@
+"""cuBLASLt and cuDNN. Each starts at its first use, and generated kernels do the work of one that cannot."""
+
+import importlib.metadata
+from collections.abc import Callable
+from typing import Any
+
+from absl import logging
+
+from tfbridge.backends.gpu.kernel_ir.calls import Call, Gemm
+from tfbridge.errors import BackendError
+
+MOST_WORKSPACE_BYTES = 32 << 20
+DISTRIBUTIONS = (
+    "nvidia-cublas",
+    "nvidia-cuda-nvrtc",
+    "nvidia-cuda-runtime",
+    "nvidia-cudnn-cu12",  # Its files replace those of the next.
+    "nvidia-cudnn-cu13",
+    "nvidia-cudnn-frontend",
+    "nvmath-python",
+)
+
+
+def installed_version(distribution: str) -> str | None:
+    try:
+        return importlib.metadata.version(distribution)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def versions() -> str:
+    """Of the installed wheels. Loading the libraries to ask them would take seconds."""
+    return " ".join(f"{name}={installed_version(name)}" for name in DISTRIBUTIONS)
+
+
+def _start_blas() -> Any:
+    from tfbridge.backends.gpu.devices.cuda.blas import Blas
+
+    return Blas(MOST_WORKSPACE_BYTES)
+
+
+def _start_dnn() -> Any:
+    from tfbridge.backends.gpu.devices.cuda.dnn import Dnn
+
+    return Dnn(MOST_WORKSPACE_BYTES)
+
+
+class Library:
+    """Needs its GPU's context to be current. Whatever goes wrong in it is a BackendError."""
+
+    def __init__(self, name: str, start: Callable[[], Any]) -> None:
+        self._name, self._start = name, start
+        self._started: Any = None
+        self._failure: str | None = None
+
+    def started(self) -> Any:
+        if self._started is None and self._failure is None:
+            try:
+                self._started = self._start()
+            except Exception as error:
+                self._failure = f"{self._name} cannot start ({type(error).__name__}: {error})."
+                logging.warning(
+                    "%s tfbridge uses its own kernels, which may be slower. Run `tfbridge doctor`.",
+                    self._failure,
+                )
+        if self._failure is not None:
+            raise BackendError(self._failure)
+        return self._started
+
+    def starter(self, call: Call) -> Any:
+        """A function of the pointers' addresses and a stream, with `workspace_bytes`."""
+        try:
+            return self.started().starter(call)
+        except BackendError:
+            raise
+        except Exception as error:  # Both libraries load parts of themselves on demand.
+            raise BackendError(f"{self._name} failed ({type(error).__name__}: {error}).") from error
+
+
+class Libraries:
+    def __init__(self) -> None:
+        self.blas, self.dnn = Library("cuBLASLt", _start_blas), Library("cuDNN", _start_dnn)
+
+    def starter(self, call: Call) -> Any:
+        return (self.blas if isinstance(call, Gemm) else self.dnn).starter(call)

@@ -1,0 +1,84 @@
+"""Host memory that stands in for a GPU's. It starts out poisoned, and kernels may not reach outside it."""
+
+import bisect
+import ctypes
+from collections.abc import Iterable, Sequence
+from functools import partial
+
+import numpy as np
+
+from tfbridge.backends.gpu.devices import dlpack
+from tfbridge.backends.gpu.devices.base import GRAIN, POISON, Device, Launcher, Memory
+from tfbridge.backends.gpu.devices.interpreter.kernels import InterpretedKernel
+from tfbridge.backends.gpu.devices.interpreter.libraries import at_address, convolve, gemm
+from tfbridge.backends.gpu.kernel_ir.calls import Call, Code, Gemm, Generated
+from tfbridge.backends.gpu.target import ASSUMED
+from tfbridge.counters import count
+from tfbridge.ir import Array, TensorType
+
+WORKSPACE_BYTES = 1024
+"""Each library call spoils this much, so that a workspace that overlaps a tensor shows."""
+
+
+class InterpreterDevice(Device):
+    identity = "interpreter"
+    target = ASSUMED
+    dlpack_device = dlpack.CPU, 0
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.poisons = True
+        self._blocks: dict[int, Array] = {}
+        self._starts: list[int] = []
+        self._kernels: dict[Code, InterpretedKernel] = {}
+
+    def _allocate(self, nbytes: int) -> int:
+        room = np.empty(nbytes + GRAIN, np.uint8)
+        block = room[-room.ctypes.data % GRAIN :][:nbytes]
+        self._blocks[block.ctypes.data] = block
+        bisect.insort(self._starts, block.ctypes.data)
+        return block.ctypes.data
+
+    def _free(self, address: int, nbytes: int, read_elsewhere: bool) -> None:
+        del self._blocks[address]
+        self._starts.remove(address)
+
+    def _fill(self, memory: Memory, byte: int) -> None:
+        ctypes.memset(memory.address, byte, memory.nbytes)
+
+    def write(self, address: int, array: Array) -> None:
+        at_address(address, TensorType.of(array))[...] = array
+
+    def read(self, tensors: Sequence[tuple[int, TensorType]]) -> list[Array]:
+        return [at_address(address, type).copy() for address, type in tensors]
+
+    def prepare(self, calls: Iterable[Call]) -> None:
+        for call in calls:
+            if isinstance(call, Generated) and call.code not in self._kernels:
+                self._kernels[call.code] = InterpretedKernel(call.code)
+                count(kernel_compiles=1)
+
+    def launcher(self, call: Call) -> Launcher:
+        if isinstance(call, Generated):
+            return partial(self._kernels[call.code].run, call.blocks, call.numbers, self._check_access)
+        compute = partial(gemm, call) if isinstance(call, Gemm) else partial(convolve, call)
+
+        def start(addresses: Sequence[int]) -> None:
+            *tensors, workspace = addresses
+            ctypes.memset(workspace, POISON, WORKSPACE_BYTES)
+            compute(tensors)
+            ctypes.memset(workspace, POISON, WORKSPACE_BYTES)
+
+        return start
+
+    def _workspace_bytes(self, call: Call) -> int:
+        return WORKSPACE_BYTES
+
+    def _check_access(self, low: int, high: int) -> None:
+        """An access that touches one of our blocks must stay inside it. Others belong to a caller's array."""
+        start = self._starts[bisect.bisect_right(self._starts, high) - 1]
+        end = start + self._blocks[start].nbytes
+        if start <= high and low < end + GRAIN // 2 and not start <= low < high <= end:
+            raise IndexError(
+                f"a kernel reaches bytes {low - start} to {high - start} of a block of {end - start}"
+            )

@@ -1,0 +1,56 @@
+"""cuBLASLt's and cuDNN's calls in NumPy, from the same addresses and strides."""
+
+import ctypes
+from collections.abc import Sequence
+
+import numpy as np
+
+from tfbridge.backends.gpu.kernel_ir.calls import Convolve, Gemm, Matrices
+from tfbridge.ir import Array, ConvolutionFilterGradient, DType, Shape, TensorType
+from tfbridge.ir.types import accumulator
+
+
+def at_address(address: int, type: TensorType) -> Array:
+    return np.frombuffer(memoryview((ctypes.c_char * type.nbytes).from_address(address)), type.dtype).reshape(
+        type.shape
+    )
+
+
+def _matrices(address: int, dtype: DType, shape: Shape, strides: Matrices) -> Array:
+    span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides))
+    memory = at_address(address, TensorType(dtype, (span,)))
+    return np.ndarray(
+        shape, dtype, memory.view(np.uint8), strides=[stride * dtype.itemsize for stride in strides]
+    )
+
+
+@np.errstate(all="ignore")
+def gemm(call: Gemm, addresses: Sequence[int]) -> None:
+    (batch, rows, columns, depth), dtype = call.sizes, call.dtype
+    x, y, out, *extras = addresses
+    left = _matrices(x, dtype, (batch, rows, depth), call.x).astype(accumulator(dtype))
+    right = _matrices(y, dtype, (batch, depth, columns), call.y).astype(accumulator(dtype))
+    result = call.scale * (left @ right)
+    if call.bias:
+        result += at_address(extras.pop(0), TensorType(dtype, (columns,))).astype(result.dtype)
+    if call.addend:
+        result += _matrices(extras.pop(0), dtype, result.shape, call.out).astype(result.dtype)
+    _matrices(out, dtype, result.shape, call.out)[...] = result
+
+
+@np.errstate(all="ignore")
+def convolve(call: Convolve, addresses: Sequence[int]) -> None:
+    def tensor(address: int, shape: Shape, is_filter: bool = False) -> Array:
+        if is_filter:
+            return np.moveaxis(at_address(address, TensorType(call.dtype, (shape[-1], *shape[:-1]))), 0, -1)
+        return at_address(address, TensorType(call.dtype, shape))
+
+    first, second, out, *extras = addresses
+    writes_filter, wide = isinstance(call.op, ConvolutionFilterGradient), accumulator(call.dtype)
+    operands = tensor(first, call.shapes[0]), tensor(second, call.shapes[1], not writes_filter)
+    result = call.op.evaluate(*(x.astype(wide) for x in operands))
+    if call.bias:
+        result += tensor(extras.pop(0), result.shape[-1:]).astype(wide)
+    if call.addend:
+        result += tensor(extras.pop(0), result.shape).astype(wide)
+    tensor(out, result.shape, writes_filter)[...] = np.maximum(result, 0) if call.relu else result

@@ -1,0 +1,1 @@
+"""Runs planned launches: their memory, their inputs and results, and their replay."""

@@ -1,0 +1,68 @@
+"""Places a program's temporary buffers in one block, where those whose lives do not overlap share room."""
+
+import bisect
+from collections.abc import Container, Mapping, Sequence
+
+from tfbridge.backends.gpu.devices.base import rounded
+from tfbridge.backends.gpu.kernel_ir.calls import Gemm, Generated, Launch
+from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind, volume
+from tfbridge.backends.gpu.kernel_ir.scalars import Buffer
+from tfbridge.backends.gpu.tuning.launches import Launches
+
+
+def overwritable(kernels: Sequence[Kernel], plan: Sequence[Launches]) -> dict[Buffer, list[Buffer]]:
+    """For a result, the buffers that it may take the place of, as a sum may take its residual's."""
+    found = {}
+    for kernel, launches in zip(kernels, plan):
+        store, *others = kernel.stores
+        whole = not (others or store.guard or store.combine) and volume(kernel.rows) == store.buffer.type.size
+        by_element = kernel.kind in (Kind.POINTWISE, Kind.PRODUCT, Kind.CONVOLUTION)
+        if whole and by_element:
+            elsewhere = {load.buffer for load in kernel.loads if load.offset != store.offset}
+            last = launches.each_call[-1]
+            if not isinstance(last.call, Generated):
+                # Of the libraries' tensors, only cuBLASLt's addend may overlap the result.
+                has_addend = isinstance(last.call, Gemm) and last.call.addend
+                elsewhere |= {p.buffer for p in (last.pointers[:-1] if has_addend else last.pointers)}
+            found[store.buffer] = [x for x in kernel.reads if _alike(x, store.buffer) and x not in elsewhere]
+    return found
+
+
+def plan_memory(
+    launches: Sequence[Launch], external: Container[Buffer], replaces: Mapping[Buffer, Sequence[Buffer]]
+) -> tuple[dict[Buffer, int], int]:
+    """The offset of each buffer that is not `external`, and the block's size."""
+    last_use = {p.buffer: step for step, launch in enumerate(launches) for p in launch.pointers}
+    offsets: dict[Buffer, int] = {}
+    live: list[tuple[int, int]] = []
+    size = 0
+    for step, launch in enumerate(launches):
+        used = [
+            buffer for buffer in dict.fromkeys(p.buffer for p in launch.pointers) if buffer not in external
+        ]
+        for buffer in used:
+            if buffer in offsets:
+                continue
+            dying = [x for x in replaces.get(buffer, ()) if x in used and last_use[x] == step]
+            if dying:
+                offsets[buffer] = offsets[dying[0]]
+                last_use[dying[0]] = -1
+            else:
+                nbytes = rounded(buffer.type.nbytes)
+                start = offsets[buffer] = _tightest_gap(live, nbytes)
+                bisect.insort(live, (start, start + nbytes))
+                size = max(size, start + nbytes)
+        for buffer in used:
+            if last_use[buffer] == step:
+                del live[bisect.bisect_left(live, (offsets[buffer], 0))]
+    return offsets, size
+
+
+def _alike(x: Buffer, y: Buffer) -> bool:
+    return x.type.dtype == y.type.dtype and x.type.size == y.type.size
+
+
+def _tightest_gap(live: Sequence[tuple[int, int]], nbytes: int) -> int:
+    ends = [0, *(end for _, end in live)]
+    gaps = [(start - end, end) for (start, _), end in zip(live, ends) if start - end >= nbytes]
+    return min(gaps)[1] if gaps else ends[-1]

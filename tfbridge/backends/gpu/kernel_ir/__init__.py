@@ -1,0 +1,1 @@
+"""What a kernel computes, and the calls that a device can launch."""

@@ -1,0 +1,109 @@
+"""The things that a device can launch. Each is a plain description; the memory it works on comes apart."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from tfbridge.backends.gpu.kernel_ir.scalars import Buffer
+from tfbridge.ir import Convolving, DType, Shape
+
+ALIGNMENT = 16
+"""Every buffer starts at a multiple of this many bytes."""
+
+
+class Pointer(NamedTuple):
+    buffer: Buffer
+    offset: int = 0
+    """In elements."""
+
+    @property
+    def byte_offset(self) -> int:
+        return self.offset * self.buffer.type.dtype.itemsize
+
+    @property
+    def aligned(self) -> bool:
+        return self.byte_offset % ALIGNMENT == 0
+
+
+class Argument(NamedTuple):
+    name: str
+    type: str
+    """As Triton spells it, such as *fp16 or i32."""
+    aligned: bool
+    """Whether the address or number is a multiple of 16."""
+
+
+@dataclass(frozen=True)
+class Code:
+    """Everything that decides a compiled kernel. The text defines one Triton function, `kernel`."""
+
+    text: str
+    arguments: tuple[Argument, ...]
+    warps: int
+    stages: int = 1
+    contract: bool = False
+    """Whether a multiplication and an addition may round once."""
+
+
+@dataclass(frozen=True)
+class Generated:
+    """A generated kernel. It takes the launch's pointers, then `numbers`."""
+
+    code: Code
+    blocks: int
+    numbers: tuple[int, ...] = ()
+
+
+class Matrices(NamedTuple):
+    """Strides in elements."""
+
+    batch: int
+    row: int
+    column: int
+
+
+@dataclass(frozen=True)
+class Gemm:
+    """out = scale * x @ y + addend + bias, for pointers x, y, out and then those of the last two that it has.
+
+    The columns of out are contiguous. The addend is laid out as out is, and the bias is one row.
+    """
+
+    dtype: DType
+    tf32: bool
+    sizes: tuple[int, int, int, int]
+    """Batch, rows, columns, depth."""
+    x: Matrices
+    y: Matrices
+    out: Matrices
+    aligned: bool
+    scale: float = 1.0
+    addend: bool = False
+    bias: bool = False
+    algorithm: int = 0
+    """Which of the library's suggestions to take."""
+
+
+@dataclass(frozen=True)
+class Convolve:
+    """out = relu(op(first, second) + bias + addend), for pointers in that order with out third.
+
+    Filters, whether read or written, lie as [features, *taps, channels].
+    """
+
+    op: Convolving
+    dtype: DType
+    tf32: bool
+    shapes: tuple[Shape, Shape]
+    bias: bool = False
+    addend: bool = False
+    relu: bool = False
+    algorithm: int = 0
+
+
+Call: TypeAlias = Generated | Gemm | Convolve
+
+
+@dataclass(frozen=True)
+class Launch:
+    call: Call
+    pointers: tuple[Pointer, ...]

@@ -1,0 +1,1 @@
+"""Puts a kernel's work in the terms of cuBLASLt and cuDNN."""

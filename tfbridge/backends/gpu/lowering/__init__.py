@@ -1,0 +1,1 @@
+"""Rewrites what kernels cannot express in what they can."""

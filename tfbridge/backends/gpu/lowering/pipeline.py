@@ -1,0 +1,18 @@
+"""Removes from a graph what kernels cannot express, and schedules the rest."""
+
+from tfbridge.backends.gpu.fusion.schedule import Schedule, schedule
+from tfbridge.backends.gpu.lowering.complex_numbers import split_complex
+from tfbridge.backends.gpu.lowering.scatters import widen_scatter
+from tfbridge.backends.gpu.lowering.sorting import expand_sort
+from tfbridge.backends.gpu.target import ASSUMED, Target
+from tfbridge.ir import Graph
+from tfbridge.ir.collector import collector_paused
+
+LOWERINGS = [split_complex, expand_sort, widen_scatter]
+
+
+@collector_paused()
+def lower(graph: Graph, target: Target = ASSUMED) -> Schedule:
+    for lowering in LOWERINGS:
+        graph = lowering(graph)
+    return schedule(graph, target)

@@ -1,0 +1,1 @@
+"""The choice among each kernel's candidates."""

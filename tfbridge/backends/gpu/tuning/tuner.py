@@ -1,0 +1,79 @@
+"""Chooses among a kernel's candidates by timing them, and remembers the timings on disk."""
+
+import json
+from collections.abc import Container, Iterable, Mapping, Sequence
+
+from absl import logging
+
+from tfbridge.backends.gpu.devices.base import Device
+from tfbridge.backends.gpu.disk_cache import DiskCache
+from tfbridge.backends.gpu.kernel_ir.calls import Launch
+from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind
+from tfbridge.backends.gpu.kernel_ir.scalars import Buffer
+from tfbridge.errors import BackendError
+
+LEAST_BYTES = 4 << 20
+LEAST_OPERATIONS = 20e6
+"""Below both, any candidate takes little more than its launch."""
+FINALISTS = 3
+EXTRA_LAUNCH_PENALTY = 1.02
+"""A candidate with copies needs memory that the others do not, so it must win clearly."""
+
+Timings = dict[str, float]
+"""Microseconds by candidate."""
+
+
+def worth_timing(kernel: Kernel) -> bool:
+    return kernel.bytes_moved >= LEAST_BYTES or kernel.operations >= LEAST_OPERATIONS
+
+
+class Tuner:
+    def __init__(self, device: Device, cache: DiskCache) -> None:
+        self._device, self._cache = device, cache
+        self._winners: dict[str, str] = {}
+        self.declined = 0
+        """How many candidates could not be timed."""
+
+    def winner(self, key: str) -> str | None:
+        if key not in self._winners and (stored := self._cache.get("timings", self._device.identity, key)):
+            self._winners[key] = json.loads(stored)["winner"]
+        return self._winners.get(key)
+
+    def prepare(self, launches: Iterable[Launch]) -> None:
+        """Compile what will be timed, all in parallel."""
+        self._device.prepare(launch.call for launch in launches)
+
+    def tune(self, contests: Mapping[str, Mapping[str, Sequence[Launch]]], memory_limit: int | None) -> None:
+        """Time the named candidates of each key."""
+        self.prepare(launch for contest in contests.values() for each in contest.values() for launch in each)
+        for key, contest in contests.items():
+            with self._device:
+                self._device.limit = memory_limit
+                timings = self._time(contest, contest.keys(), budget=300)
+                finalists = sorted(timings, key=timings.__getitem__)[:FINALISTS]
+                finals = self._time(contest, finalists, budget=3000) if len(finalists) > 1 else timings
+            if finals:
+                scores = {
+                    name: us * EXTRA_LAUNCH_PENALTY ** len(contest[name]) for name, us in finals.items()
+                }
+                self._winners[key] = min(scores, key=scores.__getitem__)
+                record = json.dumps({"winner": self._winners[key], "microseconds": timings | finals})
+                logging.vlog(1, "tfbridge timed %s: %s", key, record)
+                self._cache.put("timings", self._device.identity, key, data=record.encode())
+
+    def _time(self, contest: Mapping[str, Sequence[Launch]], names: Iterable[str], budget: float) -> Timings:
+        timings = {}
+        for name in names:
+            try:
+                timings[name] = round(self._device.time(contest[name], budget), 2)
+            except BackendError as error:
+                self._device.require_usable()
+                self.declined += 1
+                logging.vlog(1, "tfbridge skips the candidate %s: %s", name, error)
+        return timings
+
+
+def is_setup(kernel: Kernel, stable: Container[Buffer]) -> bool:
+    """Whether a candidate's step only rearranges one weight, and so runs once."""
+    copies = kernel.kind is Kind.POINTWISE and len(kernel.reads) == len(kernel.stores) == 1
+    return copies and kernel.reads[0] in stable

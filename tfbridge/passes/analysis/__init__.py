@@ -1,0 +1,1 @@
+"""What rewrites ask about a graph."""

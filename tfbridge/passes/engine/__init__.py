@@ -1,0 +1,1 @@
+"""What runs rewrites and copies graphs."""

@@ -1,0 +1,1 @@
+"""The rewrites that plan on a whole graph, and their order."""

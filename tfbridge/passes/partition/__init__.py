@@ -1,0 +1,1 @@
+"""Cuts a graph into pieces that run at different times."""

@@ -1,0 +1,1 @@
+"""The rewrites that are always worth it."""
