@@ -5,8 +5,7 @@ from dataclasses import replace
 from test.support.numbers import assert_close
 from test.support.random_graphs import random_graph
 from tfbridge.ir import evaluate, format_graph
-from tfbridge.passes import optimizations as optimize
-from tfbridge.passes import split_weight_work
+from tfbridge.passes import optimize, split_weight_work
 
 
 def test_the_pipeline_keeps_the_numbers(pytestconfig):

@@ -14,7 +14,7 @@ from tfbridge.backends.gpu.candidates.offers import candidates
 from tfbridge.backends.gpu.lowering.pipeline import lower
 from tfbridge.backends.gpu.tuning.planner import Planner
 from tfbridge.ir import Builder, TensorType, evaluate
-from tfbridge.passes import optimizations as optimize
+from tfbridge.passes import optimize
 from tfbridge.runtime.options import Options
 from tfbridge.runtime.selection import open_backend
 

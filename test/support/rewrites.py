@@ -12,7 +12,7 @@ from tfbridge.ir import (
     format_graph,
     verify,
 )
-from tfbridge.passes import optimizations as optimize
+from tfbridge.passes import optimize
 from tfbridge.passes.engine.splats import is_splat
 
 

@@ -8,8 +8,7 @@ from tfbridge.errors import NotProfitable
 from tfbridge.ir import Array, Graph, TensorType
 from tfbridge.ir.collector import collector_paused
 from tfbridge.ir.types import DTYPE_BY_NAME
-from tfbridge.passes import Judge, split_weight_work, trust_weights
-from tfbridge.passes import optimizations as optimize
+from tfbridge.passes import Judge, optimize, split_weight_work, trust_weights
 from tfbridge.passes.optimizations.pipeline import Observer
 from tfbridge.runtime import profit
 from tfbridge.runtime.checks import Checks

@@ -4,7 +4,7 @@ import pytest
 from test.support.numbers import f32
 from test.support.rewrites import build_graph, check_pass, op_names
 from tfbridge.ir import Check, Fn, Graph, InvalidIR
-from tfbridge.passes import optimizations as optimize
+from tfbridge.passes import optimize
 from tfbridge.passes.engine import driver
 from tfbridge.passes.simplify.rules import simplify
 

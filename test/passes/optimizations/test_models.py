@@ -17,8 +17,7 @@ from tfbridge.ir import (
     evaluate,
 )
 from tfbridge.ir.types import BF16, F16, F32, F64
-from tfbridge.passes import optimizations as optimize
-from tfbridge.passes import pad_channels, split_weight_work, structural_keys
+from tfbridge.passes import optimize, pad_channels, split_weight_work, structural_keys
 
 PRODUCT = "BatchMatMulTranspose"
 

@@ -9,8 +9,7 @@ from test.support.numbers import TOLERANCES, assert_close, f32
 from test.support.rewrites import build_graph, check_pass, op_names
 from tfbridge.ir import BatchMatMulTranspose, Combine, Fn, Reduce, evaluate
 from tfbridge.ir.types import BF16, F16, F32, F64, I32
-from tfbridge.passes import optimizations as optimize
-from tfbridge.passes import split_weight_work
+from tfbridge.passes import optimize, split_weight_work
 from tfbridge.passes.optimizations import regrouping
 from tfbridge.passes.optimizations.scale_safety import FoldIsSafe
 

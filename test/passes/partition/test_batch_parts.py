@@ -7,8 +7,7 @@ from test.support.kernels import build, dot
 from test.support.numbers import assert_close, f32
 from test.support.random_graphs import random_graph
 from tfbridge.ir import Combine, Convolution, Geometry, Scan, evaluate
-from tfbridge.passes import batch_part
-from tfbridge.passes import optimizations as optimize
+from tfbridge.passes import batch_part, optimize
 
 
 def by_parts(part, arrays):

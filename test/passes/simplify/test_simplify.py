@@ -8,7 +8,7 @@ from test.support.rewrites import build_graph, check_pass
 from tfbridge.errors import InputError
 from tfbridge.ir import Check, Combine, Constant, Convolution, Fn, Geometry, Scatter, Window, evaluate
 from tfbridge.ir.types import BF16, BOOL, C64, DTYPES, F16, F32, F64, I8, I32, I64, U8
-from tfbridge.passes import optimizations as optimize
+from tfbridge.passes import optimize
 from tfbridge.passes.simplify.constants import FOLDING_LIMIT
 
 SPECIAL = np.array([0.0, -0.0, np.nan, np.inf, -np.inf, 1.5], F32)

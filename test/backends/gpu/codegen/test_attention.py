@@ -6,7 +6,7 @@ from test.support.numbers import bf16, boolean, f16, f32, f64
 from tfbridge.backends.gpu.lowering.pipeline import lower
 from tfbridge.ir import Combine, Fn
 from tfbridge.ir.types import F32
-from tfbridge.passes import optimizations as optimize
+from tfbridge.passes import optimize
 
 
 def softmax(b, x, axis=-1):

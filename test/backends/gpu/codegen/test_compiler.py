@@ -25,7 +25,7 @@ from tfbridge.backends.gpu.target import ASSUMED, TARGETS
 from tfbridge.errors import BackendError
 from tfbridge.ir import Combine, Convolution, Fn, Scan, Scatter
 from tfbridge.ir.types import BOOL, I8
-from tfbridge.passes import optimizations as optimize
+from tfbridge.passes import optimize
 
 
 def codes_of(function, *inputs, target=ASSUMED, choice=0, tf32=True):

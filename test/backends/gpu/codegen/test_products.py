@@ -13,7 +13,7 @@ from tfbridge.backends.gpu.target import ASSUMED
 from tfbridge.backends.gpu.tuning import planner
 from tfbridge.ir import Combine, Fn
 from tfbridge.ir.types import F32, I8
-from tfbridge.passes import optimizations as optimize
+from tfbridge.passes import optimize
 
 
 def einsum(b, equation, x, y):

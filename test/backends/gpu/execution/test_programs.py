@@ -15,7 +15,7 @@ from tfbridge.backends.gpu.execution import streaming
 from tfbridge.backends.gpu.kernel_ir.calls import Gemm
 from tfbridge.errors import BackendError, OutOfMemoryError
 from tfbridge.ir import Fn
-from tfbridge.passes import optimizations as optimize
+from tfbridge.passes import optimize
 from tfbridge.runtime import executable
 from tfbridge.runtime.options import Options
 from tfbridge.runtime.selection import open_backend

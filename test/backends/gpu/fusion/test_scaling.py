@@ -9,7 +9,7 @@ from test.support.kernels import build, check, dot
 from test.support.numbers import f32
 from tfbridge.backends.gpu.lowering.pipeline import lower
 from tfbridge.ir import Fn
-from tfbridge.passes import optimizations as optimize
+from tfbridge.passes import optimize
 
 
 def shuffles(count, between=lambda b, x: b.apply(Fn.TANH, x)):

@@ -10,7 +10,7 @@ from tfbridge.backends.gpu.lowering.scatters import widen_scatter
 from tfbridge.backends.gpu.lowering.sorting import COUNTING_LIMIT, expand_sort
 from tfbridge.ir import ArgSort, Check, Combine, Fn, Gather, Scan, Scatter, Window, evaluate
 from tfbridge.ir.types import BOOL, C64, C128, COMPLEX, F16, F32, F64, I32, I64, NUMBERS
-from tfbridge.passes import optimizations as optimize
+from tfbridge.passes import optimize
 
 
 def as_pairs(array):

@@ -2,22 +2,24 @@
 
 import contextlib
 import hashlib
-import importlib.metadata
 import json
 import linecache
 import os
 import sys
-import tempfile
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
 from typing import Any
 
+import triton.language as tl
+from triton.language.extra import libdevice
+
+from tfbridge.backends.gpu.codegen.prelude import chip, halves, rows
 from tfbridge.backends.gpu.disk_cache import DiskCache
 from tfbridge.backends.gpu.kernel_ir.calls import Code
+from tfbridge.backends.gpu.native.triton_compiler import compile_function, own_settings
 from tfbridge.backends.gpu.target import relative
+from tfbridge.backends.gpu.versions import toolchain
 from tfbridge.backends.gpu.workers import Workers
 from tfbridge.counters import count
 from tfbridge.errors import BackendError
@@ -43,24 +45,6 @@ class Binary:
         return cls(image, *json.loads(header))
 
 
-@cache
-def _version(*patterns: str) -> str:
-    digest = hashlib.sha256(importlib.metadata.version("triton").encode())
-    for path in sorted(path for pattern in patterns for path in Path(__file__).parent.glob(pattern)):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()
-
-
-def toolchain() -> str:
-    """Changes whenever the same text might compile differently."""
-    return _version("compiler.py", "codegen/chip.py", "codegen/halves.py", "codegen/rows.py")
-
-
-def generators() -> str:
-    """Changes whenever the same candidate might take another time."""
-    return _version("compiler.py", "codegen/*.py", "choices/*.py")
-
-
 def define(code: Code, **names: Any) -> Callable[..., None]:
     """The kernel as a Python function that sees `names`."""
     filename = f"<tfbridge {hashlib.sha256(code.text.encode()).hexdigest()[:16]}>"
@@ -72,28 +56,16 @@ def define(code: Code, **names: Any) -> Callable[..., None]:
 
 
 def _compile(code: Code, architecture: int, as_ptx: bool) -> Binary | BackendError:
-    import triton
-    import triton.language as tl
-    from triton.backends.compiler import GPUTarget
-    from triton.compiler import ASTSource
-    from triton.language.extra import libdevice
-
-    from tfbridge.backends.gpu.codegen.prelude import chip, halves, rows
-
-    signature = {argument.name: argument.type for argument in code.arguments}
-    hints = {(i,): [["tt.divisibility", 16]] for i, argument in enumerate(code.arguments) if argument.aligned}
-    options = {"num_warps": code.warps, "num_stages": code.stages, "enable_fp_fusion": code.contract}
+    wait = chip.await_previous if relative(architecture).overlaps_launches else chip.nothing
+    names = {"tl": tl, "libdevice": libdevice, "rows": rows, "halves": halves, "await_previous": wait}
     try:
-        wait = chip.await_previous if relative(architecture).overlaps_launches else chip.nothing
-        names = {"tl": tl, "libdevice": libdevice, "rows": rows, "halves": halves, "await_previous": wait}
-        function = triton.jit(define(code, to_tf32=chip.to_tf32, **names))
-        source = ASTSource(function, signature, {}, hints)
-        compiled = triton.compile(source, target=GPUTarget("cuda", architecture, 32), options=options)
+        compiled = compile_function(define(code, to_tf32=chip.to_tf32, **names), code, architecture)
     except Exception as error:
         return BackendError(f"Triton could not compile a kernel: {error}\n{code.text}")
     count(kernel_compiles=1)
-    image = compiled.asm["ptx"].encode() + b"\0" if as_ptx else compiled.asm["cubin"]
-    return Binary(image, compiled.metadata.shared, compiled.metadata.num_warps)
+    return Binary(
+        compiled.ptx.encode() + b"\0" if as_ptx else compiled.cubin, compiled.shared_bytes, compiled.warps
+    )
 
 
 def _parsing_in_threads() -> contextlib.AbstractContextManager[None]:
@@ -116,20 +88,14 @@ def compile_all(
         else:
             missing.append(code)
     if missing:
-        import triton
-
-        # Triton's own cache is unbounded and needs a writable home, so it gets a folder for the moment.
+        cores = len(os.sched_getaffinity(0))
         with (
             TRITON_LOCK,
             _parsing_in_threads(),
-            tempfile.TemporaryDirectory() as folder,
-            triton.knobs.cache.scope(),
-            triton.knobs.compilation.scope(),
+            own_settings(),
+            contextlib.closing(Workers(cores, "tfbridge-compile")) as pool,
         ):
-            triton.knobs.cache.dir = folder
-            triton.knobs.compilation.disable_line_info = True
-            with contextlib.closing(Workers(len(os.sched_getaffinity(0)), "tfbridge-compile")) as pool:
-                results |= zip(missing, pool.map(lambda code: _compile(code, architecture, as_ptx), missing))
+            results |= zip(missing, pool.map(lambda code: _compile(code, architecture, as_ptx), missing))
     for code in missing:
         if disk and isinstance(binary := results[code], Binary):
             disk.put("binary", toolchain(), architecture, as_ptx, code, data=binary.to_bytes())

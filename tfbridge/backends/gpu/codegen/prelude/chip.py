@@ -2,7 +2,8 @@
 
 import triton
 import triton.language as tl
-from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
+
+from tfbridge.backends.gpu.native.triton_compiler import gdc_launch_dependents, gdc_wait
 
 
 @triton.jit

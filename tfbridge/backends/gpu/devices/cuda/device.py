@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver as cu
 
-from tfbridge.backends.gpu.codegen.compiler import Binary, compile_all, generators
+from tfbridge.backends.gpu.codegen.compiler import Binary, compile_all
 from tfbridge.backends.gpu.devices import dlpack
 from tfbridge.backends.gpu.devices.base import Device, Launcher, Loan, Memory, Part
 from tfbridge.backends.gpu.devices.cuda import driver, libraries
@@ -27,6 +27,7 @@ from tfbridge.backends.gpu.devices.cuda.staging import Staging
 from tfbridge.backends.gpu.disk_cache import DiskCache
 from tfbridge.backends.gpu.kernel_ir.calls import Call, Code, Generated, Launch
 from tfbridge.backends.gpu.target import TARGETS, Target, target_of
+from tfbridge.backends.gpu.versions import generators
 from tfbridge.errors import BackendError
 from tfbridge.ir import Array, DType, TensorType
 from tfbridge.ir.types import FLOATS

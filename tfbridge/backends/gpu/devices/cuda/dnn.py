@@ -1,37 +1,13 @@
 """Convolutions through cuDNN's graph API."""
 
-import importlib
-import sys
 from collections.abc import Sequence
-from types import SimpleNamespace
 from typing import Any
 
-from cuda.pathfinder import load_nvidia_dynamic_lib
-
 from tfbridge.backends.gpu.kernel_ir.calls import Convolve
+from tfbridge.backends.gpu.native.cudnn_frontend import cudnn
 from tfbridge.errors import BackendError
 from tfbridge.ir import Convolution, ConvolutionFilterGradient, ConvolutionImageGradient, Shape
 from tfbridge.ir.types import BF16, F16, F32, accumulator, row_major_strides
-
-# cuDNN's frontend looks for these by bare name, which finds wheels only once they are loaded.
-for _library in ("cudart", "nvrtc", "cublasLt", "cudnn"):
-    load_nvidia_dynamic_lib(_library)
-
-
-def _import_frontend() -> Any:
-    """Without its wrapper for PyTorch, which takes seconds to import that wherever it is installed."""
-    if "cudnn" in sys.modules:
-        return sys.modules["cudnn"]
-    sys.modules["cudnn.wrapper"] = SimpleNamespace(Graph=None)  # type: ignore[assignment]
-    try:
-        return importlib.import_module("cudnn")
-    finally:
-        # Whoever else imports it gets all of it.
-        del sys.modules["cudnn.wrapper"]
-        sys.modules.pop("cudnn", None)
-
-
-cudnn = _import_frontend()
 
 DATA_TYPES = {F16: "HALF", BF16: "BFLOAT16", F32: "FLOAT"}
 ERRORS = (RuntimeError, ValueError, cudnn.cudnnGraphNotSupportedError)

@@ -9,11 +9,9 @@ from cuda.bindings import driver as cu
 from tfbridge.backends.gpu.codegen.compiler import Binary
 from tfbridge.backends.gpu.devices.cuda.driver import check
 from tfbridge.backends.gpu.kernel_ir.calls import Generated
+from tfbridge.backends.gpu.native.triton_compiler import TRAILING_POINTERS
 from tfbridge.backends.gpu.target import Target
 from tfbridge.errors import BackendError
-
-TRAILING_POINTERS = 2
-"""Triton adds parameters for its scratch and profiling memory, which our kernels do not use."""
 
 
 def _overlap() -> Any:

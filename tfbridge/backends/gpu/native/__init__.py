@@ -1,0 +1,1 @@
+"""The private names of Triton and of cuDNN's frontend. docs/internals.md lists them."""

@@ -1,0 +1,54 @@
+"""Compiles a Triton function ahead of time, without PyTorch or a GPU."""
+
+import contextlib
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import triton
+
+from tfbridge.backends.gpu.kernel_ir.calls import Code
+from tfbridge.backends.gpu.native.required import required
+
+_triton = partial(required, "triton")
+_ASTSource, _GPUTarget = _triton("triton.compiler:ASTSource"), _triton("triton.backends.compiler:GPUTarget")
+_cache_scope, _options_scope = _triton("triton.knobs:cache.scope"), _triton("triton.knobs:compilation.scope")
+gdc_wait, gdc_launch_dependents, num_warps = (
+    _triton(f"triton.language.extra.cuda:{name}")
+    for name in ("gdc_wait", "gdc_launch_dependents", "num_warps")
+)
+
+TRAILING_POINTERS = 2
+"""Triton adds parameters for its scratch and profiling memory, which our kernels do not use."""
+
+
+class Compiled(NamedTuple):
+    cubin: bytes
+    ptx: str
+    shared_bytes: int
+    warps: int
+
+
+@contextlib.contextmanager
+def own_settings() -> Iterator[None]:
+    """Triton's own cache is unbounded and needs a writable home, so it gets a folder for the moment."""
+    with tempfile.TemporaryDirectory() as folder, _cache_scope(), _options_scope():
+        triton.knobs.cache.dir = folder
+        triton.knobs.compilation.disable_line_info = True
+        yield
+
+
+def compile_function(function: Callable[..., Any], code: Code, architecture: int) -> Compiled:
+    signature = {argument.name: argument.type for argument in code.arguments}
+    hints = {(i,): [["tt.divisibility", 16]] for i, argument in enumerate(code.arguments) if argument.aligned}
+    options = {"num_warps": code.warps, "num_stages": code.stages, "enable_fp_fusion": code.contract}
+    source = _ASTSource(triton.jit(function), signature, {}, hints)
+    compiled = triton.compile(source, target=_GPUTarget("cuda", architecture, 32), options=options)
+    ptx = compiled.asm["ptx"]
+    parameters = ptx[ptx.index(".entry kernel(") :].split(")")[0].count(".param")
+    if parameters != len(code.arguments) + TRAILING_POINTERS:
+        raise ValueError(
+            f"Triton {triton.__version__} passes a kernel's arguments in a way that tfbridge lacks"
+        )
+    return Compiled(compiled.asm["cubin"], ptx, compiled.metadata.shared, compiled.metadata.num_warps)
