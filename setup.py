@@ -11,9 +11,9 @@ VERSION = re.findall(r'^__version__ = "(.+)"$', (ROOT / "tfbridge/__init__.py").
 
 # A plain shared library, which needs the headers of neither Python nor TensorFlow.
 SHIM = Extension(
-    "tfbridge.bridge.shim.libtfbridge",
-    sources=[f"tfbridge/bridge/shim/{name}.c" for name in ("interpreter", "kernel", "optimizer")],
-    depends=["tfbridge/bridge/shim/shim.h"],
+    "tfbridge.bridge.native.shim.libtfbridge",
+    sources=[f"tfbridge/bridge/native/shim/{name}.c" for name in ("interpreter", "kernel", "optimizer")],
+    depends=["tfbridge/bridge/native/shim/shim.h"],
     libraries=["dl", "pthread"],
     extra_compile_args=["-std=gnu11", "-fvisibility=hidden"],
     py_limited_api=True,

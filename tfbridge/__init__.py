@@ -6,11 +6,10 @@ import sys as _sys
 import typing as _typing
 
 if _typing.TYPE_CHECKING:
-    from tfbridge.bridge.explain import explain
-    from tfbridge.bridge.export import export
-    from tfbridge.bridge.function import function
-    from tfbridge.bridge.sessions import Session, rewrite, update_config
-    from tfbridge.bridge.switch import (
+    from tfbridge.bridge.api.export import export
+    from tfbridge.bridge.api.function import function
+    from tfbridge.bridge.api.sessions import Session, rewrite, update_config
+    from tfbridge.bridge.api.switch import (
         disable,
         enable,
         get_disabled_ops,
@@ -21,6 +20,7 @@ if _typing.TYPE_CHECKING:
         start_logging_placement,
         stop_logging_placement,
     )
+    from tfbridge.bridge.explain.explain import explain
     from tfbridge.counters import stats
     from tfbridge.errors import ShapeError
     from tfbridge.runtime.bundle import load
@@ -57,28 +57,28 @@ __all__ = [
 
 # A name is imported at its first use, so that a server without TensorFlow can still load a bundle.
 _MODULES = {
-    "Session": "bridge.sessions",
+    "Session": "bridge.api.sessions",
     "ShapeError": "errors",
-    "disable": "bridge.switch",
-    "enable": "bridge.switch",
-    "explain": "bridge.explain",
-    "export": "bridge.export",
-    "function": "bridge.function",
+    "disable": "bridge.api.switch",
+    "enable": "bridge.api.switch",
+    "explain": "bridge.explain.explain",
+    "export": "bridge.api.export",
+    "function": "bridge.api.function",
     "get_backend": "runtime.selection",
-    "get_disabled_ops": "bridge.switch",
-    "is_enabled": "bridge.switch",
-    "is_grappler_enabled": "bridge.switch",
-    "is_logging_placement": "bridge.switch",
+    "get_disabled_ops": "bridge.api.switch",
+    "is_enabled": "bridge.api.switch",
+    "is_grappler_enabled": "bridge.api.switch",
+    "is_logging_placement": "bridge.api.switch",
     "list_backends": "runtime.selection",
     "load": "runtime.bundle",
-    "rewrite": "bridge.sessions",
+    "rewrite": "bridge.api.sessions",
     "set_backend": "runtime.selection",
-    "set_disabled_ops": "bridge.switch",
-    "start_logging_placement": "bridge.switch",
+    "set_disabled_ops": "bridge.api.switch",
+    "start_logging_placement": "bridge.api.switch",
     "stats": "counters",
-    "stop_logging_placement": "bridge.switch",
+    "stop_logging_placement": "bridge.api.switch",
     "supported_ops": "translate",
-    "update_config": "bridge.sessions",
+    "update_config": "bridge.api.sessions",
 }
 
 if not _typing.TYPE_CHECKING:
@@ -98,7 +98,7 @@ def __dir__() -> list[str]:
 def _register_op(tensorflow: object) -> None:
     # A broken build is reported by the first call that needs it, not by `import tensorflow`.
     with _contextlib.suppress(ImportError, OSError):
-        _importlib.import_module(f"{__name__}.bridge.op")
+        _importlib.import_module(f"{__name__}.bridge.execute.op")
 
 
 # A rewritten graph must load after a bare `import tfbridge`, whether TensorFlow is imported before or after.

@@ -18,8 +18,8 @@ import tensorflow as tf
 
 import tfbridge
 from tfbridge.backends.cpu import CpuBackend, CpuProgram
-from tfbridge.bridge.encapsulate import OP, decode
-from tfbridge.bridge.profit import Judge
+from tfbridge.bridge.cluster.encapsulate import OP, decode
+from tfbridge.bridge.cluster.profit import Judge
 from tfbridge.ir import Graph, TensorType
 from tfbridge.ir.types import F32
 from tfbridge.runtime import profit

@@ -10,7 +10,7 @@ collect_ignore_glob = [] if importlib.util.find_spec("tensorflow") else ["*.py"]
 @pytest.fixture(autouse=True)
 def restore_switches():
     yield
-    if switch := sys.modules.get("tfbridge.bridge.switch"):
+    if switch := sys.modules.get("tfbridge.bridge.api.switch"):
         switch.switch_to(None)
         switch.state.disabled_ops = switch.state.log_placement = None
         switch.notices.warn_once.cache_clear()

@@ -43,7 +43,7 @@ def model(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def without_compiled_programs(monkeypatch):
     """The kernel keeps programs for equal clusters, which would hide a planted fault or outlive it."""
-    monkeypatch.setattr("tfbridge.bridge.kernel._clusters", weakref.WeakValueDictionary())
+    monkeypatch.setattr("tfbridge.bridge.execute.kernel._clusters", weakref.WeakValueDictionary())
 
 
 def plant_in_translator(monkeypatch, op, spoil):

@@ -26,7 +26,7 @@ from test.fuzz.drawing import draw_program
 from test.fuzz.oracle import Refused
 from test.fuzz.seeds import seeds_featuring
 from test.fuzz.ways import export
-from tfbridge.bridge.nodes import op_def, to_dtype
+from tfbridge.bridge.graph.nodes import op_def, to_dtype
 
 FEATURED = [
     "StatelessWhile",

@@ -12,7 +12,9 @@ import tfbridge
 from test.fuzz.oracle import MANY_SHADOWS, Refused, Unsound, answers
 from test.fuzz.ways import WAYS, NotTraced
 from test.support.numbers import assert_close
-from tfbridge.bridge import kernel, kinds, plugin, subgraphs
+from tfbridge.bridge.api import plugin
+from tfbridge.bridge.execute import kernel
+from tfbridge.bridge.graph import kinds, subgraphs
 from tfbridge.errors import InputError
 from tfbridge.ir import TensorType
 from tfbridge.translate.driver import Translation

@@ -16,8 +16,8 @@ def foreign(x):
 
 
 def rewritten(graph, fetches, options=None, **keywords):
-    from tfbridge.bridge import op  # noqa: F401
-    from tfbridge.bridge.rewriting import rewrite_graph
+    from tfbridge.bridge.cluster.rewriting import rewrite_graph
+    from tfbridge.bridge.execute import op  # noqa: F401
 
     names = [each.name for each in tf.nest.flatten(fetches)]
     return rewrite_graph(

@@ -1,4 +1,4 @@
-"""TensorLists outside any loop. test/bridge/test_control_flow.py has them inside."""
+"""TensorLists outside any loop. test/bridge/normalize/test_control_flow.py has them inside."""
 
 import numpy as np
 import pytest

@@ -136,7 +136,7 @@ def _run_as_main(script: str) -> None:
 
 
 def _enable(options: dict[str, Any], summary: Summary, tf: Any) -> None:
-    from tfbridge.bridge.plugin import placement_listeners
+    from tfbridge.bridge.api.plugin import placement_listeners
     from tfbridge.bridge.state import disabled_by_environment
 
     if not disabled_by_environment() and tf.config.get_visible_devices("GPU"):

@@ -61,7 +61,7 @@ def async_results():
 
 
 def ctrl_c():
-    from tfbridge.bridge import plugin
+    from tfbridge.bridge.api import plugin
 
     def interrupting(function):
         def call(*args, **kwargs):

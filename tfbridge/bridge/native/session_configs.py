@@ -6,7 +6,7 @@ from typing import Any
 from tensorflow.core.protobuf.config_pb2 import ConfigProto
 from tensorflow.python.client.session import BaseSession
 
-from tfbridge.bridge import handover
+from tfbridge.bridge.native import handover
 from tfbridge.bridge.state import state
 
 

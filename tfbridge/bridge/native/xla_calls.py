@@ -12,7 +12,7 @@ from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.python.eager.polymorphic_function import atomic_function
 from tensorflow.python.framework import ops
 
-from tfbridge.bridge.kinds import MUST_COMPILE
+from tfbridge.bridge.graph.kinds import MUST_COMPILE
 from tfbridge.bridge.state import state
 
 _LEAST_GRAPH_NODES = 4

@@ -3,9 +3,9 @@
 from collections.abc import Container
 from dataclasses import dataclass, replace
 
-from tfbridge.bridge import kinds
-from tfbridge.bridge.graph import Graph
-from tfbridge.bridge.library import Library, body_names
+from tfbridge.bridge.graph import kinds
+from tfbridge.bridge.graph.graph import Graph
+from tfbridge.bridge.graph.library import Library, body_names
 from tfbridge.bridge.normalize.asserts import flatten_assert_guards, forward_messages
 from tfbridge.bridge.normalize.calls import MAX_DEPTH, inline_calls
 from tfbridge.bridge.normalize.captures import simplify_captures

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from tfbridge.bridge import kinds
-from tfbridge.bridge.graph import BOOL, STRING, Graph, Node, alias, type_attr
+from tfbridge.bridge.graph import kinds
+from tfbridge.bridge.graph.graph import BOOL, STRING, Graph, Node, alias, type_attr
 from tfbridge.bridge.normalize.calls import splice
 from tfbridge.translate import Ref
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 
-from tfbridge.bridge import kinds, scopes
-from tfbridge.bridge.graph import Graph, Node, alias
-from tfbridge.bridge.library import Library
+from tfbridge.bridge.graph import kinds, scopes
+from tfbridge.bridge.graph.graph import Graph, Node, alias
+from tfbridge.bridge.graph.library import Library
 from tfbridge.runtime.options import Options
 from tfbridge.translate import Ref
 

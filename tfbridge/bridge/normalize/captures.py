@@ -5,9 +5,9 @@ Variables that it only reads are read once, before it. Constant strings move ins
 
 from dataclasses import replace
 
-from tfbridge.bridge import kinds
-from tfbridge.bridge.graph import RESOURCE, STRING, Graph, Node, alias, placeholder, types_attr
-from tfbridge.bridge.library import bare
+from tfbridge.bridge.graph import kinds
+from tfbridge.bridge.graph.graph import RESOURCE, STRING, Graph, Node, alias, placeholder, types_attr
+from tfbridge.bridge.graph.library import bare
 from tfbridge.bridge.normalize.asserts import forward_messages
 from tfbridge.translate import Ref
 

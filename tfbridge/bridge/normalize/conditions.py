@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Container
 from dataclasses import replace
 
-from tfbridge.bridge import kinds
-from tfbridge.bridge.contexts import Contexts, Outcome
-from tfbridge.bridge.graph import BOOL, Graph, Node, alias, placeholder, type_attr, types_attr
+from tfbridge.bridge.graph import kinds
+from tfbridge.bridge.graph.contexts import Contexts, Outcome
+from tfbridge.bridge.graph.graph import BOOL, Graph, Node, alias, placeholder, type_attr, types_attr
 from tfbridge.translate import Ref
 
 

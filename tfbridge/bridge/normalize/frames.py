@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Container, Iterable
 from dataclasses import replace
 
-from tfbridge.bridge import kinds
-from tfbridge.bridge.contexts import Contexts
-from tfbridge.bridge.graph import Graph, Node, alias, placeholder, types_attr
-from tfbridge.bridge.nodes import op_def
+from tfbridge.bridge.graph import kinds
+from tfbridge.bridge.graph.contexts import Contexts
+from tfbridge.bridge.graph.graph import Graph, Node, alias, placeholder, types_attr
+from tfbridge.bridge.graph.nodes import op_def
 from tfbridge.translate import Ref
 
 _REGULAR = frozenset({"Enter", "Merge", "Switch", "NextIteration", "Exit", "LoopCond"})

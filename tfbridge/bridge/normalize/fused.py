@@ -8,8 +8,8 @@ from typing import Any
 from tensorflow.core.framework import types_pb2
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 
-from tfbridge.bridge.graph import Graph, Node, constant_attrs, type_attr
-from tfbridge.bridge.nodes import op_def
+from tfbridge.bridge.graph.graph import Graph, Node, constant_attrs, type_attr
+from tfbridge.bridge.graph.nodes import op_def
 from tfbridge.translate import Ref
 
 

@@ -7,8 +7,8 @@ from itertools import permutations
 
 from tensorflow.core.framework import types_pb2
 
-from tfbridge.bridge import kinds
-from tfbridge.bridge.graph import Graph, Node, alias, constant_attrs, type_attr
+from tfbridge.bridge.graph import kinds
+from tfbridge.bridge.graph.graph import Graph, Node, alias, constant_attrs, type_attr
 from tfbridge.translate import Ref
 
 _HARMLESS = kinds.INPUTS | kinds.VARIABLE_READS | {"Assert", kinds.ENCAPSULATE}

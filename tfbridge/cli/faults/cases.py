@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tfbridge.bridge import kinds
-from tfbridge.bridge.graph import VARIANT
-from tfbridge.bridge.nodes import op_def
+from tfbridge.bridge.graph import kinds
+from tfbridge.bridge.graph.graph import VARIANT
+from tfbridge.bridge.graph.nodes import op_def
 from tfbridge.cli.models.rebuilding import stock_runner
 from tfbridge.ir import Array
 from tfbridge.translate import ForeignType, Port, Ref, Subgraph, TFNode

@@ -8,13 +8,14 @@ from typing import Any
 import tensorflow as tf
 
 import tfbridge
-from tfbridge.bridge import kinds, models
-from tfbridge.bridge.clustering import place
-from tfbridge.bridge.graph import Graph
-from tfbridge.bridge.nodes import to_dtype, to_shape
-from tfbridge.bridge.probing import Probe
+from tfbridge.bridge.cluster.clustering import place
+from tfbridge.bridge.explain.probing import Probe
+from tfbridge.bridge.graph import kinds
+from tfbridge.bridge.graph.graph import Graph
+from tfbridge.bridge.graph.nodes import to_dtype, to_shape
+from tfbridge.bridge.graph.subgraphs import to_plain
+from tfbridge.bridge.models import tracing
 from tfbridge.bridge.state import state
-from tfbridge.bridge.subgraphs import to_plain
 from tfbridge.cli.command import CommandError
 from tfbridge.cli.models.base import Dataflow, Fallback, Model, Placed, PlacedCluster, Runner, output_names
 from tfbridge.cli.models.locating import Location
@@ -30,7 +31,7 @@ class FunctionModel(Model):
         """`owner` keeps the function's variables and tables alive."""
         self.location, self.notes = location, list(location.notes)
         self._concrete, self._owner = concrete, owner
-        self.traced = models.trace(concrete, None)
+        self.traced = tracing.trace(concrete, None)
         placeholders = (self.traced.graph.nodes[name] for name in self.traced.graph.arguments)
         self.inputs = [
             Port(name, to_dtype(node.attr["dtype"].type), to_shape(node.get("shape").shape))

@@ -10,10 +10,11 @@ import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.graph_pb2 import GraphDef
 
-from tfbridge.bridge import kinds, models
-from tfbridge.bridge.graph import RESOURCE, VARIANT, Graph, Node, alias, placeholder
-from tfbridge.bridge.library import bare
-from tfbridge.bridge.nodes import format_input, op_def, parse_input, to_dtype, to_shape
+from tfbridge.bridge.graph import kinds
+from tfbridge.bridge.graph.graph import RESOURCE, VARIANT, Graph, Node, alias, placeholder
+from tfbridge.bridge.graph.library import bare
+from tfbridge.bridge.graph.nodes import format_input, op_def, parse_input, to_dtype, to_shape
+from tfbridge.bridge.models import tracing
 from tfbridge.cli import names
 from tfbridge.cli.command import CommandError, listing
 from tfbridge.cli.models.base import Selection, leaves
@@ -84,7 +85,7 @@ def from_session(
     is_frozen: bool = False,
 ) -> FunctionModel:
     _require_whole(location, graph_def)
-    traced = models.from_graph_def(graph_def)
+    traced = tracing.from_graph_def(graph_def)
     fed = _tensor_names(signature.inputs) if signature else {}
     known = _tensor_names(signature.outputs) if signature else {}
     outputs = selection.outputs or list(known) or _find_outputs(location, traced.graph, is_frozen)
@@ -117,13 +118,13 @@ def _tensor_names(infos: Mapping[str, Any]) -> dict[str, str]:
 
 def _tensors_of(info: Any) -> Any:
     if info.HasField("coo_sparse"):
-        parts = (getattr(info.coo_sparse, f"{part}_tensor_name") for part in models.SparseParts._fields)
-        return models.SparseParts(*parts)
+        parts = (getattr(info.coo_sparse, f"{part}_tensor_name") for part in tracing.SparseParts._fields)
+        return tracing.SparseParts(*parts)
     if not info.HasField("composite_tensor"):
         return str(info.name)
     tensors, spec = list(map(_tensors_of, info.composite_tensor.components)), info.composite_tensor.type_spec
     is_ragged = spec.type_spec_class == spec.RAGGED_TENSOR_SPEC
-    return models.RaggedParts(tensors[0], tuple(tensors[1:])) if is_ragged else tensors
+    return tracing.RaggedParts(tensors[0], tuple(tensors[1:])) if is_ragged else tensors
 
 
 def _require_whole(location: Location, graph_def: GraphDef) -> None:
@@ -201,9 +202,9 @@ def _is_pivot(node: Node, graph: Graph) -> bool:
     return node.op == "Identity" and graph.nodes[node.inputs[0].node].op in kinds.SWITCHES
 
 
-def _cut(traced: models.Traced, feeds: list[str], outputs: list[str] | None) -> models.Traced:
+def _cut(traced: tracing.Traced, feeds: list[str], outputs: list[str] | None) -> tracing.Traced:
     try:
-        part = models.cut(traced, feeds or None, outputs)
+        part = tracing.cut(traced, feeds or None, outputs)
     except ValueError as error:
         raise CommandError(str(error)) from None
     graph = part.graph
@@ -247,7 +248,7 @@ def _snapshot(nodes: list[Node], restore: Restore) -> dict[str, Any]:
     return {name: revive(value) for name, value in saved.items()}
 
 
-def _bound(traced: models.Traced, resources: Mapping[str, Any]) -> models.Traced:
+def _bound(traced: tracing.Traced, resources: Mapping[str, Any]) -> tracing.Traced:
     """The graph with a captured resource in place of each variable and table."""
     graph, captures = traced.graph.copy(), {}
     for name, resource in resources.items():
@@ -265,7 +266,7 @@ def _bound(traced: models.Traced, resources: Mapping[str, Any]) -> models.Traced
     return replace(traced, graph=graph, captures=captures)
 
 
-def _as_function(traced: models.Traced, versions: Any) -> Any:
+def _as_function(traced: tracing.Traced, versions: Any) -> Any:
     graph = traced.graph
     captures = {name: value for name, value in traced.captures.items() if name in graph.nodes}
     given = {*graph.arguments, *captures}

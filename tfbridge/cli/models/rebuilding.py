@@ -9,9 +9,9 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import kernels, op_def_library
 
-from tfbridge.bridge import kinds
-from tfbridge.bridge.graph import Node
-from tfbridge.bridge.nodes import op_def
+from tfbridge.bridge.graph import kinds
+from tfbridge.bridge.graph.graph import Node
+from tfbridge.bridge.graph.nodes import op_def
 from tfbridge.cli.models.base import Runner
 from tfbridge.cli.models.running import runner
 from tfbridge.ir import Array

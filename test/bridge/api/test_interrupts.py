@@ -1,0 +1,94 @@
+"""Ctrl-C at any moment leaves the bridge's locks free and its switches in step."""
+
+import itertools
+import signal
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import tensorflow as tf
+
+import tfbridge
+from test.support.bridge import ON_CPU, counted
+from test.support.numbers import assert_close, f32
+from tfbridge.bridge.api import plugin, switch
+from tfbridge.bridge.execute import kernel
+from tfbridge.bridge.execute import weights as variables
+from tfbridge.bridge.native import c_api
+
+BRIDGE = str(Path(kernel.__file__).parents[1])
+X = f32[4, 4].draw(0)
+
+
+@pytest.fixture(autouse=True)
+def default_handler():
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
+def interrupted_at(moment, work):
+    """Python looks for signals as a function starts and as a C function returns. False past the last one."""
+    moments = itertools.count()
+
+    def profile(frame, event, _):
+        is_ours = frame.f_code.co_filename.startswith(BRIDGE)
+        if is_ours and event in ("call", "c_return") and next(moments) == moment:
+            signal.raise_signal(signal.SIGINT)
+
+    try:
+        sys.setprofile(profile)
+        work()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.setprofile(None)
+    assert next(moments) <= moment, "the interrupt was lost"
+    return False
+
+
+def assert_locks_are_free():
+    def is_free(lock):
+        return lock.acquire(blocking=False) and not lock.release()
+
+    locks = [switch._lock, plugin._loading, variables._lock, kernel._clusters_lock]
+    with ThreadPoolExecutor(1) as other_thread:
+        assert all(other_thread.map(is_free, locks + [cluster._lock for cluster in kernel._recent]))
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_an_interrupted_switch_is_on_or_off(monkeypatch):
+    demands, add_demand = [], c_api.add_demand
+    monkeypatch.setattr(c_api, "add_demand", lambda amount: demands.append(amount) or add_demand(amount))
+    function = tf.function(lambda x: tf.tanh(x @ x))
+    tfbridge.function(tf.tanh)
+    for moment in itertools.count():
+        if not interrupted_at(moment, lambda: (tfbridge.enable(**ON_CPU), tfbridge.disable())):
+            break
+        assert_locks_are_free()
+        assert sum(demands) == tfbridge.is_enabled()
+        with counted(cluster_runs=int(tfbridge.is_enabled())):
+            function(X)
+        tfbridge.disable()
+    assert moment > 20
+
+
+def test_an_interrupted_call_leaves_no_lock_and_no_old_weight():
+    config = tf.compat.v1.ConfigProto(inter_op_parallelism_threads=-1)  # Kernels run on this thread.
+    with tf.Graph().as_default(), tfbridge.Session(config=config, backend="CPU") as session:
+        x = tf.compat.v1.placeholder(tf.float32, [4, 4])
+        weight = tf.Variable(X)
+        assign, y = weight.assign(x, read_value=False), x @ weight
+        session.run(assign, {x: X})
+        session.run(y, {x: X})
+        pins = len(variables._pins)
+        for moment in itertools.count():
+            session.run(assign, {x: X + moment})
+            if not interrupted_at(moment, lambda: session.run(y, {x: X})):
+                break
+            assert_locks_are_free()
+            with counted(cluster_runs=1):
+                assert_close(session.run(y, {x: X}), X @ (X + moment))
+            assert len(variables._pins) <= pins + 1
+    assert moment > 30

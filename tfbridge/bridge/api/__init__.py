@@ -1,0 +1,1 @@
+"""The ways in: the plugin and its switches, `function`, Sessions and `export`."""

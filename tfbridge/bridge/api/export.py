@@ -1,0 +1,193 @@
+"""Writes a model as a bundle."""
+
+import contextlib
+import functools
+import itertools
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.core.framework.attr_value_pb2 import AttrValue
+from tensorflow.core.framework.graph_pb2 import GraphDef
+
+from tfbridge.bridge.cluster.clustering import Fallback
+from tfbridge.bridge.cluster.marking import mark
+from tfbridge.bridge.cluster.rewriting import refuse
+from tfbridge.bridge.graph import kinds
+from tfbridge.bridge.graph.graph import Graph, Node, alias, placeholder
+from tfbridge.bridge.graph.nodes import format_input, to_array, to_dtype
+from tfbridge.bridge.graph.subgraphs import to_subgraph
+from tfbridge.bridge.models import tracing
+from tfbridge.bridge.models.cutting import runnable_parts
+from tfbridge.bridge.normalize import Normalizer
+from tfbridge.ir import Array
+from tfbridge.runtime import bundle
+from tfbridge.runtime.options import Options
+from tfbridge.translate import ForeignType, Ref
+
+_MOST_CUTS_TRIED = 3
+
+
+def export(
+    fn_or_model: Any,
+    path: str | os.PathLike[str],
+    input_signature: Sequence[Any] | None = None,
+    signature: str | None = None,
+    inputs: Sequence[str] | None = None,
+    outputs: Sequence[str] | str | None = None,
+    *,
+    precision: str | None = None,
+) -> None:
+    """Write a model, with its weights, as one file that `tfbridge.load` runs without TensorFlow.
+
+    Args:
+      fn_or_model: A function, tf.function, concrete function, Keras model, loaded SavedModel or GraphDef.
+      path: The file to write.
+      input_signature: A tf.TensorSpec for each argument, unless the model has its own. None stays dynamic.
+      signature: Which signature of a SavedModel to take.
+      inputs: Names of tensors at which the bundle starts, in place of the model's inputs.
+      outputs: Names of tensors at which it ends. A GraphDef needs them.
+      precision: The default of that option for `load`.
+
+    Raises:
+      ValueError: The arguments or the model's shapes are wrong.
+      RuntimeError: The model has an op that a bundle cannot run. The message names it, and where to cut.
+    """
+    Options(precision=precision)
+    if isinstance(fn_or_model, GraphDef) and not outputs:
+        raise ValueError("Pass outputs, the names of the tensors to compute, to export a GraphDef.")
+    if input_signature is not None and not isinstance(input_signature, list | tuple):
+        input_signature = [input_signature]
+    # A Keras layer that builds itself in the first trace has other names from the second on. A refusal gives
+    # the lasting ones, so they must work in a new process too.
+    trace = functools.partial(tracing.trace, fn_or_model, input_signature, signature)
+    first = trace()
+    try:
+        traced = _cut(first, inputs, outputs)
+    except ValueError:
+        traced = _cut(trace(), inputs, outputs)
+    graph, weights = _freeze(traced)
+    if faults := _faults(graph):
+        advice = "Pass inputs= and outputs= to export only the part that tfbridge can run."
+        with contextlib.suppress(ValueError):
+            advice += _where_to_cut(trace(), inputs, outputs)
+        raise refuse("A bundle runs without TensorFlow, so it cannot hold:", faults, advice)
+    allow_tf32 = tf.config.experimental.tensor_float_32_execution_enabled()
+    subgraph = to_subgraph(graph, list(weights))
+    names = tuple(traced.input_names)
+    bundle.write(path, bundle.Contents(subgraph, names, traced.structure, weights, allow_tf32, precision))
+
+
+def _freeze(traced: tracing.Traced) -> tuple[Graph, dict[str, Array]]:
+    """The graph as a bundle holds it, and the values of its weights."""
+    graph = Normalizer(traced.library)(traced.graph)
+    _drop_idle_seeds(graph, traced)
+    return graph, _bind_weights(graph, traced)
+
+
+def _cut(
+    whole: tracing.Traced, inputs: Sequence[str] | None, outputs: Sequence[str] | str | None
+) -> tracing.Traced:
+    return whole if inputs is None and outputs is None else tracing.cut(whole, inputs, outputs)
+
+
+def _where_to_cut(
+    whole: tracing.Traced, inputs: Sequence[str] | None, outputs: Sequence[str] | str | None
+) -> str:
+    """A cut within the caller's own, if one is found that a trial accepts."""
+    refused = _cut(whole, inputs, outputs)
+    graph, weights = _freeze(refused)
+    parts = runnable_parts(graph, {each.node for each in _faults(graph)}, weights)
+    # The model's own inputs need no name. One that the caller's cut made keeps the name that it was given.
+    given = dict(zip(refused.graph.arguments, refused.input_names))
+    for part in itertools.islice(parts, _MOST_CUTS_TRIED):
+        starts = [
+            given.get(r.node) or format_input(r) for r in part.inputs if r.node not in whole.graph.arguments
+        ]
+        ends = list(map(format_input, part.outputs))
+        with contextlib.suppress(ValueError):
+            if not _faults(_freeze(tracing.cut(whole, starts, ends))[0]):
+                lines = [f"\n  inputs: {','.join(starts)}"] if starts else []
+                return "".join(
+                    [" These tensors bound the largest such part:", *lines, f"\n  outputs: {','.join(ends)}"]
+                )
+    return ""
+
+
+def _drop_idle_seeds(graph: Graph, traced: tracing.Traced) -> None:
+    """Keras's recurrent layers advance their dropout seeds even for inference, where nothing uses them."""
+    variables = {name: x for name, x in traced.captures.items() if hasattr(x, "handle")}
+    seeds = {name for name, variable in variables.items() if "seed_generator_state" in variable.name}
+    without = graph.copy()
+    for node in graph.having(("AssignVariableOp",)):
+        if graph.origin(node.inputs[0]).node in seeds:
+            without.add(Node(node.name, "NoOp", controls=node.controls))
+    without.prune()
+    used = {ref.node for node in without.nodes.values() for ref in node.inputs}
+    used.update(ref.node for ref in without.results)
+    reads = without.having(("ReadVariableOp",))
+    if not any(node.name in used and without.origin(node.inputs[0]).node in seeds for node in reads):
+        graph.nodes = without.nodes
+
+
+def _bind_weights(graph: Graph, traced: tracing.Traced) -> dict[str, Array]:
+    """Make an argument of each variable, captured tensor and large constant, and return their values."""
+    weights: dict[str, Array] = {}
+    by_handle: dict[str, Ref] = {}
+
+    def bind(name: str, enum: int, array: Array) -> Ref:
+        node = placeholder(name, enum)
+        shape = AttrValue(shape=tf.TensorShape(array.shape).as_proto())
+        graph.arguments.append(name)
+        weights[name] = array
+        return graph.add(replace(node, attr={**node.attr, "shape": shape}))
+
+    for node in list(graph.nodes.values()):
+        if node.op not in ("Const", "Placeholder", "ReadVariableOp"):
+            continue
+        enum = node.attr["dtype"].type
+        if isinstance(to_dtype(enum), ForeignType):
+            continue
+        if node.op == "Const" and kinds.is_weight(node):
+            bind(node.name, enum, to_array(node.attr["value"].tensor))
+        elif node.op == "Placeholder" and node.name in traced.captures:
+            bind(node.name, enum, np.asarray(traced.captures[node.name].numpy()))
+        elif node.op == "ReadVariableOp" and (handle := graph.origin(node.inputs[0]).node) in traced.captures:
+            if handle not in by_handle:
+                by_handle[handle] = bind(
+                    graph.fresh(f"{node.name}/value"), enum, _read(traced.captures[handle], enum)
+                )
+            graph.add(alias(node, node.name, [by_handle[handle]], [enum], node.controls))
+    # What is left of a handle's path through inlined calls only orders other nodes.
+    for node in graph.ordered():
+        if node.name in by_handle or (node.op == "Identity" and node.inputs[0].node in by_handle):
+            by_handle[node.name] = Ref(node.name)
+            graph.add(Node(node.name, "NoOp", (), tuple(node.sources)))
+    graph.prune()
+    return weights
+
+
+def _read(variable: Any, enum: int) -> Array:
+    handle = getattr(variable, "handle", variable)
+    return np.asarray(tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.as_dtype(enum)).numpy())
+
+
+def _faults(graph: Graph) -> list[Fallback]:
+    reasons = mark(graph, any_device=True).reasons
+    for name in graph.arguments:
+        reasons.pop(name, None)
+    for ref in [*map(Ref, graph.arguments), *graph.results]:
+        if isinstance(dtype := to_dtype(graph.nodes[ref.node].output_types()[ref.output]), ForeignType):
+            reasons.setdefault(ref.node, f"a bundle cannot take or return {dtype.name}")
+    faults = []
+    for name, reason in reasons.items():
+        op = graph.nodes[name].op
+        if op == "Placeholder" and name not in graph.arguments:
+            reason = "it is a table, a string or a variable that the model does more with than read"
+        elif op in kinds.VARIABLE_READS:
+            reason = "its value is not in the graph; freeze the graph first"
+        faults.append(Fallback(name, op, reason))
+    return sorted(faults, key=lambda fault: not kinds.is_compute(fault.op))

@@ -1,0 +1,50 @@
+"""What a user should hear once."""
+
+import functools
+import re
+
+import tensorflow as tf
+from absl import logging
+
+from tfbridge.bridge.native import c_api
+from tfbridge.bridge.state import disabled_by_environment
+
+GPU_OUT_OF_REACH = (
+    "TensorFlow has a GPU of its own, and tfbridge cannot reach the ops placed there. To hand them over, "
+    'call tfbridge.enable() or tf.config.set_visible_devices([], "GPU") before TensorFlow makes its first '
+    "tensor, variable or model."
+)
+
+_TRACED_NAME = re.compile(r"^__(?:inference|forward)_(.*?)(?:_\d+)+$")
+_left_to_xla: set[tuple[str, str]] = set()
+
+
+@functools.cache
+def warn_once(message: str) -> None:
+    logging.warning("%s", message)
+
+
+def mention_tensorflow_gpu() -> None:
+    if not disabled_by_environment() and tf.config.get_visible_devices("GPU"):
+        warn_once(GPU_OUT_OF_REACH)
+
+
+def mention_xla(function: str, reason: str) -> None:
+    """Each trace of a function has a name of its own, and a reason may quote that trace's sizes."""
+    name = _TRACED_NAME.sub(r"\1", function)
+    if (key := (name, re.sub(r"[\d,]+", "", reason))) not in _left_to_xla:
+        _left_to_xla.add(key)
+        logging.warning(
+            "tfbridge takes a function with jit_compile=True whole or not at all, and leaves '%s' to XLA: "
+            "%s. Without jit_compile=True, the bridge may take a part of it.",
+            name,
+            reason,
+        )
+
+
+def mention_skipped_graphs() -> None:
+    if c_api.skipped_graphs():
+        warn_once(
+            "tfbridge left a graph to TensorFlow because another thread would not let go of the GIL. "
+            "That is expected while a model is converted to TFLite."
+        )

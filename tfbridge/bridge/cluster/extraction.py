@@ -1,0 +1,157 @@
+"""Lifts clusters out of a graph, and wires one node in the place of each."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from tfbridge.bridge.cluster import encapsulate
+from tfbridge.bridge.cluster.updates import updated_reads
+from tfbridge.bridge.graph import kinds
+from tfbridge.bridge.graph.graph import Graph, Node, alias, placeholder
+from tfbridge.bridge.graph.nodes import CONTROL
+from tfbridge.runtime.options import Options
+from tfbridge.translate import Ref
+
+_ANCHOR_PREFIX = "ConstantFoldingCtrl/"
+_SAME_BUFFER = ("Identity", "Enter")
+
+
+@dataclass(frozen=True)
+class Extracted:
+    """A cluster as a graph of its own. The refs name tensors of the normalised graph."""
+
+    name: str
+    members: list[Node]
+    graph: Graph
+    args: list[Ref]
+    weights: list[Ref]
+    controls: list[str]
+
+
+def extract(graph: Graph, groups: list[list[Node]]) -> tuple[list[Extracted], set[str]]:
+    """The clusters, and the members of theirs that TensorFlow also keeps because they cost it nothing."""
+    home = {node.name: number for number, members in enumerate(groups) for node in members}
+    # A constant, or an input passed straight through, need not cross to the device and back.
+    trivial: set[str] = set()
+    for node in (node for members in groups for node in members):
+        sources = (ref.node for ref in node.inputs)
+        if node.op in ("Const", "Identity") and all(
+            n in trivial or home.get(n) != home[node.name] for n in sources
+        ):
+            trivial.add(node.name)
+
+    wanted = [ref for n in graph.nodes.values() for ref in n.inputs if home.get(ref.node) != home.get(n.name)]
+    wanted += graph.results
+    for name in sorted(graph.fetched):
+        wanted += [Ref(name, i) for i in range(len(graph.nodes[name].output_types()) if name in home else 0)]
+    results: list[dict[Ref, None]] = [{} for _ in groups]
+    shared: set[str] = set()
+    for ref in wanted:
+        if ref.node in trivial and ref.node not in shared:
+            shared.add(ref.node)
+            wanted += graph.nodes[ref.node].inputs
+        elif ref.node in home and ref.node not in trivial:
+            results[home[ref.node]][ref] = None
+    clusters = [_without_idle(graph, members, trivial) for members in groups]
+    updated = updated_reads(graph)
+    return [_lift(graph, *pair, updated) for pair in zip(clusters, results)], shared
+
+
+def _without_idle(graph: Graph, members: list[Node], trivial: set[str]) -> list[Node]:
+    """Keep only the ordering of trivial members that no other member reads."""
+    read: set[str] = set()
+    kept = []
+    for node in reversed(members):
+        # Only a data edge says which way a Switch must have gone.
+        is_pivot = any(graph.nodes[ref.node].op in kinds.SWITCHES for ref in node.inputs)
+        if node.name in trivial and node.name not in read and not is_pivot:
+            node = node.derive(node.name, "NoOp", controls=node.sources)
+        read.update(ref.node for ref in node.inputs)
+        kept.append(node)
+    return kept[::-1]
+
+
+def _lift(graph: Graph, members: list[Node], results: Iterable[Ref], updated: set[str]) -> Extracted:
+    inside = Graph.of(members)
+    names = set(inside.nodes)
+    bound: dict[Ref, Ref] = {}
+    args: list[Ref] = []
+    weights: list[Ref] = []
+    controls = [name for node in members for name in node.controls if name not in names]
+    for node in members:
+        for position, ref in enumerate(node.inputs):
+            if ref.node in names or ref in bound:
+                continue
+            source = graph.nodes[ref.node]
+            if kinds.is_small_constant(source):
+                bound[ref] = inside.add(replace(source, name=inside.fresh(source.name), controls=()))
+                controls += [source.name] if source.controls else []
+                continue
+            name = inside.fresh(f"{ref.node}_{ref.output}" if ref.output else ref.node)
+            bound[ref] = inside.add(placeholder(name, node.input_types()[position]))
+            origin = graph.nodes[graph.origin(ref, _SAME_BUFFER).node]
+            (weights if kinds.is_weight(origin) and origin.name not in updated else args).append(ref)
+        inputs = tuple(bound.get(ref, ref) for ref in node.inputs)
+        inside.add(replace(node, inputs=inputs, controls=tuple(c for c in node.controls if c in names)))
+    inside.arguments = [bound[ref].node for ref in args + weights]
+    inside.results = list(results)
+    used = {name for node in members for name in node.sources} | {ref.node for ref in inside.results}
+    # What only a control edge needs still runs, since it may fail.
+    inside.targets = [node.name for node in members if node.name not in used]
+    read = {ref.node for ref in args + weights}
+    controls = [name for name in dict.fromkeys(controls) if name not in read]
+    return Extracted(graph.fresh("tfbridge_cluster"), members, inside, args, weights, controls)
+
+
+def substitute(source: Graph, clusters: list[Extracted], shared: set[str], options: Options) -> Graph:
+    """The graph with an encapsulate node for each cluster."""
+    graph = source.copy()
+    targets = set(graph.targets)
+    moves: dict[Ref, Ref] = {}
+    for cluster in clusters:
+        attr = encapsulate.encode(cluster.graph, len(cluster.weights), options)
+        inputs = (*cluster.args, *cluster.weights)
+        graph.add(
+            Node(
+                cluster.name, encapsulate.OP, inputs, tuple(cluster.controls), attr, cluster.members[0].device
+            )
+        )
+        moves |= {ref: Ref(cluster.name, number) for number, ref in enumerate(cluster.graph.results)}
+        for node in cluster.members:
+            if node.name in shared:
+                continue
+            moves[Ref(node.name, CONTROL)] = Ref(cluster.name, CONTROL)
+            del graph.nodes[node.name]
+            if node.name in targets:
+                types = node.output_types() if node.name in graph.fetched else []
+                outputs = [Ref(node.name, number) for number in range(len(types))]
+                graph.add(alias(node, node.name, outputs, types, [] if outputs else [cluster.name]))
+    for ref in dict.fromkeys(source.origin(ref, _SAME_BUFFER) for each in clusters for ref in each.weights):
+        _read_without_copy(graph, graph.nodes[ref.node])
+    graph.redirect(moves | _rename_anchors(graph))
+    graph.prune()
+    return graph
+
+
+def _rename_anchors(graph: Graph) -> dict[Ref, Ref]:
+    """Grappler hangs a branch's constants on an Identity of the Switch, which it finds again by name.
+
+    Once a cluster has taken one of the pair, its next round folds the Switch anew, makes the other Identity
+    wait for itself, and may crash on that cycle.
+    """
+    moves: dict[Ref, Ref] = {}
+    for node in graph.having(("Identity",)):
+        if node.name.startswith(_ANCHOR_PREFIX) and node.name not in graph.targets:
+            name = graph.fresh(f"anchor/{node.name}")
+            graph.add(replace(node, name=name))
+            moves |= graph.supplant(node, [Ref(name)], node.output_types(), name)
+    return moves
+
+
+def _read_without_copy(graph: Graph, read: Node) -> None:
+    """After a sparse access TensorFlow copies a variable on every read, which looks like a new weight."""
+    if read.op == "ReadVariableOp" and all(
+        graph.nodes.get(c, read).op != "DisableCopyOnRead" for c in read.controls
+    ):
+        name = graph.fresh(f"{read.name}/DisableCopyOnRead")
+        graph.add(read.derive(name, "DisableCopyOnRead", *read.inputs, controls=read.controls))
+        graph.add(replace(read, controls=(name,)))

@@ -1,0 +1,131 @@
+"""With offload="profitable", decides as a graph is rewritten which clusters TensorFlow had better keep.
+
+A cluster whose shapes are known is weighed here and costs nothing if it is handed back. One with unknown
+sizes is weighed again for each call's shapes, and a call that is handed back then pays for the detour. So a
+graph gets only as many such doubtful clusters as fit into a tenth of its least time.
+"""
+
+import math
+from dataclasses import dataclass
+
+from tfbridge.bridge.cluster.extraction import Extracted, extract
+from tfbridge.bridge.cluster.updates import updated_reads
+from tfbridge.bridge.graph import kinds
+from tfbridge.bridge.graph.contexts import Contexts
+from tfbridge.bridge.graph.graph import Graph, Node
+from tfbridge.bridge.graph.nodes import PartialShape
+from tfbridge.bridge.graph.shapes import InferShape, declared_shape
+from tfbridge.bridge.graph.subgraphs import to_subgraph
+from tfbridge.errors import BridgeError, InputError, NotProfitable
+from tfbridge.ir import DType, TensorType
+from tfbridge.runtime import profit
+from tfbridge.translate import ForeignType, Ref, Subgraph, host_ports, translate
+
+_PREFIX = 'with offload="profitable", '
+UPDATED_TABLE = _PREFIX + "a table that every call changes cannot pay for its upload"
+_DOUBTFUL = _PREFIX + "its sizes are unknown, and weighing it on each call could cost more than it gains"
+
+_TOLERATED_LOSS = 0.1
+_LARGE_SIZES = (4096, 256, 64)
+"""What an unknown size is taken as at most, where an input has one of them, two, or more."""
+
+
+def hand_back_reason(error: NotProfitable) -> str:
+    """The reason for a call that the runtime has weighed, in the words of one that is weighed here."""
+    return _PREFIX + str(error)[len(_PREFIX) :].removesuffix(".")
+
+
+def is_hand_back(reason: str) -> bool:
+    return reason.startswith(_PREFIX)
+
+
+def updated_lookups(graph: Graph) -> list[str]:
+    """The gathers from variables that the graph also writes."""
+    gathers = graph.having(("Gather", "GatherV2", "GatherNd"))
+    updated = updated_reads(graph) if gathers else set()
+    return [node.name for node in gathers if graph.origin(node.inputs[0]).node in updated]
+
+
+@dataclass(frozen=True)
+class _Verdict:
+    least_host_time: float
+    loss: str | None = None
+    is_doubtful: bool = False
+
+
+class Judge:
+    """Remembers its verdicts, since a graph may be clustered several times over."""
+
+    def __init__(self, infer: InferShape | None) -> None:
+        self._infer = infer
+        self._verdicts: dict[frozenset[str], _Verdict] = {}
+
+    def losses(self, graph: Graph, clusters: list[list[Node]]) -> dict[str, str]:
+        """The members of the clusters to hand back, each with the reason."""
+        keys = [frozenset(node.name for node in members) for members in clusters]
+        if not self._verdicts.keys() >= set(keys):
+            for key, cluster in zip(keys, extract(graph.copy(), clusters)[0]):
+                self._verdicts[key] = self._verdicts.get(key) or self._weigh(graph, cluster)
+        verdicts = {key: self._verdicts[key] for key in keys}
+        losses = {key: verdict.loss for key, verdict in verdicts.items() if verdict.loss}
+        losses |= dict.fromkeys(_too_doubtful(graph, verdicts), _DOUBTFUL)
+        return {name: reason for key, reason in losses.items() for name in key}
+
+    def _shape(self, graph: Graph, ref: Ref) -> PartialShape:
+        shape = declared_shape(graph, ref)
+        if shape is None and self._infer:
+            return self._infer(graph.origin(ref, kinds.FORWARDS))
+        return shape
+
+    def _weigh(self, graph: Graph, cluster: Extracted) -> _Verdict:
+        subgraph = to_subgraph(cluster.graph, cluster.graph.arguments[len(cluster.args) :])
+        shapes = [self._shape(graph, ref) for ref in cluster.args + cluster.weights]
+        unknown = max((shape.count(None) for shape in shapes if shape), default=0)
+        small = _estimate(subgraph, shapes, 1)
+        if small and (small.pays or not unknown):
+            return _Verdict(small.host, None if small.pays else _PREFIX + small.describe_loss())
+        # A loop would be unrolled for the large size, which takes too long for a mere guess.
+        if unknown and not any(node.bodies for node in cluster.members):
+            size = _LARGE_SIZES[min(unknown, len(_LARGE_SIZES)) - 1]
+            if (large := _estimate(subgraph, shapes, size)) and not large.pays:
+                loss = f"{_PREFIX}even if each unknown size is {size}, {large.describe_loss()}"
+                return _Verdict(small.host if small else 0, loss)
+        if small:
+            return _Verdict(small.host, is_doubtful=True)
+        weights = zip(_dtypes(subgraph)[len(cluster.args) :], shapes[len(cluster.args) :])
+        weight_bytes = sum(TensorType(dtype, _filled(shape or (), 1)).nbytes for dtype, shape in weights)
+        least = profit.least_host_time(sum(kinds.is_compute(n.op) for n in cluster.members), weight_bytes)
+        return _Verdict(least, is_doubtful=least * _TOLERATED_LOSS < profit.HAND_BACK)
+
+
+def _dtypes(subgraph: Subgraph) -> list[DType]:
+    return [p.dtype for p in subgraph.inputs + subgraph.weights if not isinstance(p.dtype, ForeignType)]
+
+
+def _filled(shape: tuple[int | None, ...], size: int) -> tuple[int, ...]:
+    return tuple(size if known is None else known for known in shape)
+
+
+def _estimate(subgraph: Subgraph, shapes: list[PartialShape], size: int) -> profit.Times | None:
+    """The times if each unknown size is `size`. None if more is unknown, or if the ops refuse that size."""
+    filled = [_filled(shape, size) for shape in shapes if shape is not None]
+    if len(filled) < len(shapes) or host_ports(subgraph):
+        return None
+    try:
+        return profit.estimate(translate(subgraph, list(map(TensorType, _dtypes(subgraph), filled)), {}))
+    except (InputError, BridgeError):
+        return None
+
+
+def _too_doubtful(graph: Graph, verdicts: dict[frozenset[str], _Verdict]) -> list[frozenset[str]]:
+    doubtful = [key for key, verdict in verdicts.items() if verdict.is_doubtful]
+    # Grappler comes twice. What the first visit left has been weighed, and with better shapes.
+    if not doubtful or graph.having((kinds.ENCAPSULATE,)):
+        return doubtful
+    least_time = profit.TENSORFLOW_CALL + sum(verdict.least_host_time for verdict in verdicts.values())
+    allowed = max(1, math.floor(least_time * _TOLERATED_LOSS / profit.HAND_BACK))
+    # In a loop that TensorFlow runs, the detour would be paid in every step.
+    contexts = Contexts(graph)
+    outside_loops = [key for key in doubtful if not contexts.of(min(key)).frames]
+    kept = set(sorted(outside_loops, key=lambda key: -verdicts[key].least_host_time)[:allowed])
+    return [key for key in doubtful if key not in kept]

@@ -1,0 +1,1 @@
+"""What runs when TensorFlow reaches an encapsulate node."""

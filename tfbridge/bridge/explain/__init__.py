@@ -1,0 +1,1 @@
+"""Says how the bridge would run a model."""

@@ -1,0 +1,1 @@
+"""Turns what a user calls a model into one graph."""

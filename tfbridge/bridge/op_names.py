@@ -1,0 +1,5 @@
+"""The ops that the bridge adds to TensorFlow."""
+
+ENCAPSULATE = "TfbridgeEncapsulate"
+REFUSAL = "TfbridgeRefusal"
+"""An op whose kernel cannot be made. It carries an error from the plugin to the graph's caller."""
