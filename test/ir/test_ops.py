@@ -74,7 +74,7 @@ def test_functions_give_the_type_that_they_infer(fn):
         (ir.Reduce(Combine.MAX, (0,)), [floats([])], floats([-INF])),
         (ir.Reduce(Combine.MIN, (0,)), [np.array([True, False])], np.array([False])),
         (ir.Scan(Combine.PROD, 0), [ints([2, 3, 4])], ints([2, 6, 24])),
-        (ir.ArgSort(), [floats([1, NAN, 3, 1, -INF, NAN])], ints([1, 5, 2, 0, 3, 4])),
+        (ir.ArgSort(6), [floats([1, NAN, 3, 1, -INF, NAN])], ints([1, 5, 2, 0, 3, 4])),
     ],
     ids=lambda value: str(value) if isinstance(value, ir.Op) else "",
 )

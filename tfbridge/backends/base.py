@@ -20,6 +20,8 @@ class Settings:
     """Whether a quick compile matters more than a quick run."""
     streamed: bool = False
     """Whether every call will bring large host arrays, and take host arrays back."""
+    ends_in_verdict: bool = False
+    """Whether the last output is a bool that the caller waits for, and so always gets as a NumPy array."""
 
 
 Arrangement: TypeAlias = Callable[[Resident, Settings], Resident]

@@ -14,7 +14,7 @@ from tfbridge.ir.graph import Graph, InvalidIR, Node, Op, Value, merge_origins
 from tfbridge.ir.placement import Concat, Gather, Pad, Scatter
 from tfbridge.ir.printer import format_graph
 from tfbridge.ir.products import BatchMatMulTranspose, Dot, Layout
-from tfbridge.ir.reductions import ArgSort, Combine, Reduce, Scan
+from tfbridge.ir.reductions import ArgSort, Combine, Reduce, Scan, SortTile
 from tfbridge.ir.sources import Check, Constant, Iota, Parameter
 from tfbridge.ir.types import Array, Axes, DType, Shape, TensorType
 from tfbridge.ir.verifier import verify
@@ -59,6 +59,7 @@ __all__ = [
     "Scatter",
     "Shape",
     "Slice",
+    "SortTile",
     "TensorType",
     "Transpose",
     "Value",

@@ -11,6 +11,7 @@ from tfbridge.ir.types import (
     BOOLS,
     FLOATS,
     I32,
+    I64,
     NUMBERS,
     REALS,
     Array,
@@ -86,12 +87,32 @@ class Scan(Op):
 
 @dataclass(frozen=True)
 class ArgSort(Op):
-    """The int32 positions that sort the last axis from largest to smallest: NaN first, ties in order."""
+    """The int32 positions of the last axis's `count` largest elements: NaN first, ties in order."""
+
+    count: int
 
     def infer(self, x: TensorType) -> TensorType:
-        require(x.dtype in REALS and x.rank > 0, "ArgSort takes real rows", x)
-        return TensorType(I32, x.shape)
+        valid = x.dtype in REALS and x.rank > 0 and 0 <= self.count <= x.shape[-1]
+        require(valid, "ArgSort takes real rows of at least `count` elements", x, self)
+        return TensorType(I32, (*x.shape[:-1], self.count))
 
     def evaluate(self, x: Array) -> Array:
         backwards = x[..., ::-1].astype(accumulator(x.dtype))
-        return (x.shape[-1] - 1 - np.argsort(backwards, kind="stable")[..., ::-1]).astype(I32)
+        order = x.shape[-1] - 1 - np.argsort(backwards, kind="stable")[..., ::-1]
+        return order[..., : self.count].astype(I32)
+
+
+@dataclass(frozen=True)
+class SortTile(Op):
+    """Sorts integers along the last axis, largest first. ArgSort is lowered to it."""
+
+    bitonic: bool = False
+    """Whether each row is known to fall and then rise."""
+
+    def infer(self, x: TensorType) -> TensorType:
+        valid = x.dtype in (I32, I64) and x.rank > 0 and x.shape[-1] > 1 and x.shape[-1].bit_count() == 1
+        require(valid, "SortTile takes integers in rows whose length is a power of two", x)
+        return x
+
+    def evaluate(self, x: Array) -> Array:
+        return np.sort(x)[..., ::-1]

@@ -21,7 +21,9 @@ class Compiled:
         recipes: Recipes,
     ) -> None:
         self._backend, self._settings = backend, replace(settings, streamed=False)
-        self.program = backend.compile(prepared.main, settings, history)
+        self.program = backend.compile(
+            prepared.main, replace(settings, ends_in_verdict=bool(prepared.checks)), history
+        )
         self._weight_work = WeightWork(prepared.weight_work, backend, self._settings, recipes)
         self._checks = prepared.checks or None
         self._details: Program | None = None
@@ -39,11 +41,9 @@ class Compiled:
 
     def run(self, inputs: Sequence[Any], weights: Weights, to_host: bool) -> list[Any]:
         outputs = self.program.run(inputs, self.bind(weights), to_host)
-        if self._checks:
-            verdict = outputs.pop()
-            if not (verdict if to_host else self._backend.download(verdict)):
-                if not self._details:
-                    self._details = self._backend.compile(self._checks.details(), self._settings, {})
-                bound = self._weight_work.bind(weights.each, self._details.reads)
-                raise self._checks.failure(self._details.run(inputs, bound, to_host=True))
+        if self._checks and not outputs.pop():
+            if not self._details:
+                self._details = self._backend.compile(self._checks.details(), self._settings, {})
+            bound = self._weight_work.bind(weights.each, self._details.reads)
+            raise self._checks.failure(self._details.run(inputs, bound, to_host=True))
         return outputs

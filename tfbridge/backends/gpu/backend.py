@@ -15,7 +15,7 @@ from tfbridge.backends.gpu.execution.streaming import StreamedProgram, paying_pa
 from tfbridge.backends.gpu.execution.strided_inputs import packing_kernel
 from tfbridge.backends.gpu.fusion.schedule import Schedule
 from tfbridge.backends.gpu.lowering.pipeline import lower
-from tfbridge.backends.gpu.tuning.launches import Launches, calls_of
+from tfbridge.backends.gpu.tuning.launches import Planned, calls_of
 from tfbridge.backends.gpu.tuning.planner import Planner
 from tfbridge.backends.gpu.tuning.sites import Site
 from tfbridge.backends.gpu.tuning.tuner import Tuner
@@ -31,7 +31,7 @@ class GpuBackend:
     def compile(self, graph: Graph, settings: Settings, history: dict[Any, Any]) -> Program:
         self.device.require_usable()
         part = paying_part(graph, self.device.target) if settings.streamed else None
-        schedule = lower(part.graph if part else graph, self.device.target)
+        schedule = lower(part.graph if part else graph, self.device.target, settings.ends_in_verdict)
         tuner = None if settings.seldom_run else self._tuner
         planner = Planner(self.device, tuner, settings, schedule, history.setdefault(self, Site()))
         program = self._program(graph, schedule, planner.plan(), settings)
@@ -72,7 +72,7 @@ class GpuBackend:
         return DeviceArray(self.device, tensor.address, tensor.type.dtype, tensor.type.shape, loan)
 
     def _program(
-        self, graph: Graph, schedule: Schedule, plan: list[Launches], settings: Settings
+        self, graph: Graph, schedule: Schedule, plan: list[Planned], settings: Settings
     ) -> GpuProgram:
         constants = {buffer: self._constant(op, settings) for buffer, op in schedule.constants.items()}
         return GpuProgram(self.device, schedule, plan, constants, [x.type for x in graph.outputs], settings)

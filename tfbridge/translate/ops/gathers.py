@@ -103,5 +103,5 @@ def top_k(b: Builder, input: Value, k: Array, *, index_type: DType = I32) -> lis
     count, axis = host_int("k", k), input.rank - 1
     if not 0 <= count <= input.shape[axis]:
         raise Mismatch(f"k must be from 0 to dimension {axis}, which is {input.shape[axis]}, but is {count}")
-    positions = b.slice_axis(b.emit(ArgSort(), input), axis, range(count))
+    positions = b.emit(ArgSort(count), input)
     return [b.emit(Gather(axis), input, positions), b.cast(positions, index_type)]

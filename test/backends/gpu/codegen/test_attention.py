@@ -1,9 +1,12 @@
 import numpy as np
 import pytest
 
-from test.support.kernels import build, check, on_both_devices
+from test.support.kernels import build, check, on_both_devices, run
 from test.support.numbers import bf16, boolean, f16, f32, f64
+from tfbridge.backends.gpu.candidates import attention as attention_offers
+from tfbridge.backends.gpu.codegen import attention_tiling
 from tfbridge.backends.gpu.lowering.pipeline import lower
+from tfbridge.backends.gpu.target import H100
 from tfbridge.ir import Combine, Fn
 from tfbridge.ir.types import F32
 from tfbridge.passes import optimize
@@ -133,3 +136,112 @@ def test_attention_that_stays_apart_says_why(inputs, returns_weights, reason):
 
     refusals = lower(optimize(build(attention, *inputs)[0])).refusals
     assert any("as attention" in each.reason and reason in each.reason for each in refusals), refusals
+
+
+@pytest.fixture
+def short_sequences(monkeypatch):
+    """So that they take the ways of long ones."""
+    for name in (
+        "LEAST_SKIPPING_KEYS",
+        "LEAST_SKIPPING_SCORES",
+        "SCORES_FOR_EACH_OF_THE_MASK",
+        "LEAST_LIBRARY_OPERATIONS",
+    ):
+        monkeypatch.setattr(attention_offers, name, 0)
+
+
+def band(queries, keys, behind, ahead):
+    distance = np.arange(keys) - np.arange(queries)[:, None]
+    return (distance >= -behind) & (distance <= ahead)
+
+
+MASKS = {
+    "causal": band(200, 330, 999, 0),
+    "window": band(200, 330, 150, 20),
+    "padded": np.arange(330) < np.array([200, 0]).reshape(2, 1, 1, 1),
+    "with holes": band(200, 330, 999, 60) & (np.arange(330) != 70),
+    "blind queries": band(200, 330, 999, -40),
+}
+
+
+@on_both_devices
+@pytest.mark.parametrize("mask", MASKS)
+@pytest.mark.parametrize(("how", "part_keys"), [("chosen", 1000), ("added", 100), ("zeroed", 100)])
+def test_skipping_hidden_keys_changes_nothing(backend, mask, how, part_keys, short_sequences, monkeypatch):
+    monkeypatch.setattr(attention_tiling, "LEAST_PART_KEYS", part_keys)
+
+    def masked(b, q, k, v, mask):
+        if how == "added":
+            return attend(b, q, k, v, lambda s: b.add(s, b.mul(b.cast(b.apply(Fn.NOT, mask), F32), -1e9)))
+        after = (lambda p: b.select(mask, p, 0)) if how == "zeroed" else (lambda p: p)
+        return attend(b, q, k, v, lambda s: b.select(mask, s, -1e4), after)
+
+    inputs = f32[2, 200, 1, 16], f32[2, 330, 1, 16], f32[2, 330, 1, 16], MASKS[mask]
+    check(backend, masked, *inputs, kernels=["attention"], choices=[0], tf32=True)
+
+
+@on_both_devices
+def test_hidden_keys_count_when_the_visible_ones_score_lower_still(backend, short_sequences):
+    def masked(b, q, k, v, mask):
+        return attend(b, q, k, v, lambda s: b.select(mask, b.sub(s, 400), -300))
+
+    check(backend, masked, *heads(f32, 200, 330), MASKS["causal"], choices=[0], tf32=True)
+
+
+def test_hidden_keys_are_not_read(short_sequences):
+    def masked(b, q, k, v, mask):
+        return attend(b, q, k, v, lambda s: b.select(mask, s, -np.inf))
+
+    graph, arrays = build(masked, *heads(f32, 20, 200), np.arange(200) < 64)
+    (clean,) = run("INTERPRETER", optimize(graph), arrays)
+    arrays[2][:, 64:] = np.nan
+    assert np.array_equal(run("INTERPRETER", optimize(graph), arrays)[0], clean)
+
+
+@on_both_devices
+def test_one_query_s_keys_are_shared_among_blocks(backend):
+    schedule = check(backend, attend, *heads(f16, 1, 1100), kernels=["attention"])
+    assert all(
+        tiling.parts == 4
+        for tiling in attention_tiling.attention_tilings(schedule.kernels[0], False, H100).values()
+    )
+
+
+@on_both_devices
+@pytest.mark.parametrize("mask", [None, "chosen", "added"])
+@pytest.mark.parametrize("sharing", [1, 3])
+@pytest.mark.parametrize("spec", [f16, bf16], ids=lambda s: s.dtype.name)
+def test_cudnn_takes_plain_and_causal_attention(backend, mask, sharing, spec, short_sequences):
+    def grouped(b, q, k, v):
+        scores = b.div(b.product(q, "bqghd", k, "bkgd", "bghqk"), 8)
+        seen = b.apply(Fn.LE, b.iota([130, 130], 1), b.iota([130, 130], 0))
+        if mask:
+            bias = b.select(seen, b.constant(0, q.dtype), -1e9)
+            scores = b.select(seen, scores, -1e9) if mask == "chosen" else b.add(scores, bias)
+        return b.product(softmax(b, scores), "bghqk", v, "bkgd", "bqghd")
+
+    inputs = spec[2, 130, 2, sharing, 64], spec[2, 130, 2, 64], spec[2, 130, 2, 64]
+    check(backend, grouped, *inputs, kernels=["attention"], choices=["cuDNN", 0])
+
+
+def test_cudnn_is_not_offered_a_mask_that_is_nearly_causal(short_sequences):
+    def masked(b, q, k, v):
+        seen = b.apply(Fn.LT, b.iota([130, 130], 1), b.iota([130, 130], 0))
+        return attend(b, q, k, v, lambda s: b.select(seen, s, -np.inf))
+
+    (kernel,) = lower(optimize(build(masked, *heads(f16, 130, 130))[0])).kernels
+    assert not any("cuDNN" in name for name in attention_offers.attention_offer(kernel, False, H100))
+
+
+@on_both_devices
+def test_values_near_the_largest_float_do_not_overflow(backend):
+    q, k, v = heads(f32)
+    check(backend, attend, q, k, np.abs(v.draw(0)) * np.float32(3e37), kernels=["attention"], choices=[0])
+
+
+def test_float16_factors_after_the_softmax_do_not_overflow():
+    def scaled(b, q, k, v, m):
+        return attend(b, q, k, v, after=lambda p: b.mul(b.mul(p, m), m))
+
+    q, k, v = (x.draw(0) / 100 for x in heads(f16))
+    check("INTERPRETER", scaled, q, k, v, np.full((1, 1, 1, 70), 400, "float16"), choices=[0])

@@ -18,12 +18,12 @@ from tfbridge.backends.gpu.candidates.offers import candidates
 from tfbridge.backends.gpu.codegen.compiler import Binary, compile_all
 from tfbridge.backends.gpu.codegen.source import Numbers
 from tfbridge.backends.gpu.disk_cache import DiskCache
-from tfbridge.backends.gpu.kernel_ir.calls import Code
+from tfbridge.backends.gpu.kernel_ir.calls import Code, Launch
 from tfbridge.backends.gpu.kernel_ir.kernel import Kind
 from tfbridge.backends.gpu.lowering.pipeline import lower
 from tfbridge.backends.gpu.target import ASSUMED, TARGETS
 from tfbridge.errors import BackendError
-from tfbridge.ir import Combine, Convolution, Fn, Scan, Scatter
+from tfbridge.ir import ArgSort, Combine, Convolution, Fn, Scan, Scatter
 from tfbridge.ir.types import BOOL, I8
 from tfbridge.passes import optimize
 
@@ -31,7 +31,7 @@ from tfbridge.passes import optimize
 def codes_of(function, *inputs, target=ASSUMED, choice=0, tf32=True):
     kernels = lower(optimize(build(function, *inputs)[0]), target).kernels
     steps = [step for k in kernels for step in list(candidates(k, tf32, target).values())[choice](Numbers())]
-    return [step.call.code for step in steps]
+    return [step.call.code for step in steps if isinstance(step, Launch)]
 
 
 def every_function(b, x, y):
@@ -56,6 +56,7 @@ KINDS = {
     Kind.POINTWISE: (lambda b, x, y: b.add(b.transpose(x, [1, 0]), y), f64[1024, 1024], f64[1024, 1024]),
     Kind.REDUCTION: (lambda b, x: softmax(b, x, 0), f32[1000, 4096]),
     Kind.SCAN: (lambda b, x: b.emit(Scan(Combine.SUM, 0), x), f64[1000, 512]),
+    Kind.SORT: (lambda b, x: b.emit(ArgSort(64), x), f32[4096, 64]),
     Kind.SCATTER: (scatter, f64[500, 64], i64[2000, 64], f64[2000, 64]),
     Kind.PRODUCT: (lambda b, x, y: b.product(x, "bkm", y, "bnk", "bmn"), *[f32[16, 512, 512]] * 2),
     Kind.CONVOLUTION: (

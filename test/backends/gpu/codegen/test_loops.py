@@ -127,7 +127,7 @@ def test_gather_clamps_and_scatter_drops_indices_out_of_range(backend):
 @on_both_devices
 @pytest.mark.parametrize("length", [13, 700])
 def test_sorting(backend, length):
-    check(backend, lambda b, x: b.emit(ArgSort(), x), i32[2, length], choices=[0])
+    check(backend, lambda b, x: b.emit(ArgSort(length), x), i32[2, length], choices=[0])
 
 
 @on_both_devices
@@ -136,19 +136,6 @@ def test_a_wide_concatenation_is_written_in_place_by_its_parts(backend):
         return b.cast(b.concat([b.reduce(Combine.SUM, part, [1]) for part in parts], 1), F32)
 
     check(backend, stacked, *[f32[3, 20]] * 10, kernels=["reduction"], choices=[0])
-
-
-@on_both_devices
-@pytest.mark.parametrize(
-    ("shape", "axes"), [((2, 1700, 4, 5), [1, 3]), ((3, 8200), [1]), ((8200, 3), [0])], ids=str
-)
-def test_long_rows_that_are_read_several_times_can_run_in_stages(backend, shape, axes):
-    def centred_and_largest(b, x):
-        centred = b.sub(x, b.reduce(Combine.MAX, x, axes))
-        total = b.reduce(Combine.SUM, b.mul(centred, centred), axes)
-        return b.div(centred, total), total
-
-    check(backend, centred_and_largest, f32[shape], kernels=["reduction"], choices=["in stages"])
 
 
 @on_both_devices

@@ -13,8 +13,9 @@ from tfbridge import stats
 from tfbridge.backends.base import Settings
 from tfbridge.backends.gpu.execution import streaming
 from tfbridge.backends.gpu.kernel_ir.calls import Gemm
-from tfbridge.errors import BackendError, OutOfMemoryError
-from tfbridge.ir import Fn
+from tfbridge.errors import BackendError, InputError, OutOfMemoryError
+from tfbridge.ir import Combine, Fn
+from tfbridge.ir.types import F32, I32
 from tfbridge.passes import optimize
 from tfbridge.runtime import executable
 from tfbridge.runtime.options import Options
@@ -147,3 +148,49 @@ def test_a_node_s_name_stays_out_of_the_kernel(backend):
     assert model(x).tolist() == [-1, -1, -1]
     (launch,) = model._executable.compiled([x], model._weights).program.launches
     assert "abort" not in launch.call.code.text
+
+
+@on_both_devices
+def test_small_independent_kernels_are_one_launch(backend):
+    def apart(b, *parts):
+        sums = [b.reduce(Combine.SUM, b.apply(Fn.EXP, part), [1]) for part in parts]
+        return (
+            *sums,
+            *(b.apply(Fn.TANH, b.transpose(part, [1, 0])) for part in parts[:2]),
+            b.mul(sums[0], sums[1]),
+        )
+
+    shapes = [(70, 40)] * 3 + [(5, 3000), (900, 3), (1, 20)]
+    graph, arrays = build(apart, *(f32[shape] for shape in shapes))
+    schedule = check_graph(backend, graph, arrays, choices=[0])
+    program = open_backend(Options(backend=backend)).compile(optimize(graph), Settings(), {})
+    assert len(schedule.kernels) >= 5 and len(program.launches) <= 2
+
+
+@on_both_devices
+def test_the_steps_between_moving_inputs_and_results_are_still_replayed(backend):
+    model, reference = perceptron(depth=6, backend=backend)
+    device, executable, x = device_of(backend), model._executable, f32[5, 64].draw(0)
+    inputs = [executable.backend.upload(x + seed, executable.settings) for seed in range(8)]
+    with mock.patch.object(device, "record", wraps=device.record) as record:
+        results = [model(each) for each in inputs]
+    assert record.call_count == 1
+    for seed, result in enumerate(results):
+        assert_close(np.asarray(result), reference(x + seed))
+
+
+@on_both_devices
+def test_a_failed_check_is_seen_with_arrays_on_the_device(backend):
+    attrs = {"Tparams": F32, "Tindices": I32, "validate_indices": True}
+    nodes = [
+        ("at", "Cast", ["x"], {"SrcT": F32, "DstT": I32, "Truncate": False}),
+        ("taken", "Gather", ["x", "at"], attrs),
+    ]
+    executable = bundle(nodes, ["x"], backend=backend)._executable
+    good, bad = (
+        executable.backend.upload(np.float32(x), executable.settings) for x in ([2, 0, 1], [2, 0, 3])
+    )
+    for _ in range(4):
+        assert np.asarray(executable.run([good])[0]).tolist() == [1, 2, 0]
+        with pytest.raises(InputError, match="index 3"):
+            executable.run([bad])

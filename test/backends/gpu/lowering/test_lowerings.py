@@ -7,7 +7,7 @@ from test.support.numbers import Random, assert_close, boolean, c64, c128, f32, 
 from test.support.rewrites import build_graph, check_pass, op_names
 from tfbridge.backends.gpu.lowering.complex_numbers import split_complex
 from tfbridge.backends.gpu.lowering.scatters import widen_scatter
-from tfbridge.backends.gpu.lowering.sorting import COUNTING_LIMIT, expand_sort
+from tfbridge.backends.gpu.lowering.sorting import expand_sort
 from tfbridge.ir import ArgSort, Check, Combine, Fn, Gather, Scan, Scatter, Window, evaluate
 from tfbridge.ir.types import BOOL, C64, C128, COMPLEX, F16, F32, F64, I32, I64, NUMBERS
 from tfbridge.passes import optimize
@@ -74,7 +74,7 @@ def test_a_complex_product_becomes_one_real_product(conjugate, rows, columns):
     assert op_names(lowered).count("BatchMatMulTranspose") == 1
 
 
-@pytest.mark.parametrize("length", [1, 7, COUNTING_LIMIT + 3])
+@pytest.mark.parametrize("length", [1, 7, 515])
 @pytest.mark.parametrize("dtype", [F16, F32, F64, I64, np.dtype("uint8")], ids=str)
 def test_sorting_keeps_ties_in_order_and_nan_first(length, dtype):
     if dtype.kind == "f":
@@ -82,11 +82,15 @@ def test_sorting_keeps_ties_in_order_and_nan_first(length, dtype):
     else:
         values = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max, 0, 1, 2], dtype)
     x = np.random.default_rng(0).choice(values, (2, 1, length))
-    assert "ArgSort" not in op_names(check_pass(lambda b, x: b.emit(ArgSort(), x), x, step=expand_sort))
+    assert "ArgSort" not in op_names(
+        check_pass(lambda b, x: b.emit(ArgSort(x.shape[-1]), x), x, step=expand_sort)
+    )
 
 
 def test_sorting_distinct_numbers():
-    check_pass(lambda b, *xs: [b.emit(ArgSort(), x) for x in xs], f64[1024], f32[3, 40], step=expand_sort)
+    check_pass(
+        lambda b, *xs: [b.emit(ArgSort(x.shape[-1]), x) for x in xs], f64[1024], f32[3, 40], step=expand_sort
+    )
 
 
 @pytest.mark.parametrize("dtype", sorted(NUMBERS, key=str), ids=str)

@@ -1,100 +1,150 @@
 """Writes attention as one pass over the keys, with a running softmax. The scores never reach memory."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from typing import NamedTuple
 
-from tfbridge.backends.gpu.codegen.contiguity import Group
+from tfbridge.backends.gpu.codegen.attention_tiling import AttentionTiling, attention_groups, side
 from tfbridge.backends.gpu.codegen.functions import convert
-from tfbridge.backends.gpu.codegen.matrices import ordered
-from tfbridge.backends.gpu.codegen.products import LEAST_SIDE, dot, dot_operand
+from tfbridge.backends.gpu.codegen.products import dot, dot_operand
 from tfbridge.backends.gpu.codegen.source import Dim, Numbers, Source
 from tfbridge.backends.gpu.codegen.tile import Tile
-from tfbridge.backends.gpu.codegen.tiling import power_of_two
 from tfbridge.backends.gpu.fusion.attention import read_attention
+from tfbridge.backends.gpu.fusion.masks import Mask, read_mask
 from tfbridge.backends.gpu.kernel_ir.calls import Launch
-from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, volume
-from tfbridge.backends.gpu.target import Target
+from tfbridge.backends.gpu.kernel_ir.kernel import (
+    Kernel,
+    Store,
+    flatten_groups,
+    make_kernel,
+    position,
+    volume,
+)
+from tfbridge.backends.gpu.kernel_ir.scalars import (
+    Buffer,
+    Change,
+    Load,
+    Reduction,
+    Scalar,
+    apply,
+    literal,
+    load,
+    replacing,
+    uncast,
+)
+from tfbridge.ir import Combine, Fn, TensorType
+from tfbridge.ir.index import Axis
 from tfbridge.ir.types import F16, F32
 
 LOG2_E = math.log2(math.e)
 
 
-@dataclass(frozen=True)
-class AttentionTiling:
-    queries: int
-    keys: int
-    warps: int
-    stages: int
+class Reach(NamedTuple):
+    """Which keys each query sees: from `first` to before `end`, and all clearly up to before `clear_end`."""
+
+    first: Scalar
+    end: Scalar
+    clear_end: Scalar
 
 
-TILINGS = [
-    AttentionTiling(64, 64, 4, 3),
-    AttentionTiling(128, 64, 8, 3),
-    AttentionTiling(128, 128, 8, 3),
-    AttentionTiling(64, 32, 4, 2),
-    AttentionTiling(16, 64, 4, 2),
-    AttentionTiling(32, 16, 4, 1),
-]
-MOST_TILINGS = 3
-PLAIN_FLOAT32_TILINGS = [AttentionTiling(32, 32, 4, 1), AttentionTiling(16, 16, 4, 1)]
-SMALLEST_ATTENTION_TILING = AttentionTiling(LEAST_SIDE, LEAST_SIDE, 4, 1)
-"""It fits every chip."""
+class _Writer:
+    def __init__(
+        self, kernel: Kernel, tiling: AttentionTiling, tf32: bool, numbers: Numbers, reach: Reach | None
+    ) -> None:
+        mapping, axes = flatten_groups(attention_groups(kernel))
+        if reach:
+            # Under a causal mask the last queries take longest, so they start first.
+            backwards = Change({axes[1]: axes[1].index * -1 + (axes[1].extent - 1)})
+            mapping = {axis: backwards.index(index) for axis, index in mapping.items()}
+        self.kernel = kernel.substituted(mapping)
+        self._reach = reach and Reach(*map(Change(mapping).scalar, reach))
+        self._parts, self._tf32 = read_attention(self.kernel), tf32
+        blocks = 1, tiling.queries, side(axes[2].extent), tiling.keys, side(axes[4].extent)
+        self._batch, self._queries, self._width, self._keys, self._depth = map(Dim, axes, blocks)
+        self._part = Dim(Axis(tiling.parts), 1)
 
+        self.source = source = Source(self.kernel, numbers)
+        self.blocks = source.open_grid([self._batch, self._part, self._queries])
+        source.open_whole([self._width, self._depth])
+        self._scores = Tile(source, [self._queries, self._keys])
+        self._result = Tile(source, [self._queries, self._width])
+        self._query = dot_operand(source, self._parts.query, [self._queries, self._depth])
+        self._largest = source.variable(self._scores.full(-math.inf, F32, [tiling.queries, 1]))
+        self._total = source.variable(f"tl.full([{tiling.queries}, 1], 0, tl.float32)")
+        self._any_chosen = source.variable(f"tl.full([{tiling.queries}, 1], 0, tl.int32)")
+        self._context = source.variable(f"tl.full({self._result.shape}, 0, tl.float32)")
 
-def _groups(kernel: Kernel) -> list[Group]:
-    """Batch, queries, the values' width, keys, and the width of queries and keys."""
-    parts = read_attention(kernel)
-    width = [axis for axis in kernel.rows if axis not in parts.weight.axes]
-    batch = [a for a in kernel.rows if a not in width and a in parts.key.axes | parts.value.axes]
-    queries = [axis for axis in kernel.rows if axis not in width and axis not in batch]
-    keys, depth = ([axis for axis in kernel.reduced if axis in c.over] for c in (parts.context, parts.scores))
-    return [ordered(kernel, axes) for axes in (batch, queries, width, keys, depth)]
+    def walk_keys(self) -> None:
+        if self._reach:
+            mask = read_mask(self._parts.logit, self._parts.scores)
+            assert mask
+            self._walk_visible_keys(self._reach, mask)
+        elif self._part.tiles > 1:
+            self._walk("0", self.source.argument(self._keys.tiles), lambda turn: turn)
+        else:
+            with self.source.loop([self._keys], rolled=True):
+                self._take_tile()
 
+    def _walk(self, start: str, stop: str, tile: Callable[[str], str], clear: Mask | None = None) -> None:
+        """Take this block's share of the turns from `start` to `stop`."""
+        source, count = self.source, self.source.argument(self._part.tiles) if self._part.tiles > 1 else "1"
+        first = source.let(f"{start} + {source.coordinates[self._part.axis]}")
+        with source.repeat(source.let(f"({stop} - {first} + {count} - 1) // {count}")) as step:
+            source.open_at([self._keys], source.let(tile(source.let(f"{first} + {step} * {count}"))))
+            self._take_tile(clear)
 
-def _side(extent: int, most: int | None = None) -> int:
-    return max(min(power_of_two(extent), most or power_of_two(extent)), LEAST_SIDE)
+    def _walk_visible_keys(self, reach: Reach, mask: Mask) -> None:
+        """First the tiles that need no mask, then the other visible ones, and the hidden ones if they count.
 
+        They count for a query whose largest logit is not far above the hidden ones, as when it sees no key.
+        """
+        source, block, tiles = self.source, self._keys.block, self.source.argument(self._keys.tiles)
+        queries = Tile(source, [self._queries], zero_fill=True)
+        inside = queries.mask([self._queries.axis]) or True
 
-def attention_tilings(kernel: Kernel, tf32: bool, target: Target) -> dict[str, AttentionTiling]:
-    """The candidates by name, the default first."""
-    groups = _groups(kernel)
-    batch, queries, width, keys, depth = map(volume, groups)
-    dtype = read_attention(kernel).value.dtype
-    row_bytes = (_side(width) + _side(depth)) * dtype.itemsize
-    masks = [x for x in kernel.loads if x.axes.intersection(groups[1]) and x.axes.intersection(groups[3])]
-    score_bytes = sum(mask.dtype.itemsize for mask in masks)
-    found: dict[AttentionTiling, str] = {}
-    for tiling in PLAIN_FLOAT32_TILINGS if dtype == F32 and not tf32 else TILINGS:
-        m, n = _side(queries, tiling.queries), _side(keys, tiling.keys)
-        room = target.shared_bytes - m * _side(depth) * dtype.itemsize
-        stages = min(tiling.stages, room // (n * row_bytes + m * n * score_bytes))
-        fills = batch * -(-queries // m) >= target.filling_blocks // 4
-        if stages >= min(tiling.stages, 2) and (fills or tiling.keys <= 32 or tiling.queries == LEAST_SIDE):
-            fitted = AttentionTiling(m, n, min(tiling.warps, max(m // 16, 4)), stages)
-            found.setdefault(fitted, "x".join(map(str, vars(tiling).values())))
-    return {name: tiling for tiling, name in list(found.items())[:MOST_TILINGS]}
+        def over_queries(extreme: str, scalar: Scalar) -> str:
+            otherwise = 0 if extreme == "max" else 2**30
+            each = (
+                f"tl.broadcast_to(tl.where({inside}, {queries.value(scalar)}, {otherwise}), {queries.shape})"
+            )
+            return source.let(f"rows.{extreme}_of_all({each})")
 
+        first = source.let(f"tl.minimum({over_queries('min', reach.first)} // {block}, {tiles})")
+        end = source.let(f"tl.maximum(({over_queries('max', reach.end)} + {block - 1}) // {block}, {first})")
+        clear_first = source.let(f"({over_queries('max', reach.first)} + {block - 1}) // {block}")
+        clear = source.let(
+            f"tl.maximum({over_queries('min', reach.clear_end)} // {block} - {clear_first}, 0)"
+        )
+        self._walk("0", clear, lambda turn: f"{clear_first} + {turn}", mask)
 
-def write_attention(kernel: Kernel, tiling: AttentionTiling, tf32: bool, numbers: Numbers) -> Launch:
-    kernel, axes = kernel.regrouped(_groups(kernel))
-    parts = read_attention(kernel)
-    blocks = 1, tiling.queries, _side(axes[2].extent), tiling.keys, _side(axes[4].extent)
-    batch, queries, width, keys, depth = map(Dim, axes, blocks)
-    source = Source(kernel, numbers)
-    count = source.open_grid([batch, queries])
-    source.open_whole([width, depth])
-    scores, result = Tile(source, [queries, keys]), Tile(source, [queries, width])
+        def around_the_clear(turn: str) -> str:
+            return f"({first} + {turn} + tl.where({first} + {turn} < {clear_first}, 0, {clear})) % {tiles}"
 
-    query = dot_operand(source, parts.query, [queries, depth])
-    largest = source.variable(scores.full(-math.inf, F32, [queries.block, 1]))
-    total = source.variable(f"tl.full([{queries.block}, 1], 0, tl.float32)")
-    context = source.variable(f"tl.full({result.shape}, 0, tl.float32)")
-    any_chosen = source.variable(f"tl.full([{queries.block}, 1], 0, tl.int32)")
-    with source.loop([keys], rolled=True):
-        key = dot_operand(source, parts.key, [depth, keys])
-        scores.define(parts.scores, source.let(dot(query, key, None, tf32 and parts.key.dtype == F32)))
+        start, stop = source.variable(f"{first} * 0"), source.variable(f"{end} - {first} - {clear}")
+        with source.repeat(source.argument(2)):
+            self._walk(start, stop, around_the_clear)
+            outside = self._scores.mask([self._queries.axis])
+            safe = f"({self._largest} > float('{mask.level / 2}'))" + (
+                f" | ({outside} == 0)" if outside else ""
+            )
+            source.line(f"{start} = {stop}")
+            source.line(
+                f"{stop} = tl.where(rows.min_of_all(({safe}).to(tl.int32)) == 1, {stop}, {tiles} - {clear})"
+            )
+
+    def _take_tile(self, clear: Mask | None = None) -> None:
+        """With `clear`, the tile is known to lie inside the keys and to be unchanged by that mask."""
+        source, scores, parts, keys = self.source, self._scores, self._parts, self._keys
+        largest, total, context = self._largest, self._total, self._context
+        tf32 = self._tf32 and parts.key.dtype == F32
+        key = dot_operand(source, parts.key, [self._depth, keys])
+        scores.define(parts.scores, source.let(dot(self._query, key, None, tf32)))
+        if clear:
+            scores.define(uncast(parts.logit), scores.value(clear.unmasked))
+            for condition, holds in clear.constants:
+                scores.define(condition, source.let(f"tl.full([], {int(holds)}, tl.int1)"))
         logit = source.let(convert(scores.value(parts.logit), parts.logit.dtype, F32))
-        if inside := scores.mask([keys.axis]):
+        if inside := not clear and scores.mask([keys.axis]):
             logit = source.let(f"tl.where({inside}, {logit}, float('-inf'))")
         raised = source.variable(f"tl.maximum({largest}, rows.max_along({logit}, 1))")
         # While a row has met only -inf, its weights are zero. If that lasts, 0 / 0 gives TensorFlow's NaN.
@@ -103,6 +153,9 @@ def write_attention(kernel: Kernel, tiling: AttentionTiling, tf32: bool, numbers
         exponent = f"({logit} - {shift}) * {LOG2_E}"
         if parts.logit.dtype == F16:
             exponent = f"{logit} * {LOG2_E} - {shift} * {LOG2_E}"
+        elif parts.value.dtype != F16:
+            # Weights that add up to at most 1, so that the sum overflows only if the result does.
+            exponent += f" - {-(-keys.axis.extent.bit_length() // 4) * 4}"
         powers = source.let(f"tl.exp2({exponent})")
         decay = source.variable(f"tl.exp2(({largest} - {shift}) * {LOG2_E})")
         source.line(f"{total} = {total} * {decay} + rows.sum_along({powers}, 1)")
@@ -113,18 +166,60 @@ def write_attention(kernel: Kernel, tiling: AttentionTiling, tf32: bool, numbers
         if parts.chosen:
             chosen = source.let(f"({scores.value(parts.chosen)} & {inside or True}).to(tl.int32)")
             chosen = source.let(f"{chosen} + tl.full([1, {keys.block}], 0, tl.int32)")
-            source.line(f"{any_chosen} = {any_chosen} | rows.max_along({chosen}, 1)")
-        value = dot_operand(source, parts.value, [keys, width])
-        source.line(
-            f"{context} = {dot(weights, value, f'{context} * {decay}', tf32 and parts.value.dtype == F32)}"
-        )
+            source.line(f"{self._any_chosen} = {self._any_chosen} | rows.max_along({chosen}, 1)")
+        value = dot_operand(source, parts.value, [keys, self._width])
+        source.line(f"{context} = {dot(weights, value, f'{context} * {decay}', tf32)}")
         source.line(f"{largest} = {raised}")
-    normalized = f"{context} * (1 / {total})"
-    if parts.chosen:
-        # A row that takes none of its softmax does not see that softmax's NaN.
-        unseen = f"tl.where({total} == {total}, {context}, 0.0)"
-        normalized = f"tl.where({any_chosen} != 0, {normalized}, {unseen})"
-    result.define(parts.context, source.variable(normalized))
-    for store in kernel.stores:
-        result.store(store)
-    return source.finish(count, tiling.warps, tiling.stages, contract=True)
+
+    def store(self) -> None:
+        normalized = f"{self._context} * (1 / {self._total})"
+        if self._parts.chosen:
+            # A row that takes none of its softmax does not see that softmax's NaN.
+            unseen = f"tl.where({self._total} == {self._total}, {self._context}, 0.0)"
+            normalized = f"tl.where({self._any_chosen} != 0, {normalized}, {unseen})"
+        self._result.define(self._parts.context, self.source.variable(normalized))
+        for store in self.kernel.stores:
+            self._result.store(store)
+
+    def store_part(self) -> Kernel:
+        """Store this block's running softmax. Returns the kernel that finishes it from all parts."""
+        part, rows = self._part.axis, [self._batch.axis, self._queries.axis]
+
+        def stored(name: str, *inner: Axis) -> Load:
+            axes = [*rows, part, *inner]
+            kept = load(Buffer(TensorType(F32, (volume(axes),))), position(axes))
+            self._result.define(kept, name)
+            self._result.store(Store(kept.buffer, kept.offset, kept))
+            return kept
+
+        def across(combine: Combine, x: Scalar) -> Scalar:
+            return Reduction(F32, combine, x, frozenset([part]))
+
+        own, zero = stored(self._largest), literal(0, F32)
+        largest = across(Combine.MAX, own)
+        shift = apply(Fn.SELECT, apply(Fn.EQ, largest, literal(-math.inf, F32)), zero, largest)
+        decay = apply(Fn.EXP, apply(Fn.SUB, own, shift))
+        total = across(Combine.SUM, apply(Fn.MUL, stored(self._total), decay))
+        context = across(Combine.SUM, apply(Fn.MUL, stored(self._context, self._width.axis), decay))
+        normalized = apply(Fn.DIV, context, total)
+        if self._parts.chosen:
+            chosen = across(Combine.MAX, stored(self.source.let(f"{self._any_chosen}.to(tl.float32)")))
+            unseen = apply(Fn.SELECT, apply(Fn.EQ, total, total), context, zero)
+            normalized = apply(Fn.SELECT, apply(Fn.NE, chosen, zero), normalized, unseen)
+        change = replacing({self._parts.context: normalized})
+        return make_kernel(
+            [*rows, self._width.axis], [part], [store.rebuilt(change) for store in self.kernel.stores]
+        )
+
+
+def attention_steps(
+    kernel: Kernel, tiling: AttentionTiling, tf32: bool, reach: Reach | None, numbers: Numbers
+) -> list[Kernel | Launch]:
+    writer = _Writer(kernel, tiling, tf32, numbers, reach)
+    writer.walk_keys()
+    afterwards = []
+    if tiling.parts > 1:
+        afterwards.append(writer.store_part())
+    else:
+        writer.store()
+    return [writer.source.finish(writer.blocks, tiling.warps, tiling.stages, contract=True), *afterwards]

@@ -1,4 +1,4 @@
-"""Writes pointwise kernels, reductions, scans and scatters."""
+"""Writes pointwise kernels, reductions, scans, sorts and scatters."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,15 @@ from tfbridge.backends.gpu.codegen.tile import Tile
 from tfbridge.backends.gpu.codegen.tiling import Tiling
 from tfbridge.backends.gpu.kernel_ir.calls import Launch
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel
-from tfbridge.backends.gpu.kernel_ir.scalars import Reduction, Running, Scalar, axes_of, literal, postorder
+from tfbridge.backends.gpu.kernel_ir.scalars import (
+    Reduction,
+    Running,
+    Scalar,
+    Sorted,
+    axes_of,
+    literal,
+    postorder,
+)
 
 
 class _Writer:
@@ -23,6 +31,8 @@ class _Writer:
     def write(self) -> None:
         for reductions in self.kernel.rounds:
             self._reduce(reductions)
+        for scalar in self.kernel.every(Sorted):
+            self._sort(scalar)
         along_rows = [s for s in self.kernel.stores if axes_of([s.offset]).intersection(self.kernel.reduced)]
         for store in self.kernel.stores:
             if store not in along_rows:
@@ -77,6 +87,13 @@ class _Writer:
         for reduction, total in totals.items():
             self.tile.define(reduction, self._across_tile(reduction, total))
 
+    def _sort(self, scalar: Sorted) -> None:
+        self.source.open_whole(self.inner)
+        elements = f"tl.broadcast_to({self.tile.value(scalar.operand)}, {self.tile.shape})"
+        self.tile.define(
+            scalar, self.source.variable(f"rows.{'merge' if scalar.bitonic else 'sort'}({elements})")
+        )
+
     def _scan(self, scan: Running, carry: str) -> None:
         elements, at = self._elements(scan), self.tile.dims.index(self.inner[0])
         running = f"rows.running_{scan.combine.name.lower()}({elements}, {at})"
@@ -85,10 +102,10 @@ class _Writer:
             self.source.line(f"{carry} = {self._combined(scan, carry, self._across_tile(scan, elements))}")
 
 
-def write_loops(kernel: Kernel, tiling: Tiling, numbers: Numbers) -> Launch:
+def write_loops(kernel: Kernel, tiling: Tiling, contract: bool, numbers: Numbers) -> Launch:
     kernel, axes = kernel.regrouped(tiling.groups)
     dims = [Dim(axis, block) for axis, block in zip(axes, tiling.blocks)]
     source = Source(kernel, numbers)
     blocks = source.open_grid([dim for dim in dims if dim.axis in kernel.rows])
     _Writer(kernel, dims, source).write()
-    return source.finish(blocks, tiling.warps)
+    return source.finish(blocks, tiling.warps, contract=contract)

@@ -85,7 +85,7 @@ class Source:
         self._numbers.seen.add(value)
         if self._numbers.fixed is None or value in self._numbers.fixed or abs(value) <= 1:
             return str(value)
-        return self._argument(value)
+        return self.argument(value)
 
     def is_ragged(self, dim: Dim) -> bool:
         """Whether its last tile needs a mask."""
@@ -107,12 +107,12 @@ class Source:
         self._numbers.seen.update(dim.axis.extent for dim in dims)
         if (fixed := self._numbers.fixed) is not None:
             self._elastic = {dim.axis for dim in dims if dim.axis.extent not in fixed and dim.axis.extent > 1}
-        self._open(dims, self.let("tl.program_id(0).to(tl.int64)" if self.wide else "tl.program_id(0)"))
+        self.open_at(dims, self.let("tl.program_id(0).to(tl.int64)" if self.wide else "tl.program_id(0)"))
         return _tile_count(dims)
 
     def open_whole(self, dims: Sequence[Dim]) -> None:
         """Open dims that are a single tile each."""
-        self._open(dims, "0")
+        self.open_at(dims, "0")
 
     @contextlib.contextmanager
     def loop(self, dims: Sequence[Dim], rolled: bool = False) -> Iterator[None]:
@@ -121,14 +121,18 @@ class Source:
             self.open_whole(dims)
             yield
             return
-        outer, step = dict(self.memo), f"step{len(self._lines)}"
         count = _tile_count(dims)
-        self.line(
-            f"for {step} in range({self._argument(count) if rolled and count > 4 else self.number(count)}):"
-        )
+        with self.repeat(self.argument(count) if rolled and count > 4 else self.number(count)) as step:
+            self.open_at(dims, step)
+            yield
+
+    @contextlib.contextmanager
+    def repeat(self, count: str) -> Iterator[str]:
+        """A loop, and its counter."""
+        outer, step = dict(self.memo), f"step{len(self._lines)}"
+        self.line(f"for {step} in range({count}):")
         self._depth += 1
-        self._open(dims, self.let(f"tl.cast({step}, {self.index_type})"))
-        yield
+        yield self.let(f"tl.cast({step}, {self.index_type})")
         self._depth -= 1
         self.memo = outer
 
@@ -141,14 +145,12 @@ class Source:
             ),
             *(Argument(name, number_type, variable.aligned) for variable, name in self._variables.items()),
         )
-        text = "\n".join(
-            [f"def kernel({', '.join(a.name for a in arguments)}):", "    await_previous()", *self._lines, ""]
-        )
-        code = Code(text, arguments, warps, stages, contract)
+        code = Code(kernel_text(arguments, self._lines), arguments, warps, stages, contract)
         numbers = tuple(variable.value for variable in self._variables)
         return Launch(Generated(code, blocks, numbers), tuple(self._pointers))
 
-    def _argument(self, value: int) -> str:
+    def argument(self, value: int) -> str:
+        """A number that the compiler does not know."""
         return self._named(_Variable(value, value % ALIGNMENT == 0))
 
     def _named(self, variable: _Variable) -> str:
@@ -161,7 +163,7 @@ class Source:
             else self.number(dim.tiles)
         )
 
-    def _open(self, dims: Sequence[Dim], counter: str) -> None:
+    def open_at(self, dims: Sequence[Dim], counter: str) -> None:
         """The last dim's tile changes fastest with the counter."""
         remaining = [dim for dim in dims if dim.tiles > 1]
         for dim in reversed(dims):
@@ -175,6 +177,12 @@ class Source:
             if dim.block > 1:
                 terms.append(f"tl.arange(0, {dim.block})" + ".to(tl.int64)" * self.wide)
             self.coordinates[dim.axis] = self.let(" + ".join(terms) or f"tl.full([], 0, {self.index_type})")
+
+
+def kernel_text(arguments: Sequence[Argument], lines: Sequence[str]) -> str:
+    return "\n".join(
+        [f"def kernel({', '.join(a.name for a in arguments)}):", "    await_previous()", *lines, ""]
+    )
 
 
 def _tile_count(dims: Sequence[Dim]) -> int:

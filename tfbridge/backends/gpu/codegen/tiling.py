@@ -10,7 +10,9 @@ from typing import NamedTuple
 
 from tfbridge.backends.gpu.codegen.contiguity import LONG_RUN, Group, by_stride, heavy_offsets, leading_groups
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind, volume
+from tfbridge.backends.gpu.kernel_ir.scalars import Sorted
 from tfbridge.backends.gpu.target import Target
+from tfbridge.ir.index import Axis
 
 
 class Size(NamedTuple):
@@ -26,6 +28,8 @@ ROW_SIZES = [Size(2048, 4), Size(1024, 1), Size(1024, 4), Size(4096, 4)]
 LONG_ROW_SIZES = [*ROW_SIZES, Size(8192, 8), Size(16384, 16)]
 LOOPED_SIZES = [Size(2048, 4), Size(4096, 8)]
 SMALLEST_SIZE = Size(512, 4)
+SERIAL_LINE = 64
+SORTED_BY_A_THREAD = [8, 16]
 
 MOST_IN_REGISTERS = 32768
 ROWS_IN_A_LINE = 16
@@ -146,8 +150,18 @@ def _leads_by_name(kernel: Kernel) -> dict[str, list[Group]]:
     return {"tiled": leads, "flat": flat}
 
 
+def _sorting(kernel: Kernel, each_thread: int) -> Tiling:
+    """Whole rows, as the tile's last dimension."""
+    row = by_stride(kernel.reduced, kernel.every(Sorted)[0].place)
+    count = min(max(128 * each_thread // volume(row), 1), power_of_two(volume(kernel.rows)))
+    warps = min(max(count * volume(row) // each_thread // 32, 1), 32)
+    return Tiling((by_stride(kernel.rows, kernel.stores[0].offset), row), (count, volume(row)), warps)
+
+
 def tilings(kernel: Kernel, target: Target) -> dict[str, Tiling]:
     """The candidates by name, the default first."""
+    if kernel.kind is Kind.SORT:
+        return {f"{count} a thread": _sorting(kernel, count) for count in SORTED_BY_A_THREAD}
     names: dict[Tiling, str] = {}
     for walk, leads in _leads_by_name(kernel).items():
         for name, tiling in _Tiler(kernel, leads, target).candidates():
@@ -155,6 +169,21 @@ def tilings(kernel: Kernel, target: Target) -> dict[str, Tiling]:
     return {name: tiling for tiling, name in names.items()}
 
 
+def serial_tiling(kernel: Kernel, each_thread: int, beside: Sequence[Axis] = ()) -> Tiling:
+    """Each lane walks its own rows, one element a turn. Neighbours along `beside` share loads."""
+    offset = heavy_offsets(kernel)[0]
+    rows = by_stride(kernel.rows, offset)
+    lead, others = rows[-1:], sorted(rows[:-1], key=lambda axis: axis in beside)
+    elements = 128 * each_thread
+    width = min(power_of_two(volume(lead)), SERIAL_LINE if others else elements)
+    while width > SERIAL_LINE // 4 and -(-volume(lead) // width) * width > MOST_PADDING * volume(lead):
+        width //= 2
+    height = min(elements // width, power_of_two(volume(others)))
+    return Tiling((by_stride(kernel.reduced, offset), tuple(others), lead), (1, height, width), 4)
+
+
 def smallest_tiling(kernel: Kernel, target: Target) -> Tiling:
     """One that fits every chip."""
+    if kernel.kind is Kind.SORT:
+        return _sorting(kernel, SORTED_BY_A_THREAD[0])
     return _Tiler(kernel, _leads_by_name(kernel)["tiled"], target).tiling(SMALLEST_SIZE, whole_rows=False)

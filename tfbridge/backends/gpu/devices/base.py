@@ -13,7 +13,7 @@ from tfbridge.backends.gpu.kernel_ir.scalars import Buffer
 from tfbridge.backends.gpu.target import Target
 from tfbridge.errors import OutOfMemoryError
 from tfbridge.ir import Array, TensorType
-from tfbridge.ir.types import U8
+from tfbridge.ir.types import BOOL, U8
 
 Launcher: TypeAlias = Callable[[Sequence[int]], None]
 """Starts a call, given the address of each of its pointers."""
@@ -185,6 +185,12 @@ class Device(Exclusive):
     def record(self, work: Callable[[], None]) -> Callable[[], None]:
         """A cheaper way to do `work`'s launches again."""
         return work
+
+    def await_flag(self, work: Callable[[int], None]) -> bool:
+        """Start work that writes a bool to the given address, and wait for that but not for the rest."""
+        flag = self.allocate(1)
+        work(flag.address)
+        return bool(self.read([(flag.address, TensorType(BOOL, ()))])[0])
 
     def stream(self, parts: Sequence[Part], results: Sequence[tuple[int, TensorType]]) -> list[Array]:
         """Run parts that each write the next equal share of every result, and read the results."""

@@ -5,15 +5,15 @@ from collections.abc import Container, Mapping, Sequence
 
 from tfbridge.backends.gpu.devices.base import rounded
 from tfbridge.backends.gpu.kernel_ir.calls import Gemm, Generated, Launch
-from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind, volume
+from tfbridge.backends.gpu.kernel_ir.kernel import Kind, volume
 from tfbridge.backends.gpu.kernel_ir.scalars import Buffer
-from tfbridge.backends.gpu.tuning.launches import Launches
+from tfbridge.backends.gpu.tuning.launches import Planned
 
 
-def overwritable(kernels: Sequence[Kernel], plan: Sequence[Launches]) -> dict[Buffer, list[Buffer]]:
+def overwritable(plan: Sequence[Planned]) -> dict[Buffer, list[Buffer]]:
     """For a result, the buffers that it may take the place of, as a sum may take its residual's."""
     found = {}
-    for kernel, launches in zip(kernels, plan):
+    for kernel, launches in plan:
         store, *others = kernel.stores
         whole = not (others or store.guard or store.combine) and volume(kernel.rows) == store.buffer.type.size
         by_element = kernel.kind in (Kind.POINTWISE, Kind.PRODUCT, Kind.CONVOLUTION)

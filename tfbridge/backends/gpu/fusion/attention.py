@@ -19,8 +19,8 @@ from tfbridge.backends.gpu.kernel_ir.scalars import (
     postorder,
     uncast,
 )
-from tfbridge.ir import Combine, Elementwise, Fn
-from tfbridge.ir.types import F32
+from tfbridge.ir import Cast, Combine, Elementwise, Fn
+from tfbridge.ir.types import BOOL, F16, F32
 
 LARGEST_HEAD = 256
 
@@ -85,6 +85,14 @@ def _softmax_in(weight: Scalar) -> tuple[Scalar, Scalar | None]:
         weight = inner
 
 
+def _may_overflow(weight: Scalar, softmax: Scalar) -> bool:
+    """The kernel applies the factors to weights that are not yet divided by their sum, and are at most 1."""
+    products = [x for x in postorder([weight], lambda x: x is softmax) if _operands(x, Fn.MUL) and _has_reduction(x)]
+    factors = (factor for x in products for factor in _operands(x, Fn.MUL) if not _has_reduction(factor))
+    unbounded = [x for x in factors if not (isinstance(x, Apply) and x.arguments[0].dtype == BOOL and isinstance(x.op, Cast))]
+    return weight.dtype == F16 and (len(unbounded) > 1 or any(x.dtype != F16 and not isinstance(x, Literal) for x in unbounded))
+
+
 def read_attention(kernel: Kernel) -> Attention:
     """The kernel's parts. Raises Refused unless one pass over the keys can compute it."""
     scores, context = kernel.every(Contraction)
@@ -94,6 +102,7 @@ def read_attention(kernel: Kernel) -> Attention:
     query, key = scores.operands if scores.y.axes & context.over else scores.operands[::-1]
     if logit is None or _has_reduction(logit):
         raise Refused("what lies between the two products is not a softmax")
+    require(not _may_overflow(weight, softmax), "float16 factors after the softmax may overflow together")
     require(not query.axes & context.over, "the queries vary with the keys")
     plain = all(isinstance(x, Load) and x.axes >= scores.over for x in (query, key))
     plain &= isinstance(value, Load) and value.axes >= context.over and key.axes >= context.over

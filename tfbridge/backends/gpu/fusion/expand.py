@@ -15,6 +15,7 @@ from tfbridge.backends.gpu.kernel_ir.scalars import (
     Reduction,
     Running,
     Scalar,
+    Sorted,
     apply,
     axes_of,
     cast,
@@ -41,6 +42,7 @@ from tfbridge.ir import (
     Reshape,
     Scan,
     Scatter,
+    SortTile,
     Value,
     View,
     merge_origins,
@@ -95,6 +97,9 @@ class Expansion:
                 value = cast(self._read(node.inputs[0], _point(axes)), wide(node.dtype))
                 if over := axes_of(_point(reduced)):
                     value = Running(value.dtype, combine, value, over)
+            case SortTile(bitonic):
+                rows, reduced = axes[:-1], axes[-1:]
+                value = Sorted(node.dtype, self._read(node.inputs[0], _point(axes)), axes[-1].index, bitonic)
             case BatchMatMulTranspose() as op:
                 labels = [Axis(extent) for extent in op.extents]
                 axes = rows = [labels[label] for label in op.out.labels]

@@ -68,7 +68,7 @@ def check_kinds(first: Kernel, second: Kernel) -> None:
     require(len(first.stores) + len(second.stores) <= MOST_STORES, TOO_BIG)
     for kernel, other in (first, second), (second, first):
         require(kernel.kind not in (Kind.SCAN, Kind.SCATTER), f"a {kernel.kind} is a kernel of its own")
-        if kernel.kind in CONTRACTING:
+        if kernel.kind in (*CONTRACTING, Kind.SORT):
             require(other.kind is Kind.POINTWISE, f"a {kernel.kind} takes in only pointwise work")
     operands = postorder(x for contraction in second.every(Contraction) for x in contraction.operands)
     read = {scalar.buffer for scalar in operands if isinstance(scalar, Load)}

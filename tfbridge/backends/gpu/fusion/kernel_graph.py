@@ -75,18 +75,28 @@ class KernelGraph:
             if not kept:
                 del self.alive[vertex]
 
-    def in_order(self) -> list[Vertex]:
-        """Producers before consumers, and otherwise as they were added."""
+    def _needed_for(self, buffers: Iterable[Buffer]) -> set[Vertex]:
+        pending = [vertex for buffer in buffers for vertex in self.writers[buffer]]
+        found = set(pending)
+        while pending:
+            new = [vertex for vertex in self.producers(pending.pop()) if vertex not in found]
+            found.update(new)
+            pending += new
+        return found
+
+    def in_order(self, urgent: Iterable[Buffer] = ()) -> list[Vertex]:
+        """Producers before consumers, what `urgent` needs first, and otherwise as they were added."""
+        first = self._needed_for(urgent)
         waiting = {vertex: len(self.producers(vertex)) for vertex in self.alive}
-        ready = [(vertex.serial, vertex) for vertex, count in waiting.items() if not count]
+        ready = sorted((vertex not in first, vertex.serial, vertex) for vertex, n in waiting.items() if not n)
         order = []
         while ready:
-            _, vertex = heapq.heappop(ready)
+            *_, vertex = heapq.heappop(ready)
             order.append(vertex)
             for consumer in self.consumers(vertex):
                 waiting[consumer] -= 1
                 if not waiting[consumer]:
-                    heapq.heappush(ready, (consumer.serial, consumer))
+                    heapq.heappush(ready, (consumer not in first, consumer.serial, consumer))
         assert len(order) == len(self.alive), "merging made a cycle"
         return order
 

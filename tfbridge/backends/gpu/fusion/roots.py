@@ -15,6 +15,7 @@ from tfbridge.ir import (
     Reshape,
     Scan,
     Scatter,
+    SortTile,
     Value,
     View,
     Window,
@@ -47,7 +48,7 @@ def _must_be_stored(node: Node) -> list[Value]:
             return [node, *map(skip_views, node.inputs)]
         case Window():
             return [skip_views(node, (View, Pad))]
-        case Parameter() | Reduce() | Scan() | Scatter():
+        case Parameter() | Reduce() | Scan() | Scatter() | SortTile():
             return [node]
         case Constant() if not is_literal(node):
             return [node]

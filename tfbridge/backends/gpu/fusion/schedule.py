@@ -9,7 +9,6 @@ from tfbridge.backends.gpu.fusion.join import CONTRACTING, Refused, check_kinds,
 from tfbridge.backends.gpu.fusion.kernel_graph import KernelGraph, Vertex
 from tfbridge.backends.gpu.fusion.reduced_products import fuse_reduced_products
 from tfbridge.backends.gpu.fusion.roots import find_roots, skip_views
-from tfbridge.backends.gpu.fusion.split_rows import split_rows
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind, volume
 from tfbridge.backends.gpu.kernel_ir.scalars import Buffer
 from tfbridge.backends.gpu.target import Target
@@ -88,7 +87,7 @@ class _Merger:
         return first
 
 
-def schedule(graph: Graph, target: Target) -> Schedule:
+def schedule(graph: Graph, target: Target, ends_in_verdict: bool) -> Schedule:
     roots = find_roots(graph)
     buffers = {node: Buffer(node.type) for node in graph.nodes if node in roots}
     given = {node for node in buffers if isinstance(node.op, Parameter | Constant)}
@@ -96,8 +95,7 @@ def schedule(graph: Graph, target: Target) -> Schedule:
     for node in buffers:
         if node not in given and node.size:
             for kernel in Expansion(buffers).kernels(node):
-                for part in split_rows(kernel, target):
-                    merger.add(part)
+                merger.add(kernel)
 
     outputs = []
     taken: set[Value] = set(given)
@@ -113,7 +111,7 @@ def schedule(graph: Graph, target: Target) -> Schedule:
     fuse_reduced_products(merger.kernels, set(outputs), target)
     read = merger.kernels.readers
     return Schedule(
-        kernels=[vertex.kernel for vertex in merger.kernels.in_order()],
+        kernels=[vertex.kernel for vertex in merger.kernels.in_order(urgent=outputs[-1:] * ends_in_verdict)],
         inputs=[buffers[value] for value in graph.inputs],
         weights=[buffers[value] for value in graph.weights],
         outputs=outputs,

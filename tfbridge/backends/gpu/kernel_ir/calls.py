@@ -98,9 +98,26 @@ class Convolve:
     addend: bool = False
     relu: bool = False
     algorithm: int = 0
+    may_compile: bool = False
+    """Whether cuDNN may compile a plan for these very sizes, which takes about a second."""
 
 
-Call: TypeAlias = Generated | Gemm | Convolve
+@dataclass(frozen=True)
+class Attend:
+    """out = softmax(scale * query @ key.T) @ value, for pointers in that order with out last.
+
+    Each is [batch, heads, tokens, width]. Neighbouring heads of the query may share a head of the others.
+    """
+
+    dtype: DType
+    shapes: tuple[Shape, ...]
+    strides: tuple[Shape, ...]
+    scale: float
+    causal: bool
+    may_compile = True
+
+
+Call: TypeAlias = Generated | Gemm | Convolve | Attend
 
 
 @dataclass(frozen=True)

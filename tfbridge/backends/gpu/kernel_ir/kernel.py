@@ -17,6 +17,7 @@ from tfbridge.backends.gpu.kernel_ir.scalars import (
     Reduction,
     Running,
     Scalar,
+    Sorted,
     apply,
     axes_of,
     cast,
@@ -33,6 +34,7 @@ class Kind(enum.StrEnum):
     POINTWISE = enum.auto()
     REDUCTION = enum.auto()
     SCAN = enum.auto()
+    SORT = enum.auto()
     SCATTER = enum.auto()
     PRODUCT = enum.auto()
     CONVOLUTION = enum.auto()
@@ -125,6 +127,8 @@ class Kernel:
             return Kind.CONVOLUTION if contractions[0].convolved else Kind.PRODUCT
         if any(store.combine for store in self.stores):
             return Kind.SCATTER
+        if self.every(Sorted):
+            return Kind.SORT
         if self.every(Running):
             return Kind.SCAN
         return Kind.REDUCTION if self.every(Reduction) else Kind.POINTWISE
@@ -235,6 +239,7 @@ class Kernel:
     def _outer_neighbours(self) -> dict[Axis, Axis]:
         """For an axis, another whose one step is a whole sweep of it, and which is reduced with it."""
         overs = [x.over for x in self.scalars if isinstance(x, Reduction | Contraction | Running)]
+        overs += [axes_of(x.indices) for x in self.every(Sorted)]
 
         def effect(axis: Axis, steps: int) -> tuple[int, ...]:
             return *(axis in over for over in overs), *(index.stride(axis) * steps for index in self.indices)

@@ -180,6 +180,26 @@ class Running(Scalar):
         return Running(self.dtype, self.combine, change.done[self.operand], change.axes(self.over))
 
 
+@dataclass(frozen=True, eq=False)
+class Sorted(Scalar):
+    """The element at `place` once the row is sorted, largest first."""
+
+    operand: Scalar
+    place: Index
+    bitonic: bool
+
+    @property
+    def operands(self) -> tuple[Scalar, ...]:
+        return (self.operand,)
+
+    @property
+    def indices(self) -> tuple[Index, ...]:
+        return (self.place,)
+
+    def rebuilt(self, change: "Change") -> Scalar:
+        return Sorted(self.dtype, change.done[self.operand], change.index(self.place), self.bitonic)
+
+
 class Convolved(NamedTuple):
     """The convolution that a contraction spells, kept so that cuDNN can take its place."""
 
@@ -267,6 +287,11 @@ def uncast(x: Scalar) -> Scalar:
     return x
 
 
+def arguments_of(x: Scalar, fn: Fn) -> tuple[Scalar, ...]:
+    """Nothing, unless `x` is that function's result."""
+    return x.arguments if isinstance(x, Apply) and x.op == Elementwise(fn) else ()
+
+
 def lookups(indices: Iterable[Index]) -> tuple[Scalar, ...]:
     return tuple([atom.value for index in indices for atom in index.atoms if isinstance(atom, Lookup)])
 
@@ -328,3 +353,10 @@ class Change:
         if isinstance(atom, Lookup):
             return Index.of(Lookup(self.scalar(atom.value), atom.extent))
         return self._axes.get(atom) if isinstance(atom, Axis) else None
+
+
+def replacing(replacements: Mapping[Scalar, Scalar]) -> Change:
+    """Finds each expression as it was, whatever else is replaced inside it."""
+    change = Change()
+    change.done.update(replacements)
+    return change

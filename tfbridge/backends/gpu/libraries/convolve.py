@@ -27,7 +27,9 @@ def fits_cudnn(kernel: Kernel) -> bool:
     return len(op.geometry.strides) in (2, 3) and first.type.dtype != F64
 
 
-def convolve_steps(kernel: Kernel, tf32: bool, fused: bool, algorithm: int) -> list[Kernel | Launch]:
+def convolve_steps(
+    kernel: Kernel, tf32: bool, fused: bool, algorithm: int, may_compile: bool = False
+) -> list[Kernel | Launch]:
     """With `fused`, cuDNN also applies the bias, residual and ReLU, if the kernel does no more than those."""
     op, (first, second), shapes, place = convolved(kernel)
     dtype = first.type.dtype
@@ -49,6 +51,14 @@ def convolve_steps(kernel: Kernel, tf32: bool, fused: bool, algorithm: int) -> l
         epilogue = Epilogue(Pointer(Buffer(result)))
         afterwards.append(epilogue_kernel(kernel, epilogue.out.buffer, place))
     call = Convolve(
-        op, dtype, tf32, shapes, bool(epilogue.bias), bool(epilogue.addend), epilogue.relu, algorithm
+        op,
+        dtype,
+        tf32,
+        shapes,
+        bool(epilogue.bias),
+        bool(epilogue.addend),
+        epilogue.relu,
+        algorithm,
+        may_compile,
     )
     return [*steps, Launch(call, (Pointer(first), Pointer(second), *epilogue.pointers)), *afterwards]

@@ -1,5 +1,6 @@
 """The pointwise work after a product, in the few forms that the libraries can apply themselves."""
 
+import math
 from dataclasses import dataclass, replace
 
 from tfbridge.backends.gpu.kernel_ir.calls import Pointer
@@ -76,7 +77,7 @@ def read_epilogue(kernel: Kernel, columns: Index) -> Epilogue | None:
     if isinstance(scale, Literal):
         found = replace(found, scale=float(scale.value))
     # A library skips the product when the scale is zero, and would lose its NaNs.
-    return found if value is contraction and found.scale != 0 else None
+    return found if value is contraction and 0 < abs(found.scale) < math.inf else None
 
 
 def epilogue_kernel(kernel: Kernel, product: Buffer, offset: Index) -> Kernel:

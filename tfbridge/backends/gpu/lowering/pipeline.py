@@ -12,7 +12,7 @@ LOWERINGS = [split_complex, expand_sort, widen_scatter]
 
 
 @collector_paused()
-def lower(graph: Graph, target: Target = ASSUMED) -> Schedule:
+def lower(graph: Graph, target: Target = ASSUMED, ends_in_verdict: bool = False) -> Schedule:
     for lowering in LOWERINGS:
         graph = lowering(graph)
-    return schedule(graph, target)
+    return schedule(graph, target, ends_in_verdict)

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tfbridge.backends.gpu.kernel_ir.calls import Call, Launch, Pointer
+from tfbridge.backends.gpu.kernel_ir.kernel import Kernel
 from tfbridge.backends.gpu.kernel_ir.scalars import Buffer
 
 
@@ -34,6 +36,11 @@ class Launches:
 
         setups = [Setup(new(each.source), new(each.target), launch(each.launch)) for each in self.setups]
         return Launches(list(map(launch, self.each_call)), setups)
+
+
+class Planned(NamedTuple):
+    kernel: Kernel
+    launches: Launches
 
 
 def calls_of(plan: Iterable[Launches]) -> Iterator[Call]:

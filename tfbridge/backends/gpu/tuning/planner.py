@@ -8,15 +8,17 @@ from typing import NamedTuple
 from absl import logging
 
 from tfbridge.backends.base import Settings
-from tfbridge.backends.gpu.candidates.offers import LAST_RESORT, Candidate, Step, candidates, default_launch
+from tfbridge.backends.gpu.candidates.offers import LAST_RESORT, candidates, default_launch
+from tfbridge.backends.gpu.candidates.steps import COMPILED, Offer, Step
 from tfbridge.backends.gpu.codegen.source import Numbers
 from tfbridge.backends.gpu.devices.base import Device
 from tfbridge.backends.gpu.fusion.schedule import Schedule
 from tfbridge.backends.gpu.kernel_ir.calls import Call, Launch
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, volume
 from tfbridge.backends.gpu.tuning.fingerprint import fingerprint
-from tfbridge.backends.gpu.tuning.launches import Launches, Setup, calls_of
+from tfbridge.backends.gpu.tuning.launches import Launches, Planned, Setup, calls_of
 from tfbridge.backends.gpu.tuning.sites import Site
+from tfbridge.backends.gpu.tuning.teaming import teamed
 from tfbridge.backends.gpu.tuning.tuner import Tuner, is_setup, worth_timing
 from tfbridge.errors import BackendError, OutOfMemoryError
 
@@ -62,7 +64,7 @@ class Planner:
             site = cluster.part((name, seen[name]))
             self._firsts.setdefault(self._fingerprint(kernel)[:2], _Placed(kernel, site))
 
-    def plan(self) -> list[Launches]:
+    def plan(self) -> list[Planned]:
         """The launches of each kernel, all compiled and known to run on the device."""
         self._tune()
         drafted = self.draft()
@@ -73,18 +75,21 @@ class Planner:
 
         by_first = dict(zip(self._firsts, drafted))
         plan = []
-        for found in map(self._fingerprint, self._kernels):
+        for kernel in self._kernels:
+            found = self._fingerprint(kernel)
             first = self._fingerprint(self._firsts[found[:2]].kernel)
-            plan.append(by_first[found[:2]].moved(dict(zip(first.buffers, found.buffers))))
-        return plan
+            plan.append(Planned(kernel, by_first[found[:2]].moved(dict(zip(first.buffers, found.buffers)))))
+        return plan if self._settings.seldom_run else teamed(self._device, plan)
 
     def draft(self) -> list[Launches]:
         """The launches of each distinct kernel, by what is known so far."""
         self._choices = []
         return [self._launches(placed) for placed in self._firsts.values()]
 
-    def choose(self, kernel: Kernel, site: Site, options: dict[str, Candidate]) -> str:
+    def choose(self, kernel: Kernel, site: Site, options: Offer) -> str:
         borrowed = site.borrowed(volume(kernel.axes))
+        if borrowed and borrowed.endswith(COMPILED):
+            borrowed = None
         timed = self._tuner.winner(self._key(kernel)) if self._tuner and worth_timing(kernel) else None
         return next(name for name in (timed, borrowed, *options) if name in options)
 

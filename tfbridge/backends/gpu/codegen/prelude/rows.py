@@ -1,7 +1,9 @@
-"""Reductions and scans within a tile, which generated kernels call. Maximum and minimum pass NaN on."""
+"""Reductions, scans and sorts within a tile, for generated kernels. Maximum and minimum pass NaN on."""
 
 import triton
 import triton.language as tl
+
+from tfbridge.backends.gpu.native.triton_compiler import num_warps
 
 
 @triton.jit
@@ -40,6 +42,16 @@ def min_along(x: tl.tensor, axis: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def max_of_all(x: tl.tensor) -> tl.tensor:
+    return tl.max(x)
+
+
+@triton.jit
+def min_of_all(x: tl.tensor) -> tl.tensor:
+    return tl.min(x)
+
+
+@triton.jit
 def running_sum(x: tl.tensor, axis: tl.constexpr) -> tl.tensor:
     return tl.cumsum(x, axis)
 
@@ -47,3 +59,20 @@ def running_sum(x: tl.tensor, axis: tl.constexpr) -> tl.tensor:
 @triton.jit
 def running_prod(x: tl.tensor, axis: tl.constexpr) -> tl.tensor:
     return tl.cumprod(x, axis)
+
+
+@triton.jit
+def sort(x: tl.tensor) -> tl.tensor:
+    """The order in which the network takes a row is free, so it starts with what each thread holds."""
+    length: tl.constexpr = x.shape[len(x.shape) - 1]
+    sweep: tl.constexpr = 64 * num_warps()
+    if length > sweep:
+        x = tl.reshape(
+            tl.permute(tl.reshape(x, [x.numel // length, length // sweep, sweep]), 0, 2, 1), x.shape
+        )
+    return tl.sort(x, descending=True)
+
+
+@triton.jit
+def merge(x: tl.tensor) -> tl.tensor:
+    return tl.bitonic_merge(x, descending=True)

@@ -33,6 +33,7 @@ from tfbridge.ir import Array, DType, TensorType
 from tfbridge.ir.types import FLOATS
 
 MOST_LIBRARY_CALLS = 1024
+UNWRITTEN = 0xFF
 SAMPLE_ELEMENTS = 1 << 16
 
 
@@ -97,6 +98,20 @@ class CudaDevice(Device):
         arrays = self._staging.stream(parts, results)
         self._drop_finished()
         return arrays
+
+    def await_flag(self, work: Callable[[int], None]) -> bool:
+        """The kernel writes straight into host memory, which this thread watches."""
+        flag = self._staging.flag
+        flag[0] = UNWRITTEN
+        work(flag.ctypes.data)
+        done = self._event()
+        try:
+            while flag[0] == UNWRITTEN and (status := cu.cuEventQuery(done))[0] != driver.SUCCESS:
+                if status[0] != cu.CUresult.CUDA_ERROR_NOT_READY:
+                    check(status)
+        finally:
+            cu.cuEventDestroy(done)
+        return bool(flag[0])
 
     def synchronize(self) -> None:
         check(cu.cuStreamSynchronize(self._stream))

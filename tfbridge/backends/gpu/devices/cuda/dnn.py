@@ -1,9 +1,9 @@
-"""Convolutions through cuDNN's graph API."""
+"""Convolutions and attention through cuDNN's graph API."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from tfbridge.backends.gpu.kernel_ir.calls import Convolve
+from tfbridge.backends.gpu.kernel_ir.calls import Attend, Convolve
 from tfbridge.backends.gpu.native.cudnn_frontend import cudnn
 from tfbridge.errors import BackendError
 from tfbridge.ir import Convolution, ConvolutionFilterGradient, ConvolutionImageGradient, Shape
@@ -43,21 +43,37 @@ class Dnn:
     def version(self) -> str:
         return str(cudnn.backend_version_string())
 
-    def starter(self, call: Convolve) -> _Execution:
-        try:
-            graph, tensors = self._graph(call)
-            return _Execution(self._handle, graph, self._plan(graph, call), tensors)
-        except ERRORS as error:
-            raise BackendError(f"cuDNN cannot run this convolution: {error}") from error
-
-    def _graph(self, call: Convolve) -> tuple[Any, list[Any]]:
+    def starter(self, call: Convolve | Attend) -> _Execution:
         stored, wide = (
             getattr(cudnn.data_type, DATA_TYPES[t]) for t in (call.dtype, accumulator(call.dtype))
         )
-        graph = cudnn.pygraph(
-            io_data_type=stored, intermediate_data_type=wide, compute_data_type=wide, handle=self._handle
-        )
+        try:
+            graph = cudnn.pygraph(
+                io_data_type=stored, intermediate_data_type=wide, compute_data_type=wide, handle=self._handle
+            )
+            if isinstance(call, Attend):
+                tensors = self._attention(graph, call, stored)
+            else:
+                tensors = self._convolution(graph, call, stored)
+            graph.validate()
+            graph.build_operation_graph()
+            return _Execution(self._handle, graph, self._plan(graph, call), tensors)
+        except ERRORS as error:
+            raise BackendError(f"cuDNN cannot run this call, as no plan suits it: {error}") from error
 
+    def _attention(self, graph: Any, call: Attend, stored: Any) -> list[Any]:
+        query, key, value = (
+            graph.tensor(dim=list(shape), stride=list(strides), data_type=stored)
+            for shape, strides in zip(call.shapes[:3], call.strides)
+        )
+        mask = {"diagonal_band_right_bound": 0} if call.causal else {}
+        out, _ = graph.sdpa(q=query, k=key, v=value, attn_scale=call.scale, generate_stats=False, **mask)
+        out.set_output(True).set_dim(list(call.shapes[3])).set_stride(list(call.strides[3])).set_data_type(
+            stored
+        )
+        return [query, key, value, out]
+
+    def _convolution(self, graph: Any, call: Convolve, stored: Any) -> list[Any]:
         def tensor(shape: Shape) -> Any:
             return graph.tensor(**_channels_second(shape), data_type=stored)
 
@@ -87,20 +103,18 @@ class Dnn:
             out = graph.relu(input=out)
         layout = _channels_second(shape)
         out.set_output(True).set_dim(layout["dim"]).set_stride(layout["stride"]).set_data_type(stored)
-        graph.validate()
-        graph.build_operation_graph()
-        return graph, [*operands, out, *bias, *addend]
+        return [*operands, out, *bias, *addend]
 
-    def _plan(self, graph: Any, call: Convolve) -> int:
+    def _plan(self, graph: Any, call: Convolve | Attend) -> int:
         """The index of the wanted plan among those that build and keep our precision, or the last of them."""
         notes = cudnn.numerical_note
         unwanted = [notes.NONDETERMINISTIC, notes.REDUCED_PRECISION_REDUCTION, notes.FFT, notes.WINOGRAD]
-        if call.dtype == F32 and not call.tf32:
+        if isinstance(call, Convolve) and call.dtype == F32 and not call.tf32:
             unwanted += [notes.TENSOR_CORE, notes.DOWN_CONVERT_INPUTS]
         graph.create_execution_plans([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
         graph.deselect_numeric_notes(unwanted)
-        # Plans that compile at run time take seconds each, which a generated kernel does not.
-        graph.deselect_behavior_notes([cudnn.behavior_note.RUNTIME_COMPILATION])
+        if not call.may_compile:
+            graph.deselect_behavior_notes([cudnn.behavior_note.RUNTIME_COMPILATION])
         graph.deselect_workspace_greater_than(self._most_workspace_bytes)
         built = []
         for index in range(graph.get_execution_plan_count()):
@@ -110,8 +124,8 @@ class Dnn:
                 continue
             if graph.get_workspace_size_plan_at_index(index) <= self._most_workspace_bytes:
                 built.append(index)
-            if len(built) > call.algorithm:
+            if len(built) > (call.algorithm if isinstance(call, Convolve) else 0):
                 break
         if not built:
-            raise BackendError("no plan suits it")
+            raise ValueError("none builds")
         return built[-1]

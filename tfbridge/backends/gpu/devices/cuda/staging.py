@@ -65,6 +65,11 @@ class Staging:
         )
         self._event = check(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
 
+    @cached_property
+    def flag(self) -> Array:
+        """A byte that kernels can write to."""
+        return np.frombuffer(_locked(mmap.PAGESIZE), np.uint8, 1)
+
     def write(self, address: int, array: Array) -> None:
         if array.nbytes < LEAST_LOCKED_BYTES:
             self._send_staged(address, array, self._stream)

@@ -10,8 +10,8 @@ import numpy as np
 from tfbridge.backends.gpu.devices import dlpack
 from tfbridge.backends.gpu.devices.base import GRAIN, POISON, Device, Launcher, Memory
 from tfbridge.backends.gpu.devices.interpreter.kernels import InterpretedKernel
-from tfbridge.backends.gpu.devices.interpreter.libraries import at_address, convolve, gemm
-from tfbridge.backends.gpu.kernel_ir.calls import Call, Code, Gemm, Generated
+from tfbridge.backends.gpu.devices.interpreter.libraries import LIBRARY_CALLS, at_address
+from tfbridge.backends.gpu.kernel_ir.calls import Call, Code, Generated
 from tfbridge.backends.gpu.target import ASSUMED
 from tfbridge.counters import count
 from tfbridge.ir import Array, TensorType
@@ -61,7 +61,7 @@ class InterpreterDevice(Device):
     def launcher(self, call: Call) -> Launcher:
         if isinstance(call, Generated):
             return partial(self._kernels[call.code].run, call.blocks, call.numbers, self._check_access)
-        compute = partial(gemm, call) if isinstance(call, Gemm) else partial(convolve, call)
+        compute = partial(LIBRARY_CALLS[type(call)], call)
 
         def start(addresses: Sequence[int]) -> None:
             *tensors, workspace = addresses

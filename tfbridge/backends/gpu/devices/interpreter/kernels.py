@@ -28,8 +28,23 @@ def _along(method: Callable[..., Array], **options: Any) -> Callable[..., Any]:
     return lambda x, axis: tile(method(data_of(x), axis, dtype=data_of(x).dtype, **options), x.dtype)
 
 
+def _sort(x: Any) -> Any:
+    return tile(np.sort(data_of(x))[..., ::-1].copy(), x.dtype)
+
+
+def _merge(x: Any) -> Any:
+    data = data_of(x)
+    has_risen = np.logical_or.accumulate(data[..., 1:] > data[..., :-1], axis=-1)
+    assert not (has_risen & (data[..., 1:] < data[..., :-1])).any(), "a merged row must fall and then rise"
+    return _sort(x)
+
+
 LIBDEVICE = SimpleNamespace(fmod=_elementwise(Fn.REM), **{fn.name.lower(): _elementwise(fn) for fn in Fn})
 ROWS = SimpleNamespace(
+    sort=_sort,
+    max_of_all=lambda x: scalar(data_of(x).max().reshape(1), x.dtype),
+    min_of_all=lambda x: scalar(data_of(x).min().reshape(1), x.dtype),
+    merge=_merge,
     **{f"{combine.name.lower()}_along": _along(combine.ufunc.reduce, keepdims=True) for combine in Combine},
     **{f"running_{combine.name.lower()}": _along(combine.ufunc.accumulate) for combine in Combine},
 )

@@ -1,11 +1,12 @@
 """cuBLASLt's and cuDNN's calls in NumPy, from the same addresses and strides."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from tfbridge.backends.gpu.kernel_ir.calls import Convolve, Gemm, Matrices
+from tfbridge.backends.gpu.kernel_ir.calls import Attend, Convolve, Gemm
 from tfbridge.ir import Array, ConvolutionFilterGradient, DType, Shape, TensorType
 from tfbridge.ir.types import accumulator
 
@@ -16,7 +17,7 @@ def at_address(address: int, type: TensorType) -> Array:
     )
 
 
-def _matrices(address: int, dtype: DType, shape: Shape, strides: Matrices) -> Array:
+def _strided(address: int, dtype: DType, shape: Shape, strides: Shape) -> Array:
     span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides))
     memory = at_address(address, TensorType(dtype, (span,)))
     return np.ndarray(
@@ -28,14 +29,14 @@ def _matrices(address: int, dtype: DType, shape: Shape, strides: Matrices) -> Ar
 def gemm(call: Gemm, addresses: Sequence[int]) -> None:
     (batch, rows, columns, depth), dtype = call.sizes, call.dtype
     x, y, out, *extras = addresses
-    left = _matrices(x, dtype, (batch, rows, depth), call.x).astype(accumulator(dtype))
-    right = _matrices(y, dtype, (batch, depth, columns), call.y).astype(accumulator(dtype))
+    left = _strided(x, dtype, (batch, rows, depth), call.x).astype(accumulator(dtype))
+    right = _strided(y, dtype, (batch, depth, columns), call.y).astype(accumulator(dtype))
     result = call.scale * (left @ right)
     if call.bias:
         result += at_address(extras.pop(0), TensorType(dtype, (columns,))).astype(result.dtype)
     if call.addend:
-        result += _matrices(extras.pop(0), dtype, result.shape, call.out).astype(result.dtype)
-    _matrices(out, dtype, result.shape, call.out)[...] = result
+        result += _strided(extras.pop(0), dtype, result.shape, call.out).astype(result.dtype)
+    _strided(out, dtype, result.shape, call.out)[...] = result
 
 
 @np.errstate(all="ignore")
@@ -54,3 +55,21 @@ def convolve(call: Convolve, addresses: Sequence[int]) -> None:
     if call.addend:
         result += tensor(extras.pop(0), result.shape).astype(wide)
     tensor(out, result.shape, writes_filter)[...] = np.maximum(result, 0) if call.relu else result
+
+
+@np.errstate(all="ignore")
+def attend(call: Attend, addresses: Sequence[int]) -> None:
+    *operands, out = map(_strided, addresses, [call.dtype] * 4, call.shapes, call.strides)
+    query, key, value = (np.repeat(x, out.shape[1] // x.shape[1], 1).astype(np.float32) for x in operands)
+    logits = call.scale * query @ key.mT
+    if call.causal:
+        logits = np.where(np.tri(*logits.shape[-2:], dtype=bool), logits, -np.inf)
+    powers = np.exp(logits - logits.max(-1, keepdims=True))
+    out[...] = powers @ value / powers.sum(-1, keepdims=True)
+
+
+LIBRARY_CALLS: dict[type, Callable[[Any, Sequence[int]], None]] = {
+    Gemm: gemm,
+    Convolve: convolve,
+    Attend: attend,
+}

@@ -1,0 +1,77 @@
+"""The candidates of attention."""
+
+from functools import partial
+
+from tfbridge.backends.gpu.candidates.steps import COMPILED, Offer, Step
+from tfbridge.backends.gpu.codegen.attention import Reach, attention_steps
+from tfbridge.backends.gpu.codegen.attention_tiling import (
+    AttentionTiling,
+    attention_groups,
+    attention_tilings,
+)
+from tfbridge.backends.gpu.codegen.source import Numbers
+from tfbridge.backends.gpu.fusion.attention import read_attention
+from tfbridge.backends.gpu.fusion.masks import read_mask
+from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Store, make_kernel, position, volume
+from tfbridge.backends.gpu.kernel_ir.scalars import (
+    Buffer,
+    Position,
+    Reduction,
+    Scalar,
+    apply,
+    cast,
+    literal,
+    load,
+)
+from tfbridge.backends.gpu.libraries.attend import attend_steps
+from tfbridge.backends.gpu.target import Target
+from tfbridge.ir import Combine, Fn, TensorType
+from tfbridge.ir.types import I32
+
+LEAST_SKIPPING_KEYS = 512
+LEAST_SKIPPING_SCORES = 1 << 20
+SCORES_FOR_EACH_OF_THE_MASK = 4
+"""With a larger mask, reading it one more time may cost more than skipping saves."""
+LEAST_LIBRARY_OPERATIONS = 5e9
+"""cuDNN compiles for about a second."""
+
+
+def attention_offer(kernel: Kernel, tf32: bool, target: Target) -> Offer:
+    """Made-up data has no mask to skip by, so timing cannot decide whether to skip."""
+    survey, reach = _survey(kernel) or (None, None)
+
+    def steps(tiling: AttentionTiling, numbers: Numbers) -> list[Step]:
+        return [*([survey] if survey else []), *attention_steps(kernel, tiling, tf32, reach, numbers)]
+
+    offer: Offer = {
+        name: partial(steps, each) for name, each in attention_tilings(kernel, tf32, target).items()
+    }
+    if kernel.operations >= LEAST_LIBRARY_OPERATIONS and (in_library := attend_steps(kernel)):
+        offer[f"cuDNN {COMPILED}"] = lambda numbers: in_library
+    return offer
+
+
+def _survey(kernel: Kernel) -> tuple[Kernel, Reach] | None:
+    """A kernel that finds from the mask which keys each query sees, if that may pay."""
+    parts, (batch, queries, _, keys, _) = read_attention(kernel), attention_groups(kernel)
+    mask, scores = read_mask(parts.logit, parts.scores), volume(batch + queries + keys)
+    if not mask or volume(keys) < LEAST_SKIPPING_KEYS or scores < LEAST_SKIPPING_SCORES:
+        return None
+    if mask.visible.axes.isdisjoint(keys) or SCORES_FOR_EACH_OF_THE_MASK * volume(mask.visible.axes) > scores:
+        return None
+
+    def along_keys(combine: Combine, x: Scalar) -> Scalar:
+        return Reduction(I32, combine, x, frozenset(keys))
+
+    place, zero = position(keys), literal(0, I32)
+    first = along_keys(
+        Combine.MIN, apply(Fn.SELECT, mask.visible, Position(I32, place), literal(volume(keys), I32))
+    )
+    end = along_keys(Combine.MAX, apply(Fn.SELECT, mask.visible, Position(I32, place + 1), zero))
+    all_clear = apply(Fn.EQ, along_keys(Combine.SUM, cast(mask.clear, I32)), apply(Fn.SUB, end, first))
+    rows = [axis for axis in batch + queries if axis in mask.visible.axes]
+    stores = [
+        Store(Buffer(TensorType(I32, (volume(rows),))), position(rows), x)
+        for x in (first, end, apply(Fn.SELECT, all_clear, end, zero))
+    ]
+    return make_kernel(rows, keys, stores), Reach(*(load(store.buffer, store.offset) for store in stores))

@@ -1,0 +1,52 @@
+"""Writes one kernel that does the work of several independent launches, each in blocks of its own."""
+
+import re
+from collections.abc import Sequence
+
+from tfbridge.backends.gpu.codegen.source import kernel_text
+from tfbridge.backends.gpu.kernel_ir.calls import Argument, Code, Generated, Launch, Pointer
+
+_NAMES = re.compile(r"\b(?:[vpn]|step)\d+\b")
+_PROLOGUE_LINES = 2
+
+
+def write_team(members: Sequence[Launch]) -> Launch:
+    """Members with the same text share one copy of it, and choose their arguments by block."""
+    by_code: dict[Code, list[tuple[Generated, Launch]]] = {}
+    for member in members:
+        assert isinstance(member.call, Generated)
+        by_code.setdefault(member.call.code, []).append((member.call, member))
+
+    pointers: list[tuple[Argument, Pointer]] = []
+    numbers: list[tuple[Argument, int]] = []
+    lines, start = ["block = tl.program_id(0)"], 0
+
+    def number(name: str, value: int) -> str:
+        numbers.append((Argument(name, "i32", False), value))
+        return name
+
+    for at, (code, alike) in enumerate(by_code.items()):
+        lines.append(f"if (block >= {number(f'first{at}', start)}) & (block < end{at}):")
+        body = [f"start_{at} = first{at}"]
+        for place, (call, member) in enumerate(alike):
+            given = [argument._replace(name=f"{argument.name}_{at}_{place}") for argument in code.arguments]
+            pointers += zip(given, member.pointers)
+            numbers += zip(given[len(member.pointers) :], call.numbers)
+            names = [(f"{argument.name}_{at}", own.name) for argument, own in zip(code.arguments, given)]
+            if place:
+                own_start = number(f"start_{at}_{place}", start)
+                names.append((f"start_{at}", own_start))
+                body += [f"{name} = tl.where(block >= {own_start}, {own}, {name})" for name, own in names]
+            else:
+                body += [f"{name} = {own}" for name, own in names]
+            start += call.blocks
+        number(f"end{at}", start)
+        for line in code.text.splitlines()[_PROLOGUE_LINES:]:
+            renamed = _NAMES.sub(rf"\g<0>_{at}", line.removeprefix("    "))
+            body.append(renamed.replace("tl.program_id(0)", f"(block - start_{at})"))
+        lines += [f"    {line}" for line in body]
+
+    arguments = tuple(argument for argument, _ in [*pointers, *numbers])
+    warps, contract = max(code.warps for code in by_code), all(code.contract for code in by_code)
+    code = Code(kernel_text(arguments, [f"    {line}" for line in lines]), arguments, warps, 1, contract)
+    return Launch(Generated(code, start, tuple(n for _, n in numbers)), tuple(p for _, p in pointers))
