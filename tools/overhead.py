@@ -19,7 +19,7 @@ import tensorflow as tf
 import tfbridge
 from tfbridge.backends.cpu import CpuBackend, CpuProgram
 from tfbridge.bridge.cluster.encapsulate import OP, decode
-from tfbridge.bridge.cluster.profit import Judge
+from tfbridge.bridge.cluster.profit import Weigher
 from tfbridge.ir import Graph, TensorType
 from tfbridge.ir.types import F32
 from tfbridge.runtime import profit
@@ -140,7 +140,7 @@ def per_cluster() -> Iterator[Row]:
     handed_back = bridged(traced(model, [None]), offload="profitable")
     with (
         mock.patch.object(CpuBackend, "compile", IdleProgram),
-        mock.patch.object(Judge, "losses", return_value={}),
+        mock.patch.object(Weigher, "losses", return_value={}),
     ):
         times = best_times(partial(stock, x), partial(idle, x), partial(handed_back, x))
     yield [(time - times[0]) / count for time in times[1:]]

@@ -72,7 +72,7 @@ def _watching(trial):
         mock.patch.object(Translation, "translate_node", translating),
         mock.patch.object(subgraphs, "is_untranslated", leaving_out),
         mock.patch.object(plugin, "rewrite_graph", rewriting),
-        mock.patch.object(kernel.Cluster, "note_fallback", falling_back),
+        mock.patch.object(kernel.SharedCluster, "note_fallback", falling_back),
     ):
         yield
 

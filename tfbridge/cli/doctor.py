@@ -53,7 +53,7 @@ class _MissingError(Exception):
 
 
 @dataclass
-class Check:
+class Finding:
     name: str
     status: str
     detail: str
@@ -62,7 +62,7 @@ class Check:
 
 @dataclass
 class Diagnosis(Result):
-    checks: list[Check]
+    checks: list[Finding]
     environment: dict[str, str]
     gpu_works: bool
     passed: bool
@@ -92,7 +92,7 @@ def execute(arguments: Sequence[str], values: flags.FlagValues) -> Diagnosis:
     expect_arguments(arguments)
     options = Options(backend="GPU", **read_options(values))
     system = f"Python {platform.python_version()}, NumPy {np.__version__}, {platform.machine()}"
-    checks = [Check("tfbridge", OK, f"{tfbridge.__version__}, {system}")]
+    checks = [Finding("tfbridge", OK, f"{tfbridge.__version__}, {system}")]
     checks.append(_check("TensorFlow", _tensorflow, "Run: pip install --force-reinstall tensorflow"))
     if checks[-1].status == OK:
         checks.append(_check("Plugin", _plugin, "Install tfbridge again, with a C compiler on PATH."))
@@ -114,15 +114,15 @@ def execute(arguments: Sequence[str], values: flags.FlagValues) -> Diagnosis:
     return Diagnosis(checks, environment, gpu_works, passed)
 
 
-def _check(name: str, examine: Callable[[], str], cure: str) -> Check:
+def _check(name: str, examine: Callable[[], str], cure: str) -> Finding:
     """`cure` is for a part that is there and fails, in whatever way."""
     try:
         with working(f"Checking {name}", logged=False):
-            return Check(name, OK, examine())
+            return Finding(name, OK, examine())
     except _MissingError as missing:
-        return Check(name, MISSING, *missing.args)
+        return Finding(name, MISSING, *missing.args)
     except Exception as error:
-        return Check(name, BROKEN, one_line(error), cure)
+        return Finding(name, BROKEN, one_line(error), cure)
 
 
 def _tensorflow() -> str:

@@ -24,7 +24,7 @@ from tfbridge.cli.files import output_path
 from tfbridge.cli.graph_page import write_page
 from tfbridge.cli.inputs import define_input_flags, describe, one_example
 from tfbridge.cli.models import define_model_flags, open_model
-from tfbridge.cli.models.base import Fallback, PlacedCluster
+from tfbridge.cli.models.base import PlacedCluster, PlacedFallback
 from tfbridge.cli.terminal import format_bytes, plural, say, table, working
 from tfbridge.ir import format_graph
 from tfbridge.ir.types import F16
@@ -35,7 +35,7 @@ EXAMPLES_OF_A_REFUSAL = 2
 
 
 @dataclass
-class Refused:
+class RefusedFusions:
     tf_nodes: Sequence[str]
     reason: str
 
@@ -54,7 +54,7 @@ class ExplainedCluster:
     precision: str | None
     kernels: list[PlannedKernel]
     bytes_unfused: int
-    refusals: list[Refused]
+    refusals: list[RefusedFusions]
     ir: list[Stage]
 
     def show(self) -> None:
@@ -90,7 +90,7 @@ class Explanation(Result):
     offloaded: float
     """The share of the compute ops."""
     clusters: list[ExplainedCluster]
-    fallbacks: list[Fallback]
+    fallbacks: list[PlacedFallback]
     notes: list[str]
     html: str | None
 
@@ -171,7 +171,7 @@ def _explained(cluster: PlacedCluster, wanted_stage: str | None) -> ExplainedClu
     plan = cluster.plan
     if plan is None:
         return ExplainedCluster(cluster.name, cluster.ops, cluster.problem, None, [], 0, [], [])
-    refusals = [Refused(refusal.tf_nodes, refusal.reason) for refusal in plan.refusals]
+    refusals = [RefusedFusions(refusal.tf_nodes, refusal.reason) for refusal in plan.refusals]
     stages = _stages(plan, wanted_stage) if wanted_stage else []
     return ExplainedCluster(
         cluster.name, cluster.ops, "", plan.precision, plan.kernels, plan.bytes_unfused, refusals, stages

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tfbridge.cli.command import CommandError
-from tfbridge.cli.models.locating import SAVED_MODEL_FILES, Kind, Location, locate, suffix_kind
+from tfbridge.cli.models.locating import SAVED_MODEL_FILES, FileKind, Location, locate, suffix_kind
 from tfbridge.cli.stock import require_tensorflow
 
 _SAVED_MODEL_PARTS = (
@@ -37,7 +37,7 @@ def output_path(given: str, model: str, inputs: str | None = None) -> Path:
             with contextlib.suppress(OSError, ValueError):
                 if os.path.samestat(status, os.stat(used)):
                     raise CommandError(f"{path} is {role}. Name another file to write.")
-        if {suffix_kind(path), suffix_kind(path.resolve())} - {None, Kind.BUNDLE}:
+        if {suffix_kind(path), suffix_kind(path.resolve())} - {None, FileKind.BUNDLE}:
             raise CommandError(f"{path} is another model, and would be lost. Name another file to write.")
         if not os.access(path, os.W_OK):
             raise CommandError(f"{path} is read-only. Name another file to write.")
@@ -48,7 +48,7 @@ def _files_in_use(location: Location, inputs: str | None) -> Iterator[tuple[Path
     yield location.path, "the model itself"
     for part in _parts(location):
         yield from ((file, "a part of the model") for file in _files_under(part, set()))
-    if location.kind in (Kind.GRAPH, Kind.CHECKPOINT):
+    if location.kind in (FileKind.GRAPH, FileKind.CHECKPOINT):
         require_tensorflow(f"{location.path} is a {location.kind}, and reading it")
         from tfbridge.cli.models.loading import files_named_in
 
@@ -61,9 +61,9 @@ def _files_in_use(location: Location, inputs: str | None) -> Iterator[tuple[Path
 
 def _parts(location: Location) -> list[Path]:
     """The files and folders that belong to a model. Results may lie beside them."""
-    if location.kind is Kind.SAVED_MODEL:
+    if location.kind is FileKind.SAVED_MODEL:
         return [location.path.parent / name for name in (*_SAVED_MODEL_PARTS, "assets.extra")]
-    if location.kind is Kind.CHECKPOINT:
+    if location.kind is FileKind.CHECKPOINT:
         prefix = location.weights_prefix
         shards = prefix.parent.glob(f"{glob.escape(prefix.name)}.data-*")
         return [prefix, Path(f"{prefix}.index"), prefix.parent / "checkpoint", *shards]

@@ -32,7 +32,7 @@ GROUPS = {
 
 
 @dataclass
-class Op:
+class ListedOp:
     name: str
     family: str
     dtypes: list[str]
@@ -46,7 +46,7 @@ class Op:
 
 @dataclass
 class Ops(Result):
-    ops: list[Op]
+    ops: list[ListedOp]
 
     def show(self) -> None:
         table(("Op", "Dtypes", "Inputs read on the host"), (op.cells for op in self.ops), indent=0)
@@ -75,7 +75,7 @@ def execute(arguments: Sequence[str], values: flags.FlagValues) -> Ops:
         if not any(text.lower() in name.lower() for name in REGISTRY):
             raise CommandError(f"No supported op has {text!r} in its name.{guess(text, REGISTRY)}")
     ops = [
-        Op(
+        ListedOp(
             name,
             registration.translator.__module__.rpartition(".")[2].replace("_", " ").strip(),
             sorted(dtype.name for dtype in registration.dtypes),

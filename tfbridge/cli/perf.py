@@ -37,7 +37,7 @@ BASELINES = {"TensorFlow (CPU)": False, "jit_compile (CPU)": True}
 
 
 @dataclass
-class Memory:
+class MemoryUse:
     device_peak_bytes: int | None
     """Weights included, once the model is compiled."""
     device_peak_bytes_while_compiling: int | None
@@ -56,7 +56,7 @@ class Performance(Result):
     clusters: list[ClusterTime]
     kernels_us: float | None
     copies_us: float | None
-    memory: Memory
+    memory: MemoryUse
     notes: list[str]
     trace: str | None
 
@@ -166,7 +166,7 @@ def execute(arguments: Sequence[str], values: flags.FlagValues) -> Performance:
         device.peak_bytes = device.held_bytes
     spans = {"tfbridge": [first, *time_calls("tfbridge", call_model, values.calls, values.seconds)]}
     host_peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    memory = Memory(device and device.peak_bytes, peak_while_compiling, host_peak)
+    memory = MemoryUse(device and device.peak_bytes, peak_while_compiling, host_peak)
 
     notes = [*model.notes, *example.notes]
     if tfbridge.stats().runtime_fallbacks > before.runtime_fallbacks:

@@ -203,12 +203,12 @@ def _investigate(result: Verification, calls: Sequence[Call], values: flags.Flag
     """Find the fault in the first cluster that is wrong on its own. If none is, allow for rounding."""
     from tfbridge.cli.faults.bisection import narrow
     from tfbridge.cli.faults.cases import Case
-    from tfbridge.cli.faults.judging import ROUNDING_ALLOWANCE, Judge
+    from tfbridge.cli.faults.judging import ROUNDING_ALLOWANCE, CaseJudge
     from tfbridge.cli.faults.reproducer import write_reproducer
 
     references = []
     for call in calls:
-        judge = Judge(call.executable, values.tolerance)
+        judge = CaseJudge(call.executable, values.tolerance)
         case = Case(call.executable.subgraph, call.inputs, [weight.array for weight in call.weights.each])
         references.append(judge.reference(case))
         if references[-1].objection(lambda: judge.run(case)):  # noqa: B023

@@ -24,7 +24,7 @@ from tfbridge.cli.calls import Call, recorded_calls
 from tfbridge.cli.command import CommandError, Result, define_options, expect_arguments, read_options
 from tfbridge.cli.inputs import all_examples, define_input_flags, describe
 from tfbridge.cli.models import define_model_flags, open_model
-from tfbridge.cli.models.locating import Kind, locate
+from tfbridge.cli.models.locating import FileKind, locate
 from tfbridge.cli.terminal import format_time, say, table, working
 from tfbridge.errors import BackendError, NotProfitable, UnsupportedError
 from tfbridge.runtime.executable import Executable
@@ -90,7 +90,7 @@ def execute(arguments: Sequence[str], values: flags.FlagValues) -> Warming:
             if tfbridge.stats().runtime_fallbacks > before.runtime_fallbacks or not calls:
                 raise CommandError("TensorFlow ran the model, or a cluster of it. See tfbridge explain.")
             for call in calls:
-                warm_variants(call, bool(shapes), model.location.kind is Kind.BUNDLE)
+                warm_variants(call, bool(shapes), model.location.kind is FileKind.BUNDLE)
         compiled = tfbridge.stats().kernel_compiles - before.kernel_compiles
         shapes.append(WarmedShape(example.described, compiled, time.perf_counter() - start))
     notes = list(dict.fromkeys([*model.notes, *(note for example in examples for note in example.notes)]))

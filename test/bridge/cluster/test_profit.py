@@ -66,8 +66,8 @@ def test_a_model_that_pays_at_no_batch_size_gets_no_encapsulate_op(placements):
 
 
 def test_unknown_sizes_are_weighed_for_each_call_and_a_small_call_enters_python_once(monkeypatch):
-    entries, run = [], kernel.Kernel.run
-    monkeypatch.setattr(kernel.Kernel, "run", lambda *args: entries.append(None) or run(*args))
+    entries, run = [], kernel.EncapsulateKernel.run
+    monkeypatch.setattr(kernel.EncapsulateKernel, "run", lambda *args: entries.append(None) or run(*args))
     weight = tf.Variable(WIDE)
     fn = tf.function(lambda x: deep(x, weight), [tf.TensorSpec([None, 256])])
     tfbridge.enable(backend="CPU")

@@ -17,7 +17,7 @@ from tfbridge.bridge.cluster.clustering import Fallback
 from tfbridge.bridge.cluster.marking import mark
 from tfbridge.bridge.cluster.rewriting import refuse
 from tfbridge.bridge.graph import kinds
-from tfbridge.bridge.graph.graph import Graph, Node, alias, placeholder
+from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode, alias, placeholder
 from tfbridge.bridge.graph.nodes import format_input, to_array, to_dtype
 from tfbridge.bridge.graph.subgraphs import to_subgraph
 from tfbridge.bridge.models import tracing
@@ -81,7 +81,7 @@ def export(
     bundle.write(path, bundle.Contents(subgraph, names, traced.structure, weights, allow_tf32, precision))
 
 
-def _freeze(traced: tracing.Traced) -> tuple[Graph, dict[str, Array]]:
+def _freeze(traced: tracing.Traced) -> tuple[ProtoGraph, dict[str, Array]]:
     """The graph as a bundle holds it, and the values of its weights."""
     graph = Normalizer(traced.library)(traced.graph)
     _drop_idle_seeds(graph, traced)
@@ -117,14 +117,14 @@ def _where_to_cut(
     return ""
 
 
-def _drop_idle_seeds(graph: Graph, traced: tracing.Traced) -> None:
+def _drop_idle_seeds(graph: ProtoGraph, traced: tracing.Traced) -> None:
     """Keras's recurrent layers advance their dropout seeds even for inference, where nothing uses them."""
     variables = {name: x for name, x in traced.captures.items() if hasattr(x, "handle")}
     seeds = {name for name, variable in variables.items() if "seed_generator_state" in variable.name}
     without = graph.copy()
     for node in graph.having(("AssignVariableOp",)):
         if graph.origin(node.inputs[0]).node in seeds:
-            without.add(Node(node.name, "NoOp", controls=node.controls))
+            without.add(ProtoNode(node.name, "NoOp", controls=node.controls))
     without.prune()
     used = {ref.node for node in without.nodes.values() for ref in node.inputs}
     used.update(ref.node for ref in without.results)
@@ -133,7 +133,7 @@ def _drop_idle_seeds(graph: Graph, traced: tracing.Traced) -> None:
         graph.nodes = without.nodes
 
 
-def _bind_weights(graph: Graph, traced: tracing.Traced) -> dict[str, Array]:
+def _bind_weights(graph: ProtoGraph, traced: tracing.Traced) -> dict[str, Array]:
     """Make an argument of each variable, captured tensor and large constant, and return their values."""
     weights: dict[str, Array] = {}
     by_handle: dict[str, Ref] = {}
@@ -165,7 +165,7 @@ def _bind_weights(graph: Graph, traced: tracing.Traced) -> dict[str, Array]:
     for node in graph.ordered():
         if node.name in by_handle or (node.op == "Identity" and node.inputs[0].node in by_handle):
             by_handle[node.name] = Ref(node.name)
-            graph.add(Node(node.name, "NoOp", (), tuple(node.sources)))
+            graph.add(ProtoNode(node.name, "NoOp", (), tuple(node.sources)))
     graph.prune()
     return weights
 
@@ -175,7 +175,7 @@ def _read(variable: Any, enum: int) -> Array:
     return np.asarray(tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.as_dtype(enum)).numpy())
 
 
-def _faults(graph: Graph) -> list[Fallback]:
+def _faults(graph: ProtoGraph) -> list[Fallback]:
     reasons = mark(graph, any_device=True).reasons
     for name in graph.arguments:
         reasons.pop(name, None)

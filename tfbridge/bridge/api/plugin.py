@@ -22,7 +22,7 @@ from tfbridge.bridge.cluster.labelling import label_clusters
 from tfbridge.bridge.cluster.rewriting import Rewritten, rewrite_graph
 from tfbridge.bridge.execute.kernel import describe
 from tfbridge.bridge.graph import scopes
-from tfbridge.bridge.graph.graph import Graph, Node
+from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode
 from tfbridge.bridge.graph.nodes import parse_input
 from tfbridge.bridge.graph.shapes import InferredShapes, InferShape
 from tfbridge.bridge.native import abi_offsets, c_api, session_configs, xla_calls
@@ -149,7 +149,7 @@ def _is_dataset_function(item: int) -> bool:
 def _is_broken(graph_def: GraphDef, fetches: Sequence[str]) -> bool:
     """Grappler's own passes can fuse a fetch away or make a cycle. TensorFlow deals with that by itself."""
     try:
-        graph = Graph.of(map(Node.read, graph_def.node))
+        graph = ProtoGraph.of(map(ProtoNode.read, graph_def.node))
         graph.ancestors(parse_input(text).node for text in fetches)
         graph.ordered()
     except ValueError:

@@ -12,9 +12,9 @@ from tfbridge.bridge.cluster.marking import Marks, list_webs, mark
 from tfbridge.bridge.cluster.partition import partition
 from tfbridge.bridge.graph import kinds, scopes
 from tfbridge.bridge.graph.contexts import Contexts
-from tfbridge.bridge.graph.graph import Graph, Node
+from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode
 from tfbridge.bridge.graph.host_values import cuts
-from tfbridge.bridge.graph.library import Library
+from tfbridge.bridge.graph.library import FunctionLibrary
 from tfbridge.bridge.graph.shapes import InferShape
 from tfbridge.bridge.normalize import Normalizer
 from tfbridge.bridge.normalize.calls import callee, is_for_xla
@@ -36,16 +36,16 @@ class Fallback:
 
 @dataclass(frozen=True)
 class Placement:
-    graph: Graph
+    graph: ProtoGraph
     """The normalised graph."""
-    clusters: list[list[Node]]
+    clusters: list[list[ProtoNode]]
     """In topological order, as are the nodes of each."""
     fallbacks: list[Fallback]
 
 
 def place(
-    source: Graph,
-    library: Library,
+    source: ProtoGraph,
+    library: FunctionLibrary,
     options: Options,
     disabled_ops: Collection[str] = (),
     inline_all: bool = False,
@@ -53,18 +53,18 @@ def place(
 ) -> Placement:
     """Normalise, mark and cluster. What was taken apart in vain is left whole in a further attempt."""
     keep: dict[str, str] = {}
-    judge = profit.Judge(infer) if options.offload == "profitable" else None
+    weigher = profit.Weigher(infer) if options.offload == "profitable" else None
     losses: dict[str, str] = {}
     while True:
         graph = Normalizer(library, keep, None if inline_all else options)(source)
         marks = mark(graph, disabled_ops)
         marks.refuse(front_ends.bookkeeping(graph, marks), front_ends.REASON)
-        if judge:
+        if weigher:
             marks.refuse(profit.updated_lookups(graph), profit.UPDATED_TABLE)
         _hand_back(marks, losses)
         clusters = _cluster(graph, marks)
-        if judge:
-            losses |= judge.losses(graph, clusters)
+        if weigher:
+            losses |= weigher.losses(graph, clusters)
             _hand_back(marks, losses)
             clusters = [cluster for cluster in clusters if cluster[0].name in marks]
         marks.reasons |= {name: why for name, why in keep.items() if name in marks.reasons}
@@ -91,13 +91,13 @@ def _hand_back(marks: Marks, losses: dict[str, str]) -> None:
         marks.refuse([name], reason)
 
 
-def _is_bridged_call(node: Node, library: Library) -> bool:
+def _is_bridged_call(node: ProtoNode, library: FunctionLibrary) -> bool:
     """A nested `tfbridge.function` is rewritten as a graph of its own, with its own options."""
     body = library.body(node.attr["f"].func.name) if node.op in kinds.CALLS else None
     return body is not None and scopes.options_of(body.nodes) is not None
 
 
-def _taken_apart_in_vain(graph: Graph, marks: Marks) -> dict[str, str]:
+def _taken_apart_in_vain(graph: ProtoGraph, marks: Marks) -> dict[str, str]:
     in_vain: dict[str, str] = {}
     partly_used = set()
     for node in graph.nodes.values():
@@ -115,7 +115,7 @@ def _taken_apart_in_vain(graph: Graph, marks: Marks) -> dict[str, str]:
     return {name: reason for name, reason in in_vain.items() if name not in partly_used}
 
 
-def _cluster(graph: Graph, marks: Marks) -> list[list[Node]]:
+def _cluster(graph: ProtoGraph, marks: Marks) -> list[list[ProtoNode]]:
     """Group the marked nodes, and take the mark from those that end up with TensorFlow after all."""
     webs = list_webs(graph)
     while True:
@@ -128,7 +128,7 @@ def _cluster(graph: Graph, marks: Marks) -> list[list[Node]]:
             marks.refuse(web, "its TensorList would have to cross a cluster's edge")
 
 
-def _waiting_for_writes(graph: Graph, nodes: list[Node], marks: Marks) -> set[str]:
+def _waiting_for_writes(graph: ProtoGraph, nodes: list[ProtoNode], marks: Marks) -> set[str]:
     """The nodes that only hold a function's results back until its variables are written.
 
     In the results' cluster, they would part it from the cluster that computes what is written.
@@ -149,7 +149,7 @@ def _in_full(device: str) -> str:
     return str(_FIRST_CPU.make_merged_spec(tf.DeviceSpec.from_string(device)).to_string())
 
 
-def _group(graph: Graph, marks: Marks) -> list[list[Node]]:
+def _group(graph: ProtoGraph, marks: Marks) -> list[list[ProtoNode]]:
     nodes = graph.ordered()
     numbers = {node.name: number for number, node in enumerate(nodes)}
     sources = [[numbers[name] for name in graph.forward_sources(node)] for node in nodes]

@@ -17,9 +17,9 @@ from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.python.framework import versions
 
 from tfbridge.bridge.graph import kinds
-from tfbridge.bridge.graph.graph import Graph, Node, types_attr
+from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode, types_attr
 from tfbridge.bridge.graph.library import (
-    Library,
+    FunctionLibrary,
     bare,
     body_names,
     define_bodies,
@@ -55,12 +55,12 @@ class Encapsulated:
     _header: dict = field(repr=False)
     _graph: bytes = field(repr=False)
 
-    def _read(self) -> Graph:
+    def _read(self) -> ProtoGraph:
         graph_def = GraphDef.FromString(self._graph)
-        graph = Graph.of(map(Node.read, graph_def.node))
+        graph = ProtoGraph.of(map(ProtoNode.read, graph_def.node))
         graph.arguments = self._header["args"] + self._header["weights"]
         graph.results = list(map(parse_input, self._header["results"]))
-        return _with_bodies(graph, Library(graph_def.library))
+        return _with_bodies(graph, FunctionLibrary(graph_def.library))
 
     @cached_property
     def subgraph(self) -> Subgraph:
@@ -74,7 +74,7 @@ class Encapsulated:
         return Original(GraphDef.FromString(self._graph), feeds, fetches, list(self._header["targets"]))
 
 
-def _as_xla_call(cluster: Graph, feeds: list[str]) -> Original:
+def _as_xla_call(cluster: ProtoGraph, feeds: list[str]) -> Original:
     """The ops of a function with `jit_compile=True` may have no kernel outside XLA."""
     functions: dict[str, FunctionDef] = {}
     name = define_function(cluster, functions)
@@ -86,7 +86,7 @@ def _as_xla_call(cluster: Graph, feeds: list[str]) -> Original:
         "Tout": types_attr(result_types(cluster)),
         kinds.MUST_COMPILE: AttrValue(b=True),
     }
-    call = Node(
+    call = ProtoNode(
         cluster.fresh("jit_compile"), "StatefulPartitionedCall", tuple(map(Ref, cluster.arguments)), attr=attr
     )
     graph_def = GraphDef(versions={"producer": versions.GRAPH_DEF_VERSION})
@@ -96,19 +96,19 @@ def _as_xla_call(cluster: Graph, feeds: list[str]) -> Original:
     return Original(graph_def, feeds, [f"{call.name}:{i}" for i in range(len(cluster.results))], [call.name])
 
 
-def _is_for_xla(cluster: Graph) -> bool:
+def _is_for_xla(cluster: ProtoGraph) -> bool:
     work = (node for node in cluster.nodes.values() if kinds.is_compute(node.op))
     return all(any(whole.for_xla for whole in node.stands_for) for node in work)
 
 
-def _with_bodies(graph: Graph, library: Library) -> Graph:
+def _with_bodies(graph: ProtoGraph, library: FunctionLibrary) -> ProtoGraph:
     for node in graph.having(kinds.STRUCTURED):
-        bodies = (library.body(name) or Graph({}) for name in body_names(node))
+        bodies = (library.body(name) or ProtoGraph({}) for name in body_names(node))
         graph.add(replace(node, bodies=tuple(_with_bodies(body, library) for body in bodies)))
     return graph
 
 
-def encode(cluster: Graph, weight_count: int, options: Options) -> dict[str, AttrValue]:
+def encode(cluster: ProtoGraph, weight_count: int, options: Options) -> dict[str, AttrValue]:
     """The attributes for a cluster whose last `weight_count` arguments are weights."""
     graph_def = GraphDef(versions={"producer": versions.GRAPH_DEF_VERSION})
     functions: dict[str, FunctionDef] = {}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from tfbridge.bridge.cluster import encapsulate
 from tfbridge.bridge.cluster.updates import updated_reads
 from tfbridge.bridge.graph import kinds
-from tfbridge.bridge.graph.graph import Graph, Node, alias, placeholder
+from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode, alias, placeholder
 from tfbridge.bridge.graph.nodes import CONTROL
 from tfbridge.runtime.options import Options
 from tfbridge.translate import Ref
@@ -20,14 +20,14 @@ class Extracted:
     """A cluster as a graph of its own. The refs name tensors of the normalised graph."""
 
     name: str
-    members: list[Node]
-    graph: Graph
+    members: list[ProtoNode]
+    graph: ProtoGraph
     args: list[Ref]
     weights: list[Ref]
     controls: list[str]
 
 
-def extract(graph: Graph, groups: list[list[Node]]) -> tuple[list[Extracted], set[str]]:
+def extract(graph: ProtoGraph, groups: list[list[ProtoNode]]) -> tuple[list[Extracted], set[str]]:
     """The clusters, and the members of theirs that TensorFlow also keeps because they cost it nothing."""
     home = {node.name: number for number, members in enumerate(groups) for node in members}
     # A constant, or an input passed straight through, need not cross to the device and back.
@@ -56,7 +56,7 @@ def extract(graph: Graph, groups: list[list[Node]]) -> tuple[list[Extracted], se
     return [_lift(graph, *pair, updated) for pair in zip(clusters, results)], shared
 
 
-def _without_idle(graph: Graph, members: list[Node], trivial: set[str]) -> list[Node]:
+def _without_idle(graph: ProtoGraph, members: list[ProtoNode], trivial: set[str]) -> list[ProtoNode]:
     """Keep only the ordering of trivial members that no other member reads."""
     read: set[str] = set()
     kept = []
@@ -70,8 +70,10 @@ def _without_idle(graph: Graph, members: list[Node], trivial: set[str]) -> list[
     return kept[::-1]
 
 
-def _lift(graph: Graph, members: list[Node], results: Iterable[Ref], updated: set[str]) -> Extracted:
-    inside = Graph.of(members)
+def _lift(
+    graph: ProtoGraph, members: list[ProtoNode], results: Iterable[Ref], updated: set[str]
+) -> Extracted:
+    inside = ProtoGraph.of(members)
     names = set(inside.nodes)
     bound: dict[Ref, Ref] = {}
     args: list[Ref] = []
@@ -102,7 +104,9 @@ def _lift(graph: Graph, members: list[Node], results: Iterable[Ref], updated: se
     return Extracted(graph.fresh("tfbridge_cluster"), members, inside, args, weights, controls)
 
 
-def substitute(source: Graph, clusters: list[Extracted], shared: set[str], options: Options) -> Graph:
+def substitute(
+    source: ProtoGraph, clusters: list[Extracted], shared: set[str], options: Options
+) -> ProtoGraph:
     """The graph with an encapsulate node for each cluster."""
     graph = source.copy()
     targets = set(graph.targets)
@@ -111,7 +115,7 @@ def substitute(source: Graph, clusters: list[Extracted], shared: set[str], optio
         attr = encapsulate.encode(cluster.graph, len(cluster.weights), options)
         inputs = (*cluster.args, *cluster.weights)
         graph.add(
-            Node(
+            ProtoNode(
                 cluster.name, encapsulate.OP, inputs, tuple(cluster.controls), attr, cluster.members[0].device
             )
         )
@@ -132,7 +136,7 @@ def substitute(source: Graph, clusters: list[Extracted], shared: set[str], optio
     return graph
 
 
-def _rename_anchors(graph: Graph) -> dict[Ref, Ref]:
+def _rename_anchors(graph: ProtoGraph) -> dict[Ref, Ref]:
     """Grappler hangs a branch's constants on an Identity of the Switch, which it finds again by name.
 
     Once a cluster has taken one of the pair, its next round folds the Switch anew, makes the other Identity
@@ -147,7 +151,7 @@ def _rename_anchors(graph: Graph) -> dict[Ref, Ref]:
     return moves
 
 
-def _read_without_copy(graph: Graph, read: Node) -> None:
+def _read_without_copy(graph: ProtoGraph, read: ProtoNode) -> None:
     """After a sparse access TensorFlow copies a variable on every read, which looks like a new weight."""
     if read.op == "ReadVariableOp" and all(
         graph.nodes.get(c, read).op != "DisableCopyOnRead" for c in read.controls

@@ -8,7 +8,7 @@ from tensorflow.core.framework import types_pb2
 
 from tfbridge.bridge.cluster.marking import Marks
 from tfbridge.bridge.graph import kinds
-from tfbridge.bridge.graph.graph import STRING, Graph, Node
+from tfbridge.bridge.graph.graph import STRING, ProtoGraph, ProtoNode
 from tfbridge.bridge.graph.host_values import cuts
 
 REASON = "it only prepares indices inside a text or lookup front end, which stays with TensorFlow"
@@ -20,7 +20,7 @@ _NO_ARITHMETIC = frozenset(
 )
 
 
-def _is_text_or_lookup(node: Node) -> bool:
+def _is_text_or_lookup(node: ProtoNode) -> bool:
     is_one = node.op.startswith(("LookupTable", "Bucketize")) or STRING in [
         *node.input_types(),
         *node.output_types(),
@@ -29,7 +29,7 @@ def _is_text_or_lookup(node: Node) -> bool:
     return is_one and kinds.is_compute(node.op) and node.op not in ("Assert", "PrintV2", "StringFormat")
 
 
-def _is_model_work(node: Node, marks: Marks) -> bool:
+def _is_model_work(node: ProtoNode, marks: Marks) -> bool:
     # On Grappler's second visit, the model is a cluster already.
     if node.op == kinds.ENCAPSULATE:
         return True
@@ -37,7 +37,7 @@ def _is_model_work(node: Node, marks: Marks) -> bool:
     return node.name in marks and is_arithmetic and not _REAL.isdisjoint(node.output_types())
 
 
-def bookkeeping(graph: Graph, marks: Marks) -> list[str]:
+def bookkeeping(graph: ProtoGraph, marks: Marks) -> list[str]:
     """The nodes ahead of the model's arithmetic that a front end's own ops wait for."""
     text = {name for name in marks.reasons if _is_text_or_lookup(graph.nodes[name])}
     if not text:

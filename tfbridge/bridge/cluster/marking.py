@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import tensorflow as tf
 
 from tfbridge.bridge.graph import kinds
-from tfbridge.bridge.graph.graph import STRING, VARIANT, Graph, Node
+from tfbridge.bridge.graph.graph import STRING, VARIANT, ProtoGraph, ProtoNode
 from tfbridge.bridge.graph.host_values import static_values
 from tfbridge.bridge.graph.nodes import to_dtype
 from tfbridge.bridge.graph.subgraphs import is_untranslated, to_plain
@@ -36,7 +36,7 @@ class Marks:
                 self.reasons[name] = reason
 
 
-def mark(graph: Graph, disabled_ops: Collection[str] = (), any_device: bool = False) -> Marks:
+def mark(graph: ProtoGraph, disabled_ops: Collection[str] = (), any_device: bool = False) -> Marks:
     marks = Marks()
     live = graph.ancestors(
         [*graph.targets, *(ref.node for ref in graph.results)], lambda n: n.op == kinds.FED
@@ -66,7 +66,7 @@ def _is_on_host(device: str) -> bool:
     return tf.DeviceSpec.from_string(device).device_type in (None, "CPU")
 
 
-def _examine(node: Node, graph: Graph, disabled_ops: Collection[str]) -> TFNode | str:
+def _examine(node: ProtoNode, graph: ProtoGraph, disabled_ops: Collection[str]) -> TFNode | str:
     """The node as translators take it, or the reason why they cannot."""
     if node.op in disabled_ops:
         return f"{node.op} is disabled"
@@ -96,7 +96,7 @@ def _examine(node: Node, graph: Graph, disabled_ops: Collection[str]) -> TFNode 
     return plain
 
 
-def _refuse_data_dependent(graph: Graph, marks: Marks) -> None:
+def _refuse_data_dependent(graph: ProtoGraph, marks: Marks) -> None:
     structured = [node for node in marks.translated.values() if node.op in kinds.STRUCTURED]
     static = static_values(graph, marks.translated) if structured else set()
     for node in structured:
@@ -109,7 +109,7 @@ def _refuse_data_dependent(graph: Graph, marks: Marks) -> None:
             marks.refuse([node.name], f"{subject} does not follow from shapes and constants")
 
 
-def list_webs(graph: Graph) -> list[list[str]]:
+def list_webs(graph: ProtoGraph) -> list[list[str]]:
     """Groups of nodes that hand TensorLists to each other. A list cannot cross a cluster's edge."""
     neighbours = defaultdict(list)
     makers = {node.name: node.output_types() for node in graph.nodes.values() if _may_make_lists(node)}
@@ -138,7 +138,7 @@ def list_webs(graph: Graph) -> list[list[str]]:
     return webs
 
 
-def _may_make_lists(node: Node) -> bool:
+def _may_make_lists(node: ProtoNode) -> bool:
     if node.op == "Identity" or (node.op in REGISTRY and REGISTRY[node.op].takes_lists):
         return bool(node.attr["T"].type == VARIANT)
     return "TensorList" in node.op or bool(node.bodies)

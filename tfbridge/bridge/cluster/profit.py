@@ -12,7 +12,7 @@ from tfbridge.bridge.cluster.extraction import Extracted, extract
 from tfbridge.bridge.cluster.updates import updated_reads
 from tfbridge.bridge.graph import kinds
 from tfbridge.bridge.graph.contexts import Contexts
-from tfbridge.bridge.graph.graph import Graph, Node
+from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode
 from tfbridge.bridge.graph.nodes import PartialShape
 from tfbridge.bridge.graph.shapes import InferShape, declared_shape
 from tfbridge.bridge.graph.subgraphs import to_subgraph
@@ -39,7 +39,7 @@ def is_hand_back(reason: str) -> bool:
     return reason.startswith(_PREFIX)
 
 
-def updated_lookups(graph: Graph) -> list[str]:
+def updated_lookups(graph: ProtoGraph) -> list[str]:
     """The gathers from variables that the graph also writes."""
     gathers = graph.having(("Gather", "GatherV2", "GatherNd"))
     updated = updated_reads(graph) if gathers else set()
@@ -53,14 +53,14 @@ class _Verdict:
     is_doubtful: bool = False
 
 
-class Judge:
+class Weigher:
     """Remembers its verdicts, since a graph may be clustered several times over."""
 
     def __init__(self, infer: InferShape | None) -> None:
         self._infer = infer
         self._verdicts: dict[frozenset[str], _Verdict] = {}
 
-    def losses(self, graph: Graph, clusters: list[list[Node]]) -> dict[str, str]:
+    def losses(self, graph: ProtoGraph, clusters: list[list[ProtoNode]]) -> dict[str, str]:
         """The members of the clusters to hand back, each with the reason."""
         keys = [frozenset(node.name for node in members) for members in clusters]
         if not self._verdicts.keys() >= set(keys):
@@ -71,13 +71,13 @@ class Judge:
         losses |= dict.fromkeys(_too_doubtful(graph, verdicts), _DOUBTFUL)
         return {name: reason for key, reason in losses.items() for name in key}
 
-    def _shape(self, graph: Graph, ref: Ref) -> PartialShape:
+    def _shape(self, graph: ProtoGraph, ref: Ref) -> PartialShape:
         shape = declared_shape(graph, ref)
         if shape is None and self._infer:
             return self._infer(graph.origin(ref, kinds.FORWARDS))
         return shape
 
-    def _weigh(self, graph: Graph, cluster: Extracted) -> _Verdict:
+    def _weigh(self, graph: ProtoGraph, cluster: Extracted) -> _Verdict:
         subgraph = to_subgraph(cluster.graph, cluster.graph.arguments[len(cluster.args) :])
         shapes = [self._shape(graph, ref) for ref in cluster.args + cluster.weights]
         unknown = max((shape.count(None) for shape in shapes if shape), default=0)
@@ -117,7 +117,7 @@ def _estimate(subgraph: Subgraph, shapes: list[PartialShape], size: int) -> prof
         return None
 
 
-def _too_doubtful(graph: Graph, verdicts: dict[frozenset[str], _Verdict]) -> list[frozenset[str]]:
+def _too_doubtful(graph: ProtoGraph, verdicts: dict[frozenset[str], _Verdict]) -> list[frozenset[str]]:
     doubtful = [key for key, verdict in verdicts.items() if verdict.is_doubtful]
     # Grappler comes twice. What the first visit left has been weighed, and with better shapes.
     if not doubtful or graph.having((kinds.ENCAPSULATE,)):

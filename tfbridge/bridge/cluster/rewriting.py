@@ -14,8 +14,8 @@ from tfbridge.bridge.cluster.clustering import Fallback, place
 from tfbridge.bridge.cluster.extraction import Extracted, extract, substitute
 from tfbridge.bridge.cluster.profit import is_hand_back
 from tfbridge.bridge.graph import kinds, scopes
-from tfbridge.bridge.graph.graph import Graph, Node
-from tfbridge.bridge.graph.library import FindFunction, Library
+from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode
+from tfbridge.bridge.graph.library import FindFunction, FunctionLibrary
 from tfbridge.bridge.graph.nodes import parse_input
 from tfbridge.bridge.graph.shapes import InferShape
 from tfbridge.errors import UnsupportedError
@@ -109,7 +109,7 @@ def rewrite_graph(
     Raises:
       UnsupportedError: `options.strict` is set and a compute op would stay with TensorFlow.
     """
-    original = Graph.of(map(Node.read, graph_def.node))
+    original = ProtoGraph.of(map(ProtoNode.read, graph_def.node))
     fetched, fed, preserved = (
         [parse_input(text).node for text in each] for each in (fetches, feeds, preserve)
     )
@@ -128,7 +128,9 @@ def rewrite_graph(
     may_read = any(original.nodes[name].inputs for name in unused)
     source.fetched = frozenset(source.targets if may_read else [*fetched, *fed])
 
-    placement = place(source, Library(graph_def.library, find_function), options, disabled_ops, infer=infer)
+    placement = place(
+        source, FunctionLibrary(graph_def.library, find_function), options, disabled_ops, infer=infer
+    )
     enforce_strict(options, placement.fallbacks)
     if not placement.clusters:
         return Rewritten(graph_def, [], placement.fallbacks)
@@ -145,14 +147,14 @@ def rewrite_graph(
     return rewritten
 
 
-def _restore(graph: Graph, original: Graph, unused: list[str]) -> None:
+def _restore(graph: ProtoGraph, original: ProtoGraph, unused: list[str]) -> None:
     """Bring back nodes that no fetch needs, such as initializers, with whatever they read."""
     for node in original.ancestors(unused, stop=lambda node: node.name in graph.nodes).values():
         if node.name not in graph.nodes:
             graph.add(node)
 
 
-def _to_graph_def(graph: Graph, like: GraphDef) -> GraphDef:
+def _to_graph_def(graph: ProtoGraph, like: GraphDef) -> GraphDef:
     graph_def = GraphDef(versions=like.versions, library=like.library)
     for node in graph.ordered():
         if "_class" in node.attr:

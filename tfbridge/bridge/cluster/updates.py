@@ -6,17 +6,17 @@ holding its tensor would make TensorFlow copy it for every update.
 
 from tfbridge.bridge.graph import kinds
 from tfbridge.bridge.graph.contexts import Contexts
-from tfbridge.bridge.graph.graph import RESOURCE, Graph, Node
+from tfbridge.bridge.graph.graph import RESOURCE, ProtoGraph, ProtoNode
 
 
-def updated_reads(graph: Graph) -> set[str]:
+def updated_reads(graph: ProtoGraph) -> set[str]:
     """The reads of the variables that the graph writes, unless a condition guards the write."""
     writes = [node for node in graph.nodes.values() if kinds.writes_variable(node.op)]
     if not writes:
         return set()
     contexts = Contexts(graph)
 
-    def always_runs(node: Node) -> bool:
+    def always_runs(node: ProtoNode) -> bool:
         return all(graph.nodes[each.predicate.node].op == "LoopCond" for each in contexts.of(node.name).guard)
 
     handles = {

@@ -29,7 +29,7 @@ _tf32_is_allowed = tf.config.experimental.tensor_float_32_execution_enabled
 _View = tuple[tuple[int, ...], memoryview]
 
 
-class Cluster:
+class SharedCluster:
     """What the kernels of equal encapsulate nodes share."""
 
     def __init__(self, encapsulated: Encapsulated) -> None:
@@ -69,14 +69,14 @@ class Cluster:
             logging.warning("tfbridge cannot run %s, so TensorFlow does. %s", node_name, describe(error))
 
 
-_clusters: weakref.WeakValueDictionary[object, Cluster] = weakref.WeakValueDictionary()
-_recent: deque[Cluster] = deque(maxlen=IDLE_CLUSTERS_KEPT)
+_clusters: weakref.WeakValueDictionary[object, SharedCluster] = weakref.WeakValueDictionary()
+_recent: deque[SharedCluster] = deque(maxlen=IDLE_CLUSTERS_KEPT)
 _clusters_lock = threading.Lock()
 
 
-def _shared_cluster(encapsulated: Encapsulated) -> Cluster:
+def _shared_cluster(encapsulated: Encapsulated) -> SharedCluster:
     with _clusters_lock:
-        cluster = _clusters.setdefault((encapsulated.key, encapsulated.options), Cluster(encapsulated))
+        cluster = _clusters.setdefault((encapsulated.key, encapsulated.options), SharedCluster(encapsulated))
         if cluster in _recent:
             _recent.remove(cluster)
         _recent.append(cluster)
@@ -104,7 +104,7 @@ def _dtypes(node: tf.compat.v1.NodeDef, attr: str) -> list[DType]:
     return [np.dtype(tf.as_dtype(dtype).as_numpy_dtype) for dtype in node.attr[attr].list.type]
 
 
-class Kernel:
+class EncapsulateKernel:
     """One encapsulate node. The shim calls `run` with the GIL held, from any of TensorFlow's threads."""
 
     def __init__(self, node: tf.compat.v1.NodeDef) -> None:
@@ -155,7 +155,7 @@ def make_kernel(construction: int, status: int) -> object:
     try:
         if node.op == REFUSAL:
             raise UnsupportedError(node.attr["message"].s.decode())
-        return Kernel(node).run
+        return EncapsulateKernel(node).run
     except Exception as error:
         c_api.set_status(status, _status_code(error), describe(error))
         return None

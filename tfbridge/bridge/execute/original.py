@@ -20,7 +20,7 @@ def _config() -> bytes:
 
 def _import(graph: int, graph_def: tf.compat.v1.GraphDef) -> None:
     data = graph_def.SerializeToString()
-    buffer = c_api.Buffer(ctypes.cast(ctypes.c_char_p(data), c_api.Pointer), len(data), None)
+    buffer = c_api.TFBuffer(ctypes.cast(ctypes.c_char_p(data), c_api.Pointer), len(data), None)
     options = c_api.new_import_options()
     with c_api.checked_status() as status:
         c_api.import_graph_def(graph, ctypes.byref(buffer), options, status)
@@ -60,7 +60,7 @@ class OriginalNodes:
         session = _open_session(self._graph)
         weakref.finalize(self, _close_session, session).atexit = False
         operations = (c_api.Pointer * len(targets))(*map(self._operation, targets))
-        self._record = c_api.Original(
+        self._record = c_api.OriginalSession(
             session, self._outputs(feeds), self._outputs(fetches), operations, len(targets)
         )
         self.address = ctypes.addressof(self._record)
@@ -76,7 +76,7 @@ class OriginalNodes:
             raise BridgeError(f"The cluster's original nodes lack {name!r}.")
         return operation
 
-    def _outputs(self, names: Sequence[str]) -> ctypes.Array[c_api.Output]:
+    def _outputs(self, names: Sequence[str]) -> ctypes.Array[c_api.TFOutput]:
         parts = (name.partition(":") for name in names)
-        outputs = [c_api.Output(self._operation(node), int(index or 0)) for node, _, index in parts]
-        return (c_api.Output * len(outputs))(*outputs)
+        outputs = [c_api.TFOutput(self._operation(node), int(index or 0)) for node, _, index in parts]
+        return (c_api.TFOutput * len(outputs))(*outputs)

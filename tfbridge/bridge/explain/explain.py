@@ -16,8 +16,8 @@ from tfbridge.bridge.execute.kernel import describe
 from tfbridge.bridge.explain.probing import Probe
 from tfbridge.bridge.explain.report import Crossing, PlannedCluster, Report
 from tfbridge.bridge.graph import kinds
-from tfbridge.bridge.graph.graph import Graph
-from tfbridge.bridge.graph.library import Library, body_names
+from tfbridge.bridge.graph.graph import ProtoGraph
+from tfbridge.bridge.graph.library import FunctionLibrary, body_names
 from tfbridge.bridge.graph.subgraphs import to_subgraph
 from tfbridge.bridge.models import tracing
 from tfbridge.bridge.native.keras_jit import insists_on_xla
@@ -77,7 +77,9 @@ class _Explainer:
         shape = [1 if size is None else size for size in argument.shape]
         return tf.TensorSpec(shape, argument.dtype, argument.name)
 
-    def add(self, source: Graph, library: Library, placeholders: Mapping[str, Any], prefix: str = "") -> None:
+    def add(
+        self, source: ProtoGraph, library: FunctionLibrary, placeholders: Mapping[str, Any], prefix: str = ""
+    ) -> None:
         placement = place(source, library, self.options, state.ops_left_alone(), inline_all=True)
         graph = placement.graph
         clusters, _ = extract(graph, placement.clusters)
@@ -153,7 +155,7 @@ def _why_refused(error: Exception) -> str:
     return f"TensorFlow runs its whole cluster for these shapes: {cause}"
 
 
-def _bytes_crossing(graph: Graph, clusters: list[Extracted], probe: Probe) -> Counter[str]:
+def _bytes_crossing(graph: ProtoGraph, clusters: list[Extracted], probe: Probe) -> Counter[str]:
     """For each node outside the clusters, the bytes that it takes from them and gives to them."""
 
     def size(ref: Ref) -> int:

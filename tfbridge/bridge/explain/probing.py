@@ -11,8 +11,8 @@ from tensorflow.python.eager import context
 from tensorflow.python.framework import versions
 
 from tfbridge.bridge.graph import kinds
-from tfbridge.bridge.graph.graph import RESOURCE, Graph, Node
-from tfbridge.bridge.graph.library import Library, bare, define_bodies
+from tfbridge.bridge.graph.graph import RESOURCE, ProtoGraph, ProtoNode
+from tfbridge.bridge.graph.library import FunctionLibrary, bare, define_bodies
 from tfbridge.bridge.graph.nodes import to_dtype
 from tfbridge.bridge.graph.shapes import declared_shape
 from tfbridge.ir import Array, TensorType
@@ -27,7 +27,7 @@ class Probe:
     Nothing that could change a variable, a table or an iterator is ever run.
     """
 
-    def __init__(self, graph: Graph, library: Library, placeholders: Mapping[str, Any]) -> None:
+    def __init__(self, graph: ProtoGraph, library: FunctionLibrary, placeholders: Mapping[str, Any]) -> None:
         """`placeholders` gives a tensor, a variable or a TensorSpec for each that it can."""
         self._graph, self._library, self._placeholders = graph, library, placeholders
         self.types: dict[Ref, TensorType] = {}
@@ -64,7 +64,7 @@ class Probe:
             return None
         return TensorType(dtype, tuple(size or 0 for size in shape))
 
-    def _calls_library(self, node: Node) -> bool:
+    def _calls_library(self, node: ProtoNode) -> bool:
         if node.bodies:
             return any(self._calls_library(inner) for body in node.bodies for inner in body.nodes.values())
         return node.op in self._library.declared or any(
@@ -73,7 +73,7 @@ class Probe:
 
     def _run(self, refs: list[Ref]) -> list[Array]:
         """The values of `refs`, or none if TensorFlow cannot compute them harmlessly."""
-        part = Graph.of(map(_without_effect, self._graph.nodes.values()), (ref.node for ref in refs))
+        part = ProtoGraph.of(map(_without_effect, self._graph.nodes.values()), (ref.node for ref in refs))
         part.prune()
         feeds = [node.name for node in part.having(("Placeholder",))]
         if any(map(_may_write, part.nodes.values())) or not self._placeholders.keys() >= set(feeds):
@@ -103,14 +103,14 @@ class Probe:
             eager.function_call_options = previous
 
 
-def _without_effect(node: Node) -> Node:
+def _without_effect(node: ProtoNode) -> ProtoNode:
     """A write, a print or an Assert has no output, so nothing but the order of other nodes needs it."""
     if node.is_stateful and not node.output_types():
-        return Node(node.name, "NoOp", controls=node.controls)
+        return ProtoNode(node.name, "NoOp", controls=node.controls)
     return node
 
 
-def _may_write(node: Node) -> bool:
+def _may_write(node: ProtoNode) -> bool:
     return RESOURCE in node.input_types() and node.op not in _READ_ONLY
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tfbridge.bridge.graph import kinds
-from tfbridge.bridge.graph.graph import Graph, Node
+from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode
 from tfbridge.translate import Ref
 
 
@@ -28,7 +28,7 @@ ROOT = Context()
 
 
 class Contexts:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: ProtoGraph) -> None:
         self._graph = graph
         self._contexts: dict[str, Context] = {}
         self.joins: dict[str, list[Outcome]] = {}
@@ -51,7 +51,7 @@ class Contexts:
             return Context(context.frames, context.guard | {self.outcome(ref)})
         return context
 
-    def _derive(self, node: Node) -> Context:
+    def _derive(self, node: ProtoNode) -> Context:
         if node.op in kinds.MERGES:
             return self._merge(node)
         frames, guard = _all_of([*map(self.of_value, node.inputs), *map(self.of, node.controls)])
@@ -61,7 +61,7 @@ class Contexts:
             return Context(frames[:-1], frozenset(each for each in guard if each.depth < len(frames)))
         return Context(frames, guard)
 
-    def _merge(self, node: Node) -> Context:
+    def _merge(self, node: ProtoNode) -> Context:
         inputs = [self.of_value(ref) for ref in node.inputs if ref.node in self._contexts]
         if len(set(inputs)) <= 1:
             return _all_of(inputs)

@@ -29,20 +29,20 @@ class Provisional(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Node:
+class ProtoNode:
     name: str
     op: str
     inputs: tuple[Ref, ...] = ()
     controls: tuple[str, ...] = ()
     attr: Mapping[str, AttrValue] = field(default_factory=dict)
     device: str = ""
-    bodies: tuple["Graph", ...] = ()
+    bodies: tuple["ProtoGraph", ...] = ()
     """A loop's condition and body, or the branches of an If or a Case."""
     stands_for: tuple[Provisional, ...] = ()
     """Outermost first."""
 
     @classmethod
-    def read(cls, node: NodeDef, parse: Callable[[str], Ref] = parse_input) -> "Node":
+    def read(cls, node: NodeDef, parse: Callable[[str], Ref] = parse_input) -> "ProtoNode":
         refs = [parse(text) for text in node.input]
         inputs = tuple(ref for ref in refs if ref.output != CONTROL)
         controls = tuple(ref.node for ref in refs if ref.output == CONTROL)
@@ -101,11 +101,11 @@ class Node:
 
     def derive(
         self, name: str, op: str, *inputs: Ref, controls: Iterable[str] = (), **attr: AttrValue
-    ) -> "Node":
+    ) -> "ProtoNode":
         """A new node that does part of this one's work."""
-        return Node(name, op, inputs, tuple(controls), attr, self.device, (), self.stands_for)
+        return ProtoNode(name, op, inputs, tuple(controls), attr, self.device, (), self.stands_for)
 
-    def provisional(self, divisible: bool = False, for_xla: bool = False) -> "Node":
+    def provisional(self, divisible: bool = False, for_xla: bool = False) -> "ProtoNode":
         """This node, as the parent of parts that are worth having only inside a cluster."""
         return replace(self, stands_for=(*self.stands_for, Provisional(self.name, divisible, for_xla)))
 
@@ -123,13 +123,13 @@ def constant_attrs(value: Any, enum: int) -> dict[str, AttrValue]:
     return {"dtype": type_attr(enum), "value": AttrValue(tensor=tensor)}
 
 
-def placeholder(name: str, enum: int) -> Node:
-    return Node(name, "Placeholder", attr={"dtype": type_attr(enum)})
+def placeholder(name: str, enum: int) -> ProtoNode:
+    return ProtoNode(name, "Placeholder", attr={"dtype": type_attr(enum)})
 
 
 def alias(
-    like: Node, name: str, values: Sequence[Ref], types: Sequence[int], controls: Iterable[str] = ()
-) -> Node:
+    like: ProtoNode, name: str, values: Sequence[Ref], types: Sequence[int], controls: Iterable[str] = ()
+) -> ProtoNode:
     """A node that only gives a name to `values`."""
     if len(values) > 1:
         return like.derive(name, "IdentityN", *values, controls=controls, T=types_attr(types))
@@ -139,10 +139,10 @@ def alias(
 
 
 @dataclass(eq=False)
-class Graph:
+class ProtoGraph:
     """A whole graph, or a function's body, whose `arguments` are Placeholder nodes."""
 
-    nodes: dict[str, Node]
+    nodes: dict[str, ProtoNode]
     targets: list[str] = field(default_factory=list)
     """Nodes that must run, and keep their names."""
     fetched: frozenset[str] = frozenset()
@@ -152,14 +152,14 @@ class Graph:
     _issued: dict[str, int] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, nodes: Iterable[Node], targets: Iterable[str] = ()) -> "Graph":
+    def of(cls, nodes: Iterable[ProtoNode], targets: Iterable[str] = ()) -> "ProtoGraph":
         return cls({node.name: node for node in nodes}, list(targets))
 
-    def copy(self) -> "Graph":
+    def copy(self) -> "ProtoGraph":
         ports = list(self.arguments), list(self.results)
-        return Graph(dict(self.nodes), list(self.targets), self.fetched, *ports, dict(self._issued))
+        return ProtoGraph(dict(self.nodes), list(self.targets), self.fetched, *ports, dict(self._issued))
 
-    def add(self, node: Node) -> Ref:
+    def add(self, node: ProtoNode) -> Ref:
         """Add the node, in place of any that has its name."""
         self.nodes[node.name] = node
         return Ref(node.name)
@@ -176,7 +176,7 @@ class Graph:
         self._issued[name] = 0
         return name
 
-    def having(self, ops: Collection[str]) -> list[Node]:
+    def having(self, ops: Collection[str]) -> list[ProtoNode]:
         return [node for node in self.nodes.values() if node.op in ops]
 
     def origin(self, ref: Ref, through: Collection[str] = ("Identity",)) -> Ref:
@@ -200,7 +200,9 @@ class Graph:
                 self.add(replace(node, inputs=tuple(map(follow, node.inputs)), controls=controls))
         self.results = list(map(follow, self.results))
 
-    def supplant(self, node: Node, outputs: Sequence[Ref], types: Sequence[int], done: str) -> dict[Ref, Ref]:
+    def supplant(
+        self, node: ProtoNode, outputs: Sequence[Ref], types: Sequence[int], done: str
+    ) -> dict[Ref, Ref]:
         """Remove a node whose work others now do, and return the moves for `redirect`."""
         del self.nodes[node.name]
         self.reserve([node.name])
@@ -210,10 +212,10 @@ class Graph:
         return moves | {Ref(node.name, CONTROL): Ref(done, CONTROL)}
 
     def ancestors(
-        self, names: Iterable[str], stop: Callable[[Node], bool] = lambda node: False
-    ) -> dict[str, Node]:
+        self, names: Iterable[str], stop: Callable[[ProtoNode], bool] = lambda node: False
+    ) -> dict[str, ProtoNode]:
         """The named nodes and all that they wait for, looking no further than a node where `stop` holds."""
-        found: dict[str, Node] = {}
+        found: dict[str, ProtoNode] = {}
         pending = list(names)
         while pending:
             name = pending.pop()
@@ -229,15 +231,15 @@ class Graph:
         live = self.ancestors([*self.targets, *self.arguments, *(ref.node for ref in self.results)])
         self.nodes = {name: node for name, node in self.nodes.items() if name in live}
 
-    def forward_sources(self, node: Node) -> list[str]:
+    def forward_sources(self, node: ProtoNode) -> list[str]:
         """A node's sources, without a loop's back edge."""
         if node.op not in ("Merge", "RefMerge"):
             return node.sources
         return [name for name in node.sources if not self.nodes[name].op.endswith("NextIteration")]
 
-    def ordered(self) -> list[Node]:
+    def ordered(self) -> list[ProtoNode]:
         """The nodes in topological order, which is their present order where that is one."""
-        done: dict[str, Node] = {}
+        done: dict[str, ProtoNode] = {}
         entered: set[str] = set()
         pending = list(reversed(self.nodes))
         while pending:

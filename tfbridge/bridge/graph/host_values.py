@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from tensorflow.core.framework import types_pb2
 
 from tfbridge.bridge.graph import kinds
-from tfbridge.bridge.graph.graph import Graph, Node
+from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode
 from tfbridge.bridge.graph.nodes import to_shape
 from tfbridge.translate import Ref, TFNode
 from tfbridge.translate.host_values import needed_inputs
@@ -26,7 +26,9 @@ _NEVER_SHRINK = frozenset(
 )
 
 
-def _closure(graph: Graph, translated: Mapping[str, TFNode], is_seed: Callable[[Node], bool]) -> set[Ref]:
+def _closure(
+    graph: ProtoGraph, translated: Mapping[str, TFNode], is_seed: Callable[[ProtoNode], bool]
+) -> set[Ref]:
     """The outputs of seeds, and every value that follows from those and from shapes."""
     found: set[Ref] = set()
     for node in graph.ordered():
@@ -44,12 +46,12 @@ def _closure(graph: Graph, translated: Mapping[str, TFNode], is_seed: Callable[[
     return found
 
 
-def static_values(graph: Graph, translated: Mapping[str, TFNode]) -> set[Ref]:
+def static_values(graph: ProtoGraph, translated: Mapping[str, TFNode]) -> set[Ref]:
     """The values that follow from shapes and constants alone."""
     return _closure(graph, translated, kinds.is_small_constant)
 
 
-def _is_small(node: Node) -> bool:
+def _is_small(node: ProtoNode) -> bool:
     if node.op not in kinds.INPUTS:
         return kinds.is_small_constant(node)
     declared = [node.attr["shape"].shape] if "shape" in node.attr else node.get("_output_shapes").list.shape
@@ -62,7 +64,7 @@ def _is_small(node: Node) -> bool:
     )
 
 
-def cuts(graph: Graph, translated: Mapping[str, TFNode]) -> list[tuple[str, str]]:
+def cuts(graph: ProtoGraph, translated: Mapping[str, TFNode]) -> list[tuple[str, str]]:
     """The edges that must cross from one cluster to the next, as pairs of nodes.
 
     A program is compiled for the values of all the inputs that a host value depends on. Where those hold

@@ -3,7 +3,7 @@
 import math
 
 from tfbridge.bridge import op_names
-from tfbridge.bridge.graph.graph import STRING, Node
+from tfbridge.bridge.graph.graph import STRING, ProtoNode
 
 FED = "_TfbridgeFed"
 """Stands for the op of a node that the caller may feed, so that nothing looks through it."""
@@ -60,7 +60,7 @@ def writes_variable(op: str) -> bool:
     return op.startswith(_WRITE_PREFIXES)
 
 
-def is_small_constant(node: Node) -> bool:
+def is_small_constant(node: ProtoNode) -> bool:
     """Whether this is a constant that each cluster holds its own copy of."""
     if node.op != "Const":
         return False
@@ -71,5 +71,5 @@ def is_small_constant(node: Node) -> bool:
     )
 
 
-def is_weight(node: Node) -> bool:
+def is_weight(node: ProtoNode) -> bool:
     return node.op == "ReadVariableOp" or (node.op == "Const" and not is_small_constant(node))

@@ -8,22 +8,22 @@ from tensorflow.core.framework.attr_value_pb2 import AttrValue, NameAttrList
 from tensorflow.core.framework.function_pb2 import FunctionDef, FunctionDefLibrary
 
 from tfbridge.bridge.graph import kinds
-from tfbridge.bridge.graph.graph import Graph, Node, placeholder
+from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode, placeholder
 from tfbridge.bridge.graph.nodes import op_def, parse_input
 from tfbridge.translate import Ref
 
 FindFunction = Callable[[str], FunctionDef | None]
 
 
-class Library:
+class FunctionLibrary:
     """The functions that a graph calls. Grappler passes only stubs, so `find` may supply the bodies."""
 
     def __init__(self, library: FunctionDefLibrary, find: FindFunction | None = None) -> None:
         self.declared = {function.signature.name: function for function in library.function}
         self._find = find
-        self._bodies: dict[str, Graph | None] = {}
+        self._bodies: dict[str, ProtoGraph | None] = {}
 
-    def body(self, name: str) -> Graph | None:
+    def body(self, name: str) -> ProtoGraph | None:
         """A copy of the function's graph, or None if it cannot be had."""
         if name not in self._bodies:
             function = self._definition(name)
@@ -45,7 +45,7 @@ class Library:
             return function
         return self._find(name) if self._find else None
 
-    def _read(self, function: FunctionDef) -> Graph | None:
+    def _read(self, function: FunctionDef) -> ProtoGraph | None:
         by_name = {node.name: node for node in function.node_def}
         if any(op_def(node.op) is None and node.op not in self.declared for node in by_name.values()):
             return None
@@ -58,36 +58,36 @@ class Library:
             outputs = (op_def(node.op) or self.declared[node.op].signature).output_arg
             earlier = outputs[: [output.name for output in outputs].index(port[0])]
             return Ref(
-                name, sum(len(Node.read(node).argument_types(each)) for each in earlier) + int(port[1])
+                name, sum(len(ProtoNode.read(node).argument_types(each)) for each in earlier) + int(port[1])
             )
 
         arguments = [placeholder(argument.name, argument.type) for argument in function.signature.input_arg]
         for position, known in function.arg_attr.items():
             shapes = {key: value for key, value in known.attr.items() if key == "_output_shapes"}
             arguments[position] = replace(arguments[position], attr={**arguments[position].attr, **shapes})
-        graph = Graph.of([*arguments, *(Node.read(node, parse) for node in by_name.values())])
+        graph = ProtoGraph.of([*arguments, *(ProtoNode.read(node, parse) for node in by_name.values())])
         graph.targets = sorted(function.control_ret.values())
         graph.arguments = [argument.name for argument in arguments]
         graph.results = [parse(function.ret[output.name]) for output in function.signature.output_arg]
         return graph
 
 
-def body_names(node: Node) -> list[str]:
+def body_names(node: ProtoNode) -> list[str]:
     """The functions of a While, an If or a Case, in the order of `Node.bodies`."""
     if node.op in kinds.CASES:
         return [function.name for function in node.attr["branches"].list.func]
     return [node.attr[key].func.name for key in body_attrs(node)]
 
 
-def body_attrs(node: Node) -> tuple[str, str]:
+def body_attrs(node: ProtoNode) -> tuple[str, str]:
     return ("cond", "body") if node.op in kinds.LOOPS else ("then_branch", "else_branch")
 
 
-def result_types(body: Graph) -> list[int]:
+def result_types(body: ProtoGraph) -> list[int]:
     return [body.nodes[ref.node].output_types()[ref.output] for ref in body.results]
 
 
-def define_bodies(node: Node, functions: dict[str, FunctionDef]) -> Node:
+def define_bodies(node: ProtoNode, functions: dict[str, FunctionDef]) -> ProtoNode:
     """The node with its bodies as attributes that name new entries of `functions`."""
     if not node.bodies:
         return node
@@ -99,12 +99,12 @@ def define_bodies(node: Node, functions: dict[str, FunctionDef]) -> Node:
     return replace(node, attr={**node.attr, **attr}, bodies=())
 
 
-def bare(node: Node) -> Node:
+def bare(node: ProtoNode) -> ProtoNode:
     """The node without its place in the graph that it came from."""
     return replace(node, attr={key: value for key, value in node.attr.items() if key[0] != "_"}, device="")
 
 
-def define_function(body: Graph, functions: dict[str, FunctionDef]) -> str:
+def define_function(body: ProtoGraph, functions: dict[str, FunctionDef]) -> str:
     """Add the graph to `functions`, and return its name there."""
     function, namer = FunctionDef(), body.copy()
     arguments = {name: namer.fresh(f"argument_{i}") for i, name in enumerate(body.arguments)}

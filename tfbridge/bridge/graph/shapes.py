@@ -6,7 +6,7 @@ from collections.abc import Callable
 from tensorflow.core.grappler.costs.op_performance_data_pb2 import OpInfo
 
 from tfbridge.bridge.graph import kinds
-from tfbridge.bridge.graph.graph import Graph
+from tfbridge.bridge.graph.graph import ProtoGraph
 from tfbridge.bridge.graph.nodes import PartialShape, to_shape
 from tfbridge.bridge.native import c_api
 from tfbridge.errors import BridgeError
@@ -17,7 +17,7 @@ InferShape = Callable[[Ref], PartialShape]
 _SHAPED = kinds.REFERENCE_VARIABLES | {"Placeholder", "PlaceholderWithDefault"}
 
 
-def declared_shape(graph: Graph, ref: Ref) -> PartialShape:
+def declared_shape(graph: ProtoGraph, ref: Ref) -> PartialShape:
     """The shape that the attributes of a tensor's node, or of its variable's handle, give it."""
     ref = graph.origin(ref, kinds.FORWARDS)
     node = graph.nodes[ref.node]
@@ -67,6 +67,6 @@ class InferredShapes:
         with c_api.checked_status() as status:
             c_api.count_output_properties(self._properties, name, ctypes.byref(count), status)
             buffers = [c_api.new_buffer() for _ in range(count.value)]
-            pointers = (ctypes.POINTER(c_api.Buffer) * count.value)(*buffers)
+            pointers = (ctypes.POINTER(c_api.TFBuffer) * count.value)(*buffers)
             c_api.get_output_properties(self._properties, name, pointers, count, status)
             return list(map(c_api.take_bytes, buffers))

@@ -3,23 +3,23 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from tfbridge.bridge.graph import kinds, scopes
-from tfbridge.bridge.graph.graph import STRING, VARIANT, Graph, Node
+from tfbridge.bridge.graph.graph import STRING, VARIANT, ProtoGraph, ProtoNode
 from tfbridge.bridge.graph.library import body_attrs
 from tfbridge.bridge.graph.nodes import to_array, to_attrs, to_dtype, to_shape
 from tfbridge.translate import Port, Ref, Subgraph, TFNode
 
 
-def passes_list_on(node: Node) -> bool:
+def passes_list_on(node: ProtoNode) -> bool:
     return node.op == "Identity" and node.attr["T"].type == VARIANT
 
 
-def is_untranslated(node: Node) -> bool:
+def is_untranslated(node: ProtoNode) -> bool:
     """Whether a cluster may hold the node although no translator sees it."""
     is_message = node.op == "Const" and node.attr["dtype"].type == STRING
     return node.op == "NoOp" or is_message or passes_list_on(node)
 
 
-def to_plain(node: Node, nodes: Mapping[str, Node]) -> TFNode:
+def to_plain(node: ProtoNode, nodes: Mapping[str, ProtoNode]) -> TFNode:
     """The node for a translator: bodies as subgraphs, an Assert's constant strings as its message."""
     attrs, inputs = to_attrs(node), node.inputs
     if node.bodies:
@@ -39,7 +39,7 @@ def to_plain(node: Node, nodes: Mapping[str, Node]) -> TFNode:
     return TFNode(node.name, node.op, inputs, attrs)
 
 
-def to_subgraph(graph: Graph, weights: Sequence[str] = ()) -> Subgraph:
+def to_subgraph(graph: ProtoGraph, weights: Sequence[str] = ()) -> Subgraph:
     """The graph's arguments become the inputs, except for those named in `weights`."""
     lists: dict[Ref, Ref] = {}
     names = _plain_names(graph)
@@ -62,7 +62,7 @@ def to_subgraph(graph: Graph, weights: Sequence[str] = ()) -> Subgraph:
     return Subgraph(tuple(ports.values()), tuple(nodes), resolved(graph.results), weight_ports)
 
 
-def _plain_names(graph: Graph) -> dict[str, str]:
+def _plain_names(graph: ProtoGraph) -> dict[str, str]:
     """Errors and profiles name nodes as the user does, wherever that leaves the names distinct."""
     taken, arguments, names = set(graph.nodes), set(graph.arguments), {}
     for name in graph.nodes:
@@ -72,6 +72,6 @@ def _plain_names(graph: Graph) -> dict[str, str]:
     return names
 
 
-def _to_port(node: Node) -> Port:
+def _to_port(node: ProtoNode) -> Port:
     shape = to_shape(node.attr["shape"].shape) if "shape" in node.attr else None
     return Port(node.name, to_dtype(node.attr["dtype"].type), shape)

@@ -6,23 +6,25 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tfbridge.bridge.graph import kinds
-from tfbridge.bridge.graph.graph import Graph
+from tfbridge.bridge.graph.graph import ProtoGraph
 from tfbridge.translate import Ref
 
 
-class Part(NamedTuple):
+class RunnablePart(NamedTuple):
     inputs: list[Ref]
     """Results of refused nodes, and the graph's own arguments."""
     outputs: list[Ref]
 
 
-def runnable_parts(graph: Graph, refused: Collection[str], weights: Collection[str]) -> Iterator[Part]:
+def runnable_parts(
+    graph: ProtoGraph, refused: Collection[str], weights: Collection[str]
+) -> Iterator[RunnablePart]:
     """The stretches between refused nodes. Those with more weights come first, then the longer ones."""
     stage: dict[str, int] = {}
     for node in graph.ordered():
         latest = max((stage.get(ref.node, 0) for ref in node.inputs), default=0)
         stage[node.name] = latest + (node.name in refused)
-    data = Graph.of(replace(node, controls=()) for node in graph.nodes.values())
+    data = ProtoGraph.of(replace(node, controls=()) for node in graph.nodes.values())
     starts = {*refused, *graph.arguments} - set(weights)
     varying = _varying(data, starts)
     work = [n for n in data.nodes.values() if n.name not in refused and kinds.is_compute(n.op)]
@@ -40,10 +42,10 @@ def runnable_parts(graph: Graph, refused: Collection[str], weights: Collection[s
         read = (
             ref for n in data.nodes.values() if n.name in inside and n.name not in refused for ref in n.inputs
         )
-        yield Part([ref for ref in dict.fromkeys(read) if ref.node in starts], outputs[chosen])
+        yield RunnablePart([ref for ref in dict.fromkeys(read) if ref.node in starts], outputs[chosen])
 
 
-def _varying(graph: Graph, starts: set[str]) -> set[str]:
+def _varying(graph: ProtoGraph, starts: set[str]) -> set[str]:
     """The nodes whose values depend on `starts`."""
     found = set(starts)
     for node in graph.ordered():

@@ -11,8 +11,8 @@ import tensorflow as tf
 from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.python.util import nest
 
-from tfbridge.bridge.graph.graph import Graph, Node, placeholder
-from tfbridge.bridge.graph.library import Library
+from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode, placeholder
+from tfbridge.bridge.graph.library import FunctionLibrary
 from tfbridge.bridge.graph.nodes import parse_input
 from tfbridge.bridge.models.shape_errors import detailed_shape_errors
 from tfbridge.bridge.normalize.calls import callee, inline_calls
@@ -23,9 +23,9 @@ ConcreteFunction = tf.types.experimental.ConcreteFunction
 
 @dataclass(frozen=True)
 class Traced:
-    graph: Graph
+    graph: ProtoGraph
     """Its arguments are the model's inputs, and its results the outputs."""
-    library: Library
+    library: FunctionLibrary
     input_names: list[str]
     structure: Any
     """The positions of the results, nested as the model returns them."""
@@ -66,7 +66,7 @@ def trace(
         concrete = _concrete(model, arguments, signature)
     function = concrete.graph
     graph_def = function.as_graph_def(add_shapes=True)
-    graph = Graph.of(map(Node.read, graph_def.node), (op.name for op in function.control_outputs))
+    graph = ProtoGraph.of(map(ProtoNode.read, graph_def.node), (op.name for op in function.control_outputs))
     inputs = function.inputs[: len(function.inputs) - len(concrete.captured_inputs)]
     graph.arguments = [tensor.op.name for tensor in inputs]
 
@@ -91,7 +91,9 @@ def trace(
     structure = tf.nest.map_structure(
         position, function.outputs if composites else concrete.structured_outputs
     )
-    return Traced(graph, Library(graph_def.library), _input_names(concrete, graph), structure, captures)
+    return Traced(
+        graph, FunctionLibrary(graph_def.library), _input_names(concrete, graph), structure, captures
+    )
 
 
 def _parts(composite: Any) -> Any:
@@ -165,7 +167,7 @@ def _trace_keras(model: Any, arguments: Sequence[Any] | None) -> Any:
     return tf.function(call).get_concrete_function(*arguments)
 
 
-def _input_names(concrete: Any, graph: Graph) -> list[str]:
+def _input_names(concrete: Any, graph: ProtoGraph) -> list[str]:
     """An input's key in a dict, or else the name of its spec or its parameter."""
     leaves = nest.flatten_with_tuple_paths(concrete.structured_input_signature)
     specs = [(path, spec) for path, spec in leaves if isinstance(spec, tf.TensorSpec)]
@@ -186,12 +188,12 @@ def input_specs(traced: Traced) -> list[Any]:
 
 def from_graph_def(graph_def: GraphDef) -> Traced:
     """Until `cut` names its outputs, a GraphDef runs every node that no other reads."""
-    graph = Graph.of(map(Node.read, graph_def.node))
+    graph = ProtoGraph.of(map(ProtoNode.read, graph_def.node))
     read = {name for node in graph.nodes.values() for name in node.sources}
     graph.targets = [name for name in graph.nodes if name not in read]
     graph.fetched = frozenset(graph.targets)
     graph.arguments = [node.name for node in graph.having(("Placeholder",))]
-    return Traced(graph, Library(graph_def.library), list(graph.arguments), None, {})
+    return Traced(graph, FunctionLibrary(graph_def.library), list(graph.arguments), None, {})
 
 
 def cut(traced: Traced, inputs: Sequence[str] | None, outputs: Sequence[str] | str | None) -> Traced:
@@ -225,7 +227,7 @@ def cut(traced: Traced, inputs: Sequence[str] | None, outputs: Sequence[str] | s
     )
 
 
-def _find(graph: Graph, name: str) -> Ref:
+def _find(graph: ProtoGraph, name: str) -> Ref:
     ref = parse_input(name)
     node = graph.nodes.get(ref.node)
     if node is None or not 0 <= ref.output < len(node.output_types()):
@@ -236,9 +238,9 @@ def _find(graph: Graph, name: str) -> Ref:
     return ref
 
 
-def _drop_outside_controls(graph: Graph, inputs: set[str]) -> None:
+def _drop_outside_controls(graph: ProtoGraph, inputs: set[str]) -> None:
     """Keep a control edge only if its source needs no input that the outputs' data do without."""
-    data = Graph.of(replace(node, controls=()) for node in graph.nodes.values())
+    data = ProtoGraph.of(replace(node, controls=()) for node in graph.nodes.values())
     used = data.ancestors([*inputs, *(ref.node for ref in graph.results)])
     outside = {name for name in graph.arguments if name not in used}
     for node in graph.ordered():

@@ -26,21 +26,21 @@ _shim, _shim_slow = ctypes.PyDLL(str(SHIM_PATH)), ctypes.CDLL(str(SHIM_PATH))
 Pointer = c_void_p
 
 
-class Buffer(ctypes.Structure):
+class TFBuffer(ctypes.Structure):
     _fields_ = [("data", Pointer), ("length", c_size_t), ("deallocate", Pointer)]
 
 
-class Output(ctypes.Structure):
+class TFOutput(ctypes.Structure):
     _fields_ = [("operation", Pointer), ("index", c_int)]
 
 
-class Original(ctypes.Structure):
+class OriginalSession(ctypes.Structure):
     """The shim's record of a session that runs a cluster's original nodes."""
 
     _fields_ = [
         ("session", Pointer),
-        ("feeds", POINTER(Output)),
-        ("fetches", POINTER(Output)),
+        ("feeds", POINTER(TFOutput)),
+        ("fetches", POINTER(TFOutput)),
         ("targets", POINTER(Pointer)),
         ("target_count", c_int),
     ]
@@ -65,7 +65,7 @@ delete_status = _quick("DeleteStatus", None, Pointer)
 get_code = _quick("GetCode", c_int, Pointer)
 get_message = _quick("Message", c_char_p, Pointer)
 _set_status = _quick("SetStatus", None, Pointer, c_int, c_char_p)
-new_buffer = _quick("NewBuffer", POINTER(Buffer))
+new_buffer = _quick("NewBuffer", POINTER(TFBuffer))
 _delete_buffer = _quick("DeleteBuffer", None, Pointer)
 
 allocate_tensor = _quick("AllocateTensor", Pointer, c_int, Pointer, c_int, c_size_t)
@@ -86,7 +86,7 @@ unknown_shapes = _tensorflow["TF_ShapeInferenceContextSetUnknownShape"]
 register_op = _slow("RegisterOpDefinition", None, Pointer, Pointer)
 new_kernel = _quick("NewKernelBuilder", Pointer, c_char_p, c_char_p, Pointer, Pointer, Pointer)
 register_kernel = _slow("RegisterKernelBuilder", None, c_char_p, Pointer, Pointer)
-get_node_def = _quick("OpKernelConstruction_GetNodeDef", POINTER(Buffer), Pointer, Pointer)
+get_node_def = _quick("OpKernelConstruction_GetNodeDef", POINTER(TFBuffer), Pointer, Pointer)
 get_input = _quick("GetInput", None, Pointer, c_int, Pointer, Pointer)
 
 load_plugin = _slow("LoadPluggableDeviceLibrary", Pointer, c_char_p, Pointer)

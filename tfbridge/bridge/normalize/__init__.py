@@ -4,8 +4,8 @@ from collections.abc import Container
 from dataclasses import dataclass, replace
 
 from tfbridge.bridge.graph import kinds
-from tfbridge.bridge.graph.graph import Graph
-from tfbridge.bridge.graph.library import Library, body_names
+from tfbridge.bridge.graph.graph import ProtoGraph
+from tfbridge.bridge.graph.library import FunctionLibrary, body_names
 from tfbridge.bridge.normalize.asserts import flatten_assert_guards, forward_messages
 from tfbridge.bridge.normalize.calls import MAX_DEPTH, inline_calls
 from tfbridge.bridge.normalize.captures import simplify_captures
@@ -18,13 +18,13 @@ from tfbridge.runtime.options import Options
 
 @dataclass(frozen=True)
 class Normalizer:
-    library: Library
+    library: FunctionLibrary
     keep: Container[str] = ()
     """Nodes to leave as they are, since an earlier attempt found that their parts stay with TensorFlow."""
     options: Options | None = None
     """Those of a graph that TensorFlow will run. Without them, every call is inlined."""
 
-    def __call__(self, source: Graph) -> Graph:
+    def __call__(self, source: ProtoGraph) -> ProtoGraph:
         graph = source.copy()
         self._simplify(graph, self.keep, depth=0)
         chain_updates(graph)
@@ -32,7 +32,7 @@ class Normalizer:
         graph.prune()
         return graph
 
-    def _simplify(self, graph: Graph, keep: Container[str], depth: int) -> None:
+    def _simplify(self, graph: ProtoGraph, keep: Container[str], depth: int) -> None:
         inline_calls(graph, self.library, keep, self.options)
         graph.prune()
         expand_fused_ops(graph, keep)
@@ -48,7 +48,7 @@ class Normalizer:
             if not (raise_conditions(graph, keep) or raise_frames(graph, keep)):
                 break
 
-    def _attach_bodies(self, graph: Graph, keep: Container[str], depth: int) -> None:
+    def _attach_bodies(self, graph: ProtoGraph, keep: Container[str], depth: int) -> None:
         for node in graph.having(kinds.STRUCTURED):
             names = [] if node.name in keep else body_names(node)
             bodies = [body for name in names if (body := self.library.body(name))]

@@ -3,20 +3,20 @@
 from dataclasses import replace
 
 from tfbridge.bridge.graph import kinds
-from tfbridge.bridge.graph.graph import BOOL, STRING, Graph, Node, alias, type_attr
+from tfbridge.bridge.graph.graph import BOOL, STRING, ProtoGraph, ProtoNode, alias, type_attr
 from tfbridge.bridge.normalize.calls import splice
 from tfbridge.translate import Ref
 
 _GUARD_OPS = frozenset({"Assert", "Const", "Identity", "NoOp", "Placeholder"})
 
 
-def _is_guard(node: Node) -> bool:
+def _is_guard(node: ProtoNode) -> bool:
     ops = {inner.op for body in node.bodies for inner in body.nodes.values()}
     only_flags = {node.attr["Tcond"].type, *node.output_types()} == {BOOL}
     return "Assert" in ops and ops <= _GUARD_OPS and only_flags
 
 
-def flatten_assert_guards(graph: Graph) -> None:
+def flatten_assert_guards(graph: ProtoGraph) -> None:
     """Replace the If that tf.debugging wraps an Assert in by an Assert that holds where it would not run."""
     guards = [node for node in graph.having(kinds.IFS) if _is_guard(node)]
     may_be_dead = bool(guards and graph.having(kinds.DATAFLOW))
@@ -51,7 +51,7 @@ def flatten_assert_guards(graph: Graph) -> None:
     graph.redirect(moves)
 
 
-def forward_messages(graph: Graph) -> None:
+def forward_messages(graph: ProtoGraph) -> None:
     """Let each Assert read its constant strings directly, so that they can be folded into its message."""
     for node in graph.having(("Assert",)):
         inputs, controls = list(node.inputs), list(node.controls)

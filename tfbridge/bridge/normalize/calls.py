@@ -8,8 +8,8 @@ import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 
 from tfbridge.bridge.graph import kinds, scopes
-from tfbridge.bridge.graph.graph import Graph, Node, alias
-from tfbridge.bridge.graph.library import Library
+from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode, alias
+from tfbridge.bridge.graph.library import FunctionLibrary
 from tfbridge.runtime.options import Options
 from tfbridge.translate import Ref
 
@@ -17,13 +17,13 @@ MAX_DEPTH = 64
 """How deep calls, loops and conditions may nest. It is also what stops a recursive function."""
 
 
-def callee(node: Node, library: Library) -> str | None:
+def callee(node: ProtoNode, library: FunctionLibrary) -> str | None:
     if node.op in kinds.CALLS:
         return str(node.attr["f"].func.name)
     return node.op if node.op in library.declared else None
 
 
-def is_for_xla(node: Node, library: Library) -> bool:
+def is_for_xla(node: ProtoNode, library: FunctionLibrary) -> bool:
     """Whether this is a call of a function with `jit_compile=True`."""
     function = callee(node, library)
     return function is not None and (
@@ -31,14 +31,16 @@ def is_for_xla(node: Node, library: Library) -> bool:
     )
 
 
-def _stands_alone(function: str, library: Library) -> bool:
+def _stands_alone(function: str, library: FunctionLibrary) -> bool:
     barrier = library.header(function).attr.get(scopes.BARRIER, AttrValue())
     return barrier.s.startswith(scopes.PREFIX.encode()) or library.has_flag(function, "_noinline")
 
 
-def inline_calls(graph: Graph, library: Library, keep: Container[str], options: Options | None) -> None:
+def inline_calls(
+    graph: ProtoGraph, library: FunctionLibrary, keep: Container[str], options: Options | None
+) -> None:
     """Without `options`, calls that ask not to be inlined are inlined too."""
-    pending: list[tuple[Node, tuple[str, ...]]] = [(node, ()) for node in graph.nodes.values()]
+    pending: list[tuple[ProtoNode, tuple[str, ...]]] = [(node, ()) for node in graph.nodes.values()]
     awaited = {*graph.targets, *(name for node in graph.nodes.values() for name in node.controls)}
     may_be_dead = bool(graph.having(kinds.DATAFLOW))
     moves: dict[Ref, Ref] = {}
@@ -74,8 +76,8 @@ def inline_calls(graph: Graph, library: Library, keep: Container[str], options: 
 
 
 def splice(
-    graph: Graph, call: Node, body: Graph, values: Sequence[Ref], may_be_dead: bool
-) -> tuple[list[Node], list[Ref], list[str]]:
+    graph: ProtoGraph, call: ProtoNode, body: ProtoGraph, values: Sequence[Ref], may_be_dead: bool
+) -> tuple[list[ProtoNode], list[Ref], list[str]]:
     """Copy a body into the graph under the call's name. Returns the new nodes, results and effects."""
     names = {name: graph.fresh(f"{call.name}/{name}") for name in body.nodes}
 
@@ -106,7 +108,7 @@ def splice(
     return added, list(renamed(body.results)), [*(names[name] for name in body.targets), *start]
 
 
-def _moved_attrs(node: Node, call: Node) -> dict[str, AttrValue]:
+def _moved_attrs(node: ProtoNode, call: ProtoNode) -> dict[str, AttrValue]:
     attr = {key: value for key, value in node.attr.items() if key != "_class"}
     if node.op in kinds.ENTERS:
         attr["frame_name"] = AttrValue(s=f"{call.name}/".encode() + attr["frame_name"].s)

@@ -6,13 +6,21 @@ Variables that it only reads are read once, before it. Constant strings move ins
 from dataclasses import replace
 
 from tfbridge.bridge.graph import kinds
-from tfbridge.bridge.graph.graph import RESOURCE, STRING, Graph, Node, alias, placeholder, types_attr
+from tfbridge.bridge.graph.graph import (
+    RESOURCE,
+    STRING,
+    ProtoGraph,
+    ProtoNode,
+    alias,
+    placeholder,
+    types_attr,
+)
 from tfbridge.bridge.graph.library import bare
 from tfbridge.bridge.normalize.asserts import forward_messages
 from tfbridge.translate import Ref
 
 
-def simplify_captures(graph: Graph) -> None:
+def simplify_captures(graph: ProtoGraph) -> None:
     nodes = [node for node in graph.ordered() if node.bodies] if graph.having(kinds.STRUCTURED) else []
     moves: dict[Ref, Ref] = {}
     for node in nodes:
@@ -21,13 +29,13 @@ def simplify_captures(graph: Graph) -> None:
     graph.redirect(moves)
 
 
-def _uses(body: Graph, argument: str) -> list[Node]:
+def _uses(body: ProtoGraph, argument: str) -> list[ProtoNode]:
     """The nodes that do more with an argument than pass it on."""
     readers = (node for node in body.nodes.values() if node.op != "Identity")
     return [node for node in readers if any(body.origin(ref) == Ref(argument) for ref in node.inputs)]
 
 
-def _is_only_lent(node: Node, position: int) -> bool:
+def _is_only_lent(node: ProtoNode, position: int) -> bool:
     """Whether a loop hands the argument on unchanged, and whether nothing else returns it."""
     last = node.bodies[-1]
     returned = [
@@ -39,7 +47,7 @@ def _is_only_lent(node: Node, position: int) -> bool:
     return returned == ([(True, position)] if node.op in kinds.LOOPS else [])
 
 
-def _simplify(graph: Graph, node: Node) -> dict[Ref, Ref]:
+def _simplify(graph: ProtoGraph, node: ProtoNode) -> dict[Ref, Ref]:
     is_loop = node.op in kinds.LOOPS
     first = 0 if is_loop else 1
     values, types = list(node.inputs[first:]), node.input_types()[first:]
@@ -56,7 +64,7 @@ def _simplify(graph: Graph, node: Node) -> dict[Ref, Ref]:
             dropped.add(position)
             for body in bodies:
                 name = body.arguments[position]
-                inside = bare(replace(source, name=name, controls=())) if reads else Node(name, "NoOp")
+                inside = bare(replace(source, name=name, controls=())) if reads else ProtoNode(name, "NoOp")
                 _rebind(body, name, inside)
         elif all(use.op == "ReadVariableOp" for use in reads):
             dtype = reads[0].attr["dtype"]
@@ -93,7 +101,7 @@ def _simplify(graph: Graph, node: Node) -> dict[Ref, Ref]:
     return graph.supplant(node, outputs, node.output_types(), name)
 
 
-def _rebind(body: Graph, argument: str, inside: Node) -> None:
+def _rebind(body: ProtoGraph, argument: str, inside: ProtoNode) -> None:
     """Put another node in an argument's place, and correct the Identity nodes that pass it on."""
     for node in [each for each in body.having(("Identity",)) if body.origin(each.inputs[0]) == Ref(argument)]:
         types = inside.output_types()

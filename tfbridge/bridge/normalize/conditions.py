@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from tfbridge.bridge.graph import kinds
 from tfbridge.bridge.graph.contexts import Contexts, Outcome
-from tfbridge.bridge.graph.graph import BOOL, Graph, Node, alias, placeholder, type_attr, types_attr
+from tfbridge.bridge.graph.graph import BOOL, ProtoGraph, ProtoNode, alias, placeholder, type_attr, types_attr
 from tfbridge.translate import Ref
 
 
-def raise_conditions(graph: Graph, keep: Container[str]) -> bool:
+def raise_conditions(graph: ProtoGraph, keep: Container[str]) -> bool:
     """Raise the innermost conditions, and say whether there were any. Pruning removes what they replace."""
     if not graph.having(kinds.MERGES):
         return False
@@ -35,13 +35,15 @@ def raise_conditions(graph: Graph, keep: Container[str]) -> bool:
 class _Branches:
     """Copies branches out of the graph, and gathers what they take from outside."""
 
-    def __init__(self, graph: Graph, contexts: Contexts) -> None:
+    def __init__(self, graph: ProtoGraph, contexts: Contexts) -> None:
         self.graph, self.contexts = graph, contexts
-        self.arguments: dict[Ref, Node] = {}
+        self.arguments: dict[Ref, ProtoNode] = {}
         self.controls: list[str] = []
-        self.switches: list[Node] = []
+        self.switches: list[ProtoNode] = []
 
-    def copy(self, outcome: Outcome, results: list[Ref], types: list[int], waits: list[str]) -> Graph | None:
+    def copy(
+        self, outcome: Outcome, results: list[Ref], types: list[int], waits: list[str]
+    ) -> ProtoGraph | None:
         def is_outside(name: str) -> bool:
             return outcome not in self.contexts.of(name).guard
 
@@ -63,7 +65,7 @@ class _Branches:
         # An op with effects must not be copied, and one that is not known has no types to bind.
         if any(node.op in kinds.DATAFLOW or not _is_copyable(node) for node in inside):
             return None
-        body = Graph({}, [n.name for n in inside if n.op == "Assert" or n.bodies or n.name in waits])
+        body = ProtoGraph({}, [n.name for n in inside if n.op == "Assert" or n.bodies or n.name in waits])
         for node in reversed(inside):
             self.controls += filter(is_outside, node.controls)
             controls = tuple(name for name in node.controls if not is_outside(name))
@@ -74,11 +76,11 @@ class _Branches:
         return body
 
 
-def _is_copyable(node: Node) -> bool:
+def _is_copyable(node: ProtoNode) -> bool:
     return bool(node.bodies) or not node.is_stateful or node.op in ("Assert", "ReadVariableOp")
 
 
-def _raise(graph: Graph, contexts: Contexts, merges: list[Node]) -> list[Node]:
+def _raise(graph: ProtoGraph, contexts: Contexts, merges: list[ProtoNode]) -> list[ProtoNode]:
     """The nodes that replace a group of Merges; none if a branch cannot be lifted out."""
     outcomes = sorted(contexts.joins[merges[0].name])
     types = [merge.attr["T"].type for merge in merges]

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from tfbridge.bridge.graph import kinds
 from tfbridge.bridge.graph.contexts import Contexts
-from tfbridge.bridge.graph.graph import Graph, Node, alias, placeholder, types_attr
+from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode, alias, placeholder, types_attr
 from tfbridge.bridge.graph.nodes import op_def
 from tfbridge.translate import Ref
 
 _REGULAR = frozenset({"Enter", "Merge", "Switch", "NextIteration", "Exit", "LoopCond"})
 
 
-def raise_frames(graph: Graph, keep: Container[str]) -> bool:
+def raise_frames(graph: ProtoGraph, keep: Container[str]) -> bool:
     """Raise the innermost frames, and say whether there were any."""
     if not graph.having(("LoopCond",)):
         return False
@@ -36,8 +36,8 @@ def raise_frames(graph: Graph, keep: Container[str]) -> bool:
 
 
 class _Frame:
-    def __init__(self, graph: Graph, nodes: list[Node]) -> None:
-        self.graph, self.inside = graph, Graph.of(nodes)
+    def __init__(self, graph: ProtoGraph, nodes: list[ProtoNode]) -> None:
+        self.graph, self.inside = graph, ProtoGraph.of(nodes)
         self.merges, self.switches, self.enters, self.exits, self.conditions = (
             self.inside.having((op,)) for op in ("Merge", "Switch", "Enter", "Exit", "LoopCond")
         )
@@ -46,11 +46,11 @@ class _Frame:
     def _op(self, ref: Ref) -> str:
         return self.inside.nodes[ref.node].op if ref.node in self.inside.nodes else ""
 
-    def _input(self, merge: Node, op: str) -> Node:
+    def _input(self, merge: ProtoNode, op: str) -> ProtoNode:
         return next(self.inside.nodes[ref.node] for ref in merge.inputs if self._op(ref) == op)
 
     def is_regular(self) -> bool:
-        def reads_regularly(node: Node) -> bool:
+        def reads_regularly(node: ProtoNode) -> bool:
             match node.op, [self._op(ref) for ref in node.inputs]:
                 case "Merge", sources:
                     return sorted(sources) == ["Enter", "NextIteration"]
@@ -99,14 +99,14 @@ class _Frame:
             position = positions[self.inside.nodes[exit.inputs[0].node].inputs[0].node]
             self.graph.add(alias(exit, exit.name, [Ref(name, position)], [types[position]]))
 
-    def _body(self, variables: list[Node], results: Iterable[Ref], waits: Iterable[str]) -> Graph:
+    def _body(self, variables: list[ProtoNode], results: Iterable[Ref], waits: Iterable[str]) -> ProtoGraph:
         """The part of the frame that computes `results` from the loop's variables."""
         switched = {Ref(switch.name, 1): switch.inputs[0] for switch in self.switches}
 
         def is_work(name: str) -> bool:
             return name in self.inside.nodes and self.inside.nodes[name].op not in _REGULAR
 
-        body = Graph.of(
+        body = ProtoGraph.of(
             (placeholder(node.name, node.attr["T"].type) for node in variables), filter(is_work, waits)
         )
         body.arguments = list(body.nodes)

@@ -8,7 +8,7 @@ from typing import Any
 from tensorflow.core.framework import types_pb2
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 
-from tfbridge.bridge.graph.graph import Graph, Node, constant_attrs, type_attr
+from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode, constant_attrs, type_attr
 from tfbridge.bridge.graph.nodes import op_def
 from tfbridge.translate import Ref
 
@@ -17,12 +17,12 @@ class UnknownFusion(Exception):
     """The node has a step that is not known here, so it stays as it is."""
 
 
-class Expansion:
+class Unfusing:
     """Collects the parts of one fused node."""
 
-    def __init__(self, graph: Graph, fused: Node) -> None:
+    def __init__(self, graph: ProtoGraph, fused: ProtoNode) -> None:
         self._graph, self.fused = graph, fused.provisional(divisible=True)
-        self.parts: list[Node] = []
+        self.parts: list[ProtoNode] = []
 
     def __call__(self, op: str, *operands: Ref | float, **attr: AttrValue) -> Ref:
         """Add an op. It takes the fused node's attributes where their names agree."""
@@ -47,7 +47,7 @@ class Expansion:
         return [step.decode(errors="replace") for step in self.fused.get(key).list.s]
 
 
-def _activation(e: Expansion, name: str, x: Ref) -> Ref:
+def _activation(e: Unfusing, name: str, x: Ref) -> Ref:
     match name:
         case "Identity" | "Relu" | "Relu6" | "Elu" | "Tanh" | "Sigmoid" | "Softplus":
             return e(name, x)
@@ -70,7 +70,7 @@ def _activation(e: Expansion, name: str, x: Ref) -> Ref:
     raise UnknownFusion
 
 
-def _epilogue(e: Expansion, x: Ref, arguments: Iterator[Ref]) -> None:
+def _epilogue(e: Unfusing, x: Ref, arguments: Iterator[Ref]) -> None:
     channels_first = e.fused.get("data_format").s.startswith(b"NC")
     for step in e.text("fused_ops"):
         if step == "BiasAdd":
@@ -91,8 +91,8 @@ def _epilogue(e: Expansion, x: Ref, arguments: Iterator[Ref]) -> None:
         raise UnknownFusion
 
 
-def _product(op: str) -> Callable[[Expansion], None]:
-    def expand(e: Expansion) -> None:
+def _product(op: str) -> Callable[[Unfusing], None]:
+    def expand(e: Unfusing) -> None:
         if e.fused.get("padding_list").list.i or e.fused.get("filter_format").s not in (b"", b"HWIO"):
             raise UnknownFusion
         x, y, *arguments = e.fused.inputs
@@ -101,17 +101,17 @@ def _product(op: str) -> Callable[[Expansion], None]:
     return expand
 
 
-def _unary_chain(e: Expansion) -> None:
+def _unary_chain(e: Unfusing) -> None:
     x = e.fused.inputs[0]
     for op in e.text("op_names"):
         x = e("Reciprocal" if op == "Inv" else op, x)
 
 
-def _lone_activation(e: Expansion) -> None:
+def _lone_activation(e: Unfusing) -> None:
     _activation(e, e.fused.op, e.fused.inputs[0])
 
 
-def _standardize(e: Expansion, axes: list[int], scale: Ref, offset: Ref, layout: list[int]) -> Ref:
+def _standardize(e: Unfusing, axes: list[int], scale: Ref, offset: Ref, layout: list[int]) -> Ref:
     x = e("Identity", e.fused.inputs[0])
     over, keep = e.constant(axes), AttrValue(b=True)
     centered = e("Sub", x, e("Mean", x, over, keep_dims=keep))
@@ -121,24 +121,24 @@ def _standardize(e: Expansion, axes: list[int], scale: Ref, offset: Ref, layout:
     return e("AddV2", e("Mul", standard, scale), offset)
 
 
-def _layer_norm(e: Expansion) -> None:
+def _layer_norm(e: Unfusing) -> None:
     _standardize(e, [-1], e.fused.inputs[1], e.fused.inputs[2], [-1])
 
 
-def _instance_norm(e: Expansion) -> None:
+def _instance_norm(e: Unfusing) -> None:
     axes = list(e.fused.attr["reduction_axes"].list.i)
     layout = [-1] if 1 in axes else [-1] + [1] * len(axes)
     _epilogue(e, _standardize(e, axes, e.fused.inputs[1], e.fused.inputs[2], layout), iter(()))
 
 
-def _batch_norm(e: Expansion) -> None:
+def _batch_norm(e: Unfusing) -> None:
     x = e("FusedBatchNormV3", *e.fused.inputs[:5])
     for side_input in e.fused.inputs[5:]:
         x = e("AddV2", x, side_input)
     _activation(e, e.fused.get("activation_mode").s.decode(errors="replace"), x)
 
 
-EXPANDERS: dict[str, Callable[[Expansion], None]] = {
+EXPANDERS: dict[str, Callable[[Unfusing], None]] = {
     "_FusedMatMul": _product("MatMul"),
     "_FusedConv2D": _product("Conv2D"),
     "_FusedConv3D": _product("Conv3D"),
@@ -153,12 +153,12 @@ EXPANDERS: dict[str, Callable[[Expansion], None]] = {
 }
 
 
-def expand_fused_ops(graph: Graph, keep: Container[str]) -> None:
+def expand_fused_ops(graph: ProtoGraph, keep: Container[str]) -> None:
     moves: dict[Ref, Ref] = {}
     for node in graph.having(EXPANDERS):
         if node.name in keep:
             continue
-        expansion = Expansion(graph, node)
+        expansion = Unfusing(graph, node)
         try:
             EXPANDERS[node.op](expansion)
         except (UnknownFusion, StopIteration):

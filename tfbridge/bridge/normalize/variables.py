@@ -8,13 +8,13 @@ from itertools import permutations
 from tensorflow.core.framework import types_pb2
 
 from tfbridge.bridge.graph import kinds
-from tfbridge.bridge.graph.graph import Graph, Node, alias, constant_attrs, type_attr
+from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode, alias, constant_attrs, type_attr
 from tfbridge.translate import Ref
 
 _HARMLESS = kinds.INPUTS | kinds.VARIABLE_READS | {"Assert", kinds.ENCAPSULATE}
 
 
-def split_gathers(graph: Graph, keep: Container[str]) -> None:
+def split_gathers(graph: ProtoGraph, keep: Container[str]) -> None:
     """Turn each gather from a variable into a read and a gather, so that the table stays on the device."""
     for node in graph.having(("ResourceGather", "ResourceGatherNd")):
         if node.name in keep:
@@ -34,7 +34,7 @@ def split_gathers(graph: Graph, keep: Container[str]) -> None:
         graph.add(node.derive(node.name, "GatherV2", table, indices, axis, batch_dims=batch_dims, **types))
 
 
-def chain_updates(graph: Graph) -> None:
+def chain_updates(graph: ProtoGraph) -> None:
     """Compute a variable's next value from the one just assigned, not from a read of it.
 
     Keras advances a recurrent layer's dropout seed several times a call, even for inference, and each trip
@@ -57,17 +57,17 @@ def chain_updates(graph: Graph) -> None:
                 break
 
 
-def _has_effects(node: Node) -> bool:
+def _has_effects(node: ProtoNode) -> bool:
     if node.bodies:
         return any(_has_effects(inner) for body in node.bodies for inner in body.nodes.values())
     return node.op in kinds.DATAFLOW or (node.is_stateful and node.op not in _HARMLESS)
 
 
-def _writes_reference(node: Node) -> bool:
+def _writes_reference(node: ProtoNode) -> bool:
     return node.op.startswith(("Assign", "Apply", "SparseApply", "Scatter")) and node.op != "ScatterNd"
 
 
-def free_weights(graph: Graph) -> None:
+def free_weights(graph: ProtoGraph) -> None:
     """Let a weight be read without waiting for nodes that cannot change it.
 
     A weight enters its cluster from outside, so one that waited for an Assert would split the model there.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from tfbridge.cli.faults.cases import Case
-from tfbridge.cli.faults.judging import Judge
+from tfbridge.cli.faults.judging import CaseJudge
 from tfbridge.ir import Graph, TensorType, evaluate
 from tfbridge.ir.types import DTYPE_BY_NAME
 from tfbridge.passes.optimizations.pipeline import pipeline
@@ -25,7 +25,7 @@ class Narrowed:
     objection: str
 
 
-def narrow(case: Case, judge: Judge) -> Narrowed:
+def narrow(case: Case, judge: CaseJudge) -> Narrowed:
     """`case` must be one that the judge objects to."""
     right, wrong, smallest = 0, len(case.subgraph.nodes), case
     while wrong - right > 1:
@@ -39,7 +39,7 @@ def narrow(case: Case, judge: Judge) -> Narrowed:
     return Narrowed(node, smallest, *_first_wrong_stage(smallest, judge))
 
 
-def _shrunk(case: Case, judge: Judge) -> Case:
+def _shrunk(case: Case, judge: CaseJudge) -> Case:
     """Keep the last node, and as few of the others as still go wrong."""
     *earlier, last = [node.name for node in case.subgraph.nodes if node.op != "Const"] or [""]
     smallest, trials = case, 0
@@ -71,7 +71,7 @@ def _shrunk(case: Case, judge: Judge) -> Case:
     return smallest
 
 
-def _first_wrong_stage(case: Case, judge: Judge) -> tuple[str, str]:
+def _first_wrong_stage(case: Case, judge: CaseJudge) -> tuple[str, str]:
     reference, options = judge.reference(case), replace(judge.like.options, offload="all")
     operands = [*case.inputs, *case.weights]
     known = {port: operands[port] for port in host_ports(case.subgraph)}

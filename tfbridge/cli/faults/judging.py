@@ -71,7 +71,7 @@ class Reference:
 
 
 @dataclass(frozen=True)
-class Judge:
+class CaseJudge:
     like: Executable
     """Cases run with its options."""
     tolerance: float | None

@@ -11,14 +11,14 @@ import tfbridge
 from tfbridge.cli import names
 from tfbridge.cli.command import CommandError
 from tfbridge.cli.faults.cases import Case
-from tfbridge.cli.faults.judging import Judge
+from tfbridge.cli.faults.judging import CaseJudge
 from tfbridge.files import replacing, write_file
 from tfbridge.runtime import bundle
 
 _MODEL, _INPUTS, _README = "model.safetensors", "inputs.npz", "README.txt"
 
 
-def write_reproducer(wish: Path, case: Case, judge: Judge, finding: str) -> Path:
+def write_reproducer(wish: Path, case: Case, judge: CaseJudge, finding: str) -> Path:
     """Returns the folder: `wish`, or if that is taken, the same with a number."""
     candidates = itertools.chain([wish], (Path(f"{wish}-{number}") for number in itertools.count(2)))
     folder = next(
@@ -44,7 +44,7 @@ def _remove_if_empty(folder: Path) -> None:
         folder.rmdir()
 
 
-def _fill(folder: Path, case: Case, judge: Judge, finding: str) -> None:
+def _fill(folder: Path, case: Case, judge: CaseJudge, finding: str) -> None:
     subgraph, like = case.subgraph, judge.like
     inputs = {f"input_{number}": array for number, array in enumerate(case.inputs)}
     weights = {port.name: array for port, array in zip(subgraph.weights, case.weights)}

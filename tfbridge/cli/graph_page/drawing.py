@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from tfbridge.cli import names
 from tfbridge.cli.graph_page.boxes import Box
-from tfbridge.cli.graph_page.layout import FRAME_HEADING, FRAME_MARGIN, Rectangle, Route, Tile, lay_out
+from tfbridge.cli.graph_page.layout import FRAME_HEADING, FRAME_MARGIN, Card, Rectangle, Route, lay_out
 from tfbridge.cli.terminal import printable
 
 FILLS = {
@@ -36,25 +36,25 @@ def draw(ids: Mapping[Box, str]) -> str:
     texts = {box: [_shown(line) for line in _lines(box, scope) if line] for box in ids}
     headings = {box.cluster: _shown(_cropped(box.cluster)) for box in ids if box.cluster is not None}
     frames = {name: Rectangle(_width([text]) + 2 * FRAME_MARGIN, 0) for name, text in headings.items()}
-    tiles = {
-        box: Tile(
+    cards = {
+        box: Card(
             _width(lines) + 4 * PADDING,
             LINE_HEIGHT * len(lines) + 2 * PADDING,
             frame=None if box.cluster is None else frames[box.cluster],
         )
         for box, lines in texts.items()
     }
-    for box, tile in tiles.items():
-        tile.sources = [tiles[source] for source in box.sources]
-    routes = lay_out(list(tiles.values()))
+    for box, card in cards.items():
+        card.sources = [cards[source] for source in box.sources]
+    routes = lay_out(list(cards.values()))
 
-    box_of = {tile: box for box, tile in tiles.items()}
+    box_of = {card: box for box, card in cards.items()}
     parts = [
         *map(_frame, frames.values(), headings.values(), itertools.cycle(CLUSTER_COLOURS)),
         *(_edge(route, box_of[route.source], box_of[route.target], ids) for route in routes),
-        *(_node(tile, texts[box], ids[box], FILLS.get(box.kind, "white")) for box, tile in tiles.items()),
+        *(_node(card, texts[box], ids[box], FILLS.get(box.kind, "white")) for box, card in cards.items()),
     ]
-    shapes = [*frames.values(), *tiles.values()]
+    shapes = [*frames.values(), *cards.values()]
     across = [x for shape in shapes for x in (shape.left, shape.right)]
     across += [x for route in routes for x, _ in route.points]
     left = min(across, default=0) - PAGE_MARGIN
@@ -90,10 +90,10 @@ def _frame(frame: Rectangle, heading: str, colour: str) -> str:
     return f'<g class="cluster" fill="{colour}">{outline}{text}</g>'
 
 
-def _node(tile: Tile, lines: Sequence[str], id: str, fill: str) -> str:
-    outline = _rectangle(tile, f'fill="{fill}" stroke="{EDGE_COLOUR}"')
-    first = tile.top + PADDING + FONT_SIZE - 1
-    text = "".join(_text(tile.x, first + LINE_HEIGHT * number, line) for number, line in enumerate(lines))
+def _node(card: Card, lines: Sequence[str], id: str, fill: str) -> str:
+    outline = _rectangle(card, f'fill="{fill}" stroke="{EDGE_COLOUR}"')
+    first = card.top + PADDING + FONT_SIZE - 1
+    text = "".join(_text(card.x, first + LINE_HEIGHT * number, line) for number, line in enumerate(lines))
     return f'<g id="{id}" class="node" text-anchor="middle">{outline}{text}</g>'
 
 

@@ -39,39 +39,39 @@ class Rectangle:
 
 
 @dataclass(eq=False)
-class Tile(Rectangle):
+class Card(Rectangle):
     """A node of the picture."""
 
     frame: Rectangle | None = None
-    """It grows to hold its tiles."""
-    sources: list["Tile"] = field(default_factory=list)
+    """It grows to hold its cards."""
+    sources: list["Card"] = field(default_factory=list)
     row: int = 0
 
 
 @dataclass(frozen=True)
 class Route:
-    source: Tile
-    target: Tile
+    source: Card
+    target: Card
     points: list[tuple[float, float]]
     """Pairs of points are the ends of upright lines, and a bend leads from each line to the next."""
 
 
-def lay_out(tiles: Sequence[Tile]) -> list[Route]:
-    """Move the tiles and their frames into place, and route each edge."""
-    readers: dict[Tile, list[Tile]] = {tile: [] for tile in tiles}
-    for tile in tiles:
-        for source in tile.sources:
-            readers[source].append(tile)
-    rows = _rows(tiles)
+def lay_out(cards: Sequence[Card]) -> list[Route]:
+    """Move the cards and their frames into place, and route each edge."""
+    readers: dict[Card, list[Card]] = {card: [] for card in cards}
+    for card in cards:
+        for source in card.sources:
+            readers[source].append(card)
+    rows = _rows(cards)
     for row in rows:
         _spread(row, {})
-    sources = {tile: tile.sources for tile in tiles}
+    sources = {card: card.sources for card in cards}
     for order, neighbours in ((rows, sources), (rows[::-1], readers), (rows, sources)):
         for row in order:
             _spread(row, neighbours)
     lanes = _lanes(rows, readers)
     spans = _stack(rows, readers, lanes)
-    return [_route(source, tile, lanes, spans) for tile in tiles for source in tile.sources]
+    return [_route(source, card, lanes, spans) for card in cards for source in card.sources]
 
 
 def _levels(sources: Mapping[T, Iterable[T]]) -> list[list[T]]:
@@ -97,60 +97,60 @@ def _levels(sources: Mapping[T, Iterable[T]]) -> list[list[T]]:
     return levels
 
 
-def _rows(tiles: Sequence[Tile]) -> list[list[Tile]]:
-    members: dict[Rectangle, list[Tile]] = defaultdict(list)
-    for tile in tiles:
-        members[tile.frame or tile].append(tile)
+def _rows(cards: Sequence[Card]) -> list[list[Card]]:
+    members: dict[Rectangle, list[Card]] = defaultdict(list)
+    for card in cards:
+        members[card.frame or card].append(card)
     outer = {
-        unit: dict.fromkeys(s.frame or s for tile in held for s in tile.sources if (s.frame or s) is not unit)
+        unit: dict.fromkeys(s.frame or s for card in held for s in card.sources if (s.frame or s) is not unit)
         for unit, held in members.items()
     }
-    rows: list[list[Tile]] = []
+    rows: list[list[Card]] = []
     for units in _levels(outer):
-        for frame in (unit for unit in units if not isinstance(unit, Tile)):
-            rows += _levels({tile: [s for s in tile.sources if s.frame is frame] for tile in members[frame]})
-        if loose := [unit for unit in units if isinstance(unit, Tile)]:
+        for frame in (unit for unit in units if not isinstance(unit, Card)):
+            rows += _levels({card: [s for s in card.sources if s.frame is frame] for card in members[frame]})
+        if loose := [unit for unit in units if isinstance(unit, Card)]:
             rows.append(loose)
     for number, row in enumerate(rows):
-        for tile in row:
-            tile.row = number
+        for card in row:
+            card.row = number
     return rows
 
 
-def _spread(row: list[Tile], neighbours: Mapping[Tile, list[Tile]]) -> None:
-    """Move each tile towards its neighbours, of which the nearest rows count most, without overlap."""
-    for tile in row:
-        if pulls := [(1 / max(1, abs(n.row - tile.row)), n.x) for n in neighbours.get(tile, ())]:
-            tile.x = sum(weight * x for weight, x in pulls) / sum(weight for weight, _ in pulls)
-    row.sort(key=lambda tile: tile.x)
-    room = np.array([tile.width + NODE_GAP for tile in row])
+def _spread(row: list[Card], neighbours: Mapping[Card, list[Card]]) -> None:
+    """Move each card towards its neighbours, of which the nearest rows count most, without overlap."""
+    for card in row:
+        if pulls := [(1 / max(1, abs(n.row - card.row)), n.x) for n in neighbours.get(card, ())]:
+            card.x = sum(weight * x for weight, x in pulls) / sum(weight for weight, _ in pulls)
+    row.sort(key=lambda card: card.x)
+    room = np.array([card.width + NODE_GAP for card in row])
     packed = room.cumsum() - room / 2
-    slack = np.array([tile.x for tile in row]) - packed
+    slack = np.array([card.x for card in row]) - packed
     # Pushing all to the right and all to the left both leave no overlap, so their mean leaves none.
     settled = (np.maximum.accumulate(slack) + np.minimum.accumulate(slack[::-1])[::-1]) / 2
-    for tile, x in zip(row, (packed + settled).tolist()):
-        tile.x = x
+    for card, x in zip(row, (packed + settled).tolist()):
+        card.x = x
 
 
-def _lane_key(source: Tile, target: Tile) -> tuple[Tile, bool]:
+def _lane_key(source: Card, target: Card) -> tuple[Card, bool]:
     """Edges that stay in a frame share one lane, and those that leave it another."""
     return source, source.frame is not None and source.frame is target.frame
 
 
-def _lanes(rows: list[list[Tile]], readers: Mapping[Tile, list[Tile]]) -> dict[tuple[Tile, bool], float]:
+def _lanes(rows: list[list[Card]], readers: Mapping[Card, list[Card]]) -> dict[tuple[Card, bool], float]:
     """Where each lane is. It also widens the frames, between the lanes inside them and those outside."""
     left, right = np.array([row[0].left for row in rows]), np.array([row[-1].right for row in rows])
     targets = defaultdict(list)
-    for source, tiles in readers.items():
-        for tile in tiles:
-            if tile.row != source.row + 1:
-                targets[_lane_key(source, tile)].append(tile)
+    for source, cards in readers.items():
+        for card in cards:
+            if card.row != source.row + 1:
+                targets[_lane_key(source, card)].append(card)
     passed = {
         key: slice(
-            min(key[0].row + 1, *(tile.row for tile in tiles)),
-            max(key[0].row + 1, *(tile.row for tile in tiles)),
+            min(key[0].row + 1, *(card.row for card in cards)),
+            max(key[0].row + 1, *(card.row for card in cards)),
         )
-        for key, tiles in targets.items()
+        for key, cards in targets.items()
     }
     lanes = {}
 
@@ -179,24 +179,24 @@ def _lanes(rows: list[list[Tile]], readers: Mapping[Tile, list[Tile]]) -> dict[t
 
 
 def _stack(
-    rows: list[list[Tile]], readers: Mapping[Tile, list[Tile]], lanes: Mapping[tuple[Tile, bool], float]
+    rows: list[list[Card]], readers: Mapping[Card, list[Card]], lanes: Mapping[tuple[Card, bool], float]
 ) -> list[tuple[float, float]]:
-    """Give the tiles and frames their heights. Returns each row's top and bottom, with its frame's rim."""
+    """Give the cards and frames their heights. Returns each row's top and bottom, with its frame's rim."""
     sideways = [0.0] * (len(rows) + 1)
-    for source, tiles in readers.items():
-        for tile in tiles:
-            turn = source.x if tile.row == source.row + 1 else lanes[_lane_key(source, tile)]
+    for source, cards in readers.items():
+        for card in cards:
+            turn = source.x if card.row == source.row + 1 else lanes[_lane_key(source, card)]
             sideways[source.row + 1] = max(sideways[source.row + 1], abs(turn - source.x))
-            sideways[tile.row] = max(sideways[tile.row], abs(turn - tile.x))
+            sideways[card.row] = max(sideways[card.row], abs(turn - card.x))
     frames = [None, *(row[0].frame for row in rows), None]
     spans, y = [], 0.0
     for row, reach, above, frame, below in zip(rows, sideways, frames, frames[1:], frames[2:]):
         top = y = y + min(ROW_GAP + reach / 20, LARGEST_ROW_GAP)
         if frame and frame is not above:
             frame.top, y = y, y + FRAME_HEADING + FRAME_MARGIN
-        height = max(tile.height for tile in row)
-        for tile in row:
-            tile.top = y + (height - tile.height) / 2
+        height = max(card.height for card in row)
+        for card in row:
+            card.top = y + (height - card.height) / 2
         y += height
         if frame and frame is not below:
             y += FRAME_MARGIN
@@ -206,10 +206,10 @@ def _stack(
 
 
 def _route(
-    source: Tile, target: Tile, lanes: Mapping[tuple[Tile, bool], float], spans: list[tuple[float, float]]
+    source: Card, target: Card, lanes: Mapping[tuple[Card, bool], float], spans: list[tuple[float, float]]
 ) -> Route:
-    def port(tile: Tile, towards: float) -> float:
-        return tile.x + max(-0.4 * tile.width, min((towards - tile.x) / 3, 0.4 * tile.width))
+    def port(card: Card, towards: float) -> float:
+        return card.x + max(-0.4 * card.width, min((towards - card.x) / 3, 0.4 * card.width))
 
     below, above = spans[source.row][1], spans[target.row][0]
     if target.row == source.row + 1:

@@ -4,7 +4,7 @@ from absl import flags
 
 from tfbridge.cli.models.base import Model, Runner, Selection
 from tfbridge.cli.models.bundled import BundleModel
-from tfbridge.cli.models.locating import Kind, locate
+from tfbridge.cli.models.locating import FileKind, locate
 from tfbridge.cli.stock import require_tensorflow
 from tfbridge.cli.terminal import working
 
@@ -25,7 +25,7 @@ def define_model_flags(values: flags.FlagValues) -> None:
 def open_model(path: str, values: flags.FlagValues) -> Model:
     selection = Selection(values.signature, values.tags or None, values.outputs or None, values.feeds or None)
     location = locate(path)
-    if location.kind is Kind.BUNDLE:
+    if location.kind is FileKind.BUNDLE:
         with working(f"Loading {path}", logged=False):
             return BundleModel(location, selection)
     require_tensorflow(f"{location.path} is a {location.kind}, and reading it")

@@ -56,7 +56,7 @@ class PlacedCluster:
 
 
 @dataclass(frozen=True)
-class Fallback:
+class PlacedFallback:
     node: str
     op: str
     reason: str
@@ -66,7 +66,7 @@ class Fallback:
 @dataclass(frozen=True)
 class Placed:
     clusters: list[PlacedCluster]
-    fallbacks: list[Fallback]
+    fallbacks: list[PlacedFallback]
     notes: list[str]
 
 

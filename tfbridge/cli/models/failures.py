@@ -6,7 +6,7 @@ from pathlib import Path
 import tensorflow as tf
 
 from tfbridge.cli.models import keras_2
-from tfbridge.cli.models.locating import Kind, Location
+from tfbridge.cli.models.locating import FileKind, Location
 from tfbridge.cli.models.running import cause_of
 
 _SAFE_MODE = (
@@ -18,9 +18,9 @@ _UNKNOWN_OBJECT = re.compile(r"(?:Could not locate \w+|Unknown [\w ]+:) '([^']+)
 
 
 def load_failure(location: Location, error: Exception) -> str:
-    if location.kind in (Kind.KERAS, Kind.HDF5):
+    if location.kind in (FileKind.KERAS, FileKind.HDF5):
         return _keras_failure(location, error)
-    if location.kind is not Kind.GRAPH and isinstance(error, _READ_ERRORS):
+    if location.kind is not FileKind.GRAPH and isinstance(error, _READ_ERRORS):
         return _weights_failure(location.weights_prefix) or cause_of(error)
     return cause_of(error)
 

@@ -11,13 +11,21 @@ import tfbridge
 from tfbridge.bridge.cluster.clustering import place
 from tfbridge.bridge.explain.probing import Probe
 from tfbridge.bridge.graph import kinds
-from tfbridge.bridge.graph.graph import Graph
+from tfbridge.bridge.graph.graph import ProtoGraph
 from tfbridge.bridge.graph.nodes import to_dtype, to_shape
 from tfbridge.bridge.graph.subgraphs import to_plain
 from tfbridge.bridge.models import tracing
 from tfbridge.bridge.state import state
 from tfbridge.cli.command import CommandError
-from tfbridge.cli.models.base import Dataflow, Fallback, Model, Placed, PlacedCluster, Runner, output_names
+from tfbridge.cli.models.base import (
+    Dataflow,
+    Model,
+    Placed,
+    PlacedCluster,
+    PlacedFallback,
+    Runner,
+    output_names,
+)
 from tfbridge.cli.models.locating import Location
 from tfbridge.cli.models.running import refusals, runner
 from tfbridge.errors import UnsupportedError
@@ -40,7 +48,7 @@ class FunctionModel(Model):
         self.output_names = output_names(self.traced.structure)
 
     @cached_property
-    def normalized(self) -> Graph:
+    def normalized(self) -> ProtoGraph:
         """Its nodes have the names that reports use."""
         traced = self.traced
         return place(traced.graph, traced.library, Options(), state.ops_left_alone(), inline_all=True).graph
@@ -68,7 +76,10 @@ class FunctionModel(Model):
         report = tfbridge.explain(self._concrete, *arrays, **options)
         return Placed(
             [PlacedCluster(c.name, dict(zip(c.nodes, c.ops)), c.plan, c.problem) for c in report.clusters],
-            [Fallback(each.node, each.op, each.reason, each.bytes_crossing) for each in report.fallbacks],
+            [
+                PlacedFallback(each.node, each.op, each.reason, each.bytes_crossing)
+                for each in report.fallbacks
+            ],
             report.notes,
         )
 

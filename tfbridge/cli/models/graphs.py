@@ -11,7 +11,7 @@ from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.graph_pb2 import GraphDef
 
 from tfbridge.bridge.graph import kinds
-from tfbridge.bridge.graph.graph import RESOURCE, VARIANT, Graph, Node, alias, placeholder
+from tfbridge.bridge.graph.graph import RESOURCE, VARIANT, ProtoGraph, ProtoNode, alias, placeholder
 from tfbridge.bridge.graph.library import bare
 from tfbridge.bridge.graph.nodes import format_input, op_def, parse_input, to_dtype, to_shape
 from tfbridge.bridge.models import tracing
@@ -145,7 +145,7 @@ def _require_whole(location: Location, graph_def: GraphDef) -> None:
             )
 
 
-def _find_outputs(location: Location, graph: Graph, is_frozen: bool) -> list[str]:
+def _find_outputs(location: Location, graph: ProtoGraph, is_frozen: bool) -> list[str]:
     """What the model computes from its inputs and reads no further, leaving out training and saving."""
     upkeep: set[str] = set()
     backward: set[str] = set()
@@ -180,7 +180,7 @@ def _find_outputs(location: Location, graph: Graph, is_frozen: bool) -> list[str
     return found
 
 
-def _fed_by_inputs(nodes: list[Node]) -> set[str]:
+def _fed_by_inputs(nodes: list[ProtoNode]) -> set[str]:
     """Not one sweep in order: a loop's result may depend on the inputs only through a back edge."""
     readers = defaultdict(list)
     for node in nodes:
@@ -197,7 +197,7 @@ def _fed_by_inputs(nodes: list[Node]) -> set[str]:
     return reached
 
 
-def _is_pivot(node: Node, graph: Graph) -> bool:
+def _is_pivot(node: ProtoNode, graph: ProtoGraph) -> bool:
     """Whether the node only marks a branch of a condition, and is dead when the other one is taken."""
     return node.op == "Identity" and graph.nodes[node.inputs[0].node].op in kinds.SWITCHES
 
@@ -219,12 +219,12 @@ def _cut(traced: tracing.Traced, feeds: list[str], outputs: list[str] | None) ->
     return part
 
 
-def _snapshot(nodes: list[Node], restore: Restore) -> dict[str, Any]:
+def _snapshot(nodes: list[ProtoNode], restore: Restore) -> dict[str, Any]:
     """An eager variable or table for each of the graph's, with the value that it was saved with."""
     with tf.Graph().as_default() as graph, tf.compat.v1.Session() as session:
         restore(session)
 
-        def read(node: Node) -> Any:
+        def read(node: ProtoNode) -> Any:
             tensor = graph.get_tensor_by_name(f"{node.name}:0")
             if node.op in _TABLES:
                 keys, values = (tf.as_dtype(node.attr[key].type) for key in ("key_dtype", "value_dtype"))
@@ -302,7 +302,7 @@ def _as_function(traced: tracing.Traced, versions: Any) -> Any:
     return tf.compat.v1.wrap_function(model, specs)
 
 
-def _port(name: str, node: Node, producer: int) -> Port:
+def _port(name: str, node: ProtoNode, producer: int) -> Port:
     shape = to_shape(node.get("shape").shape)
     is_unknown = shape == () and 0 < producer < _OLDEST_WITH_SCALAR_PLACEHOLDERS
     return Port(name, to_dtype(node.attr["dtype"].type), None if is_unknown else shape)

@@ -17,7 +17,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfbridge.cli.models.locating import Kind, Location
+from tfbridge.cli.models.locating import FileKind, Location
 
 _KERAS_MODULE = re.compile(
     r"(tf_)?keras(\.src)?(\.(activations|constraints|engine|initializers|layers|losses|metrics"
@@ -46,7 +46,7 @@ def keras_version(location: Location) -> str:
     import h5py
 
     with contextlib.suppress(OSError, LookupError, ValueError, TypeError, zipfile.BadZipFile):
-        if location.kind is Kind.HDF5:
+        if location.kind is FileKind.HDF5:
             with h5py.File(location.path, "r") as file:
                 return str(tf.compat.as_text(file.attrs["keras_version"]))
         with zipfile.ZipFile(location.path) as archive:

@@ -20,7 +20,7 @@ from tfbridge.cli.models import graphs, keras_2
 from tfbridge.cli.models.base import Selection
 from tfbridge.cli.models.failures import load_failure
 from tfbridge.cli.models.functions import FunctionModel
-from tfbridge.cli.models.locating import SAVED_MODEL_FILES, Kind, Location
+from tfbridge.cli.models.locating import SAVED_MODEL_FILES, FileKind, Location
 from tfbridge.cli.models.protos import all_nodes, read_proto, unpin
 from tfbridge.cli.models.running import cause_of
 
@@ -28,7 +28,11 @@ DEFAULT_SIGNATURE = "serving_default"
 
 
 def load(location: Location, selection: Selection) -> FunctionModel:
-    loaders = {Kind.SAVED_MODEL: _saved_model, Kind.GRAPH: _frozen_graph, Kind.CHECKPOINT: _checkpoint}
+    loaders = {
+        FileKind.SAVED_MODEL: _saved_model,
+        FileKind.GRAPH: _frozen_graph,
+        FileKind.CHECKPOINT: _checkpoint,
+    }
     try:
         # Keras's advice on how to write a model would bury a one-line answer.
         with warnings.catch_warnings(action="ignore", category=UserWarning):
@@ -42,7 +46,7 @@ def load(location: Location, selection: Selection) -> FunctionModel:
 
 def files_named_in(location: Location) -> list[Path]:
     """The paths that a frozen graph's or a checkpoint's constants may stand for, as of a vocabulary."""
-    is_frozen = location.kind is Kind.GRAPH
+    is_frozen = location.kind is FileKind.GRAPH
     nodes = all_nodes(_read_graph(location) if is_frozen else _read_meta(location).graph_def)
     texts = (node.attr["value"].tensor.string_val for node in nodes if node.op == "Const")
     return [Path(os.fsdecode(text[0])) for text in texts if len(text) == 1]
@@ -153,11 +157,11 @@ def _choose_signature(location: Location, meta: Any, selection: Selection) -> st
 def _keras_model(location: Location, selection: Selection) -> FunctionModel:
     selection.refuse(location, "signature", "tags")
     path = location.path
-    if location.kind is Kind.KERAS and path.is_file():
+    if location.kind is FileKind.KERAS and path.is_file():
         _require_keras_archive(path)
     with tempfile.TemporaryDirectory() as folder:
         # Keras goes by the suffix.
-        link = Path(folder, "model.h5" if location.kind is Kind.HDF5 else "model.keras")
+        link = Path(folder, "model.h5" if location.kind is FileKind.HDF5 else "model.keras")
         link.symlink_to(path.resolve())
         try:
             model = _load_keras(location, path if path.is_dir() else link)

@@ -9,7 +9,7 @@ from pathlib import Path
 from tfbridge.cli.command import CommandError, guess, listing
 
 
-class Kind(enum.StrEnum):
+class FileKind(enum.StrEnum):
     SAVED_MODEL = "SavedModel"
     GRAPH = "frozen graph"
     CHECKPOINT = "checkpoint"
@@ -20,7 +20,7 @@ class Kind(enum.StrEnum):
 
 @dataclass(frozen=True)
 class Location:
-    kind: Kind
+    kind: FileKind
     path: Path
     """For a SavedModel, its saved_model.pb or saved_model.pbtxt."""
     notes: tuple[str, ...] = ()
@@ -29,12 +29,12 @@ class Location:
 
     @property
     def weights_prefix(self) -> Path:
-        if self.kind is Kind.SAVED_MODEL:
+        if self.kind is FileKind.SAVED_MODEL:
             return self.path.parent / "variables" / "variables"
         return self.weights or self.path.with_suffix("")
 
     def __str__(self) -> str:
-        return f"{self.path.parent if self.kind is Kind.SAVED_MODEL else self.path} ({self.kind})"
+        return f"{self.path.parent if self.kind is FileKind.SAVED_MODEL else self.path} ({self.kind})"
 
 
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
@@ -42,20 +42,20 @@ _KINDS = (
     "MODEL is a SavedModel, a frozen .pb or .pbtxt, a .keras or .h5 file, a checkpoint's .meta, or a bundle."
 )
 _BY_SUFFIX = {
-    ".pb": Kind.GRAPH,
-    ".pbtxt": Kind.GRAPH,
-    ".meta": Kind.CHECKPOINT,
-    ".keras": Kind.KERAS,
-    ".h5": Kind.HDF5,
-    ".hdf5": Kind.HDF5,
-    ".safetensors": Kind.BUNDLE,
+    ".pb": FileKind.GRAPH,
+    ".pbtxt": FileKind.GRAPH,
+    ".meta": FileKind.CHECKPOINT,
+    ".keras": FileKind.KERAS,
+    ".h5": FileKind.HDF5,
+    ".hdf5": FileKind.HDF5,
+    ".safetensors": FileKind.BUNDLE,
 }
 _CHECKPOINT_PART = re.compile(r"\.(index|data-\d+-of-\d+)$")
 _STEP = re.compile(r"-\d+$")
 _ARCHIVE_STARTS = (b"\x1f\x8b", b"\xfd7zXZ", b"BZh")
 
 
-def suffix_kind(path: Path) -> Kind | None:
+def suffix_kind(path: Path) -> FileKind | None:
     return _BY_SUFFIX.get(path.suffix.lower())
 
 
@@ -100,7 +100,7 @@ def _in_folder(folder: Path) -> Location:
     if file := _saved_model_file(folder):
         return _of_file(file)
     if (folder / "config.json").is_file() and (folder / "model.weights.h5").is_file():
-        return Location(Kind.KERAS, folder)
+        return Location(FileKind.KERAS, folder)
     entries = sorted(folder.iterdir())
     saved = [each for each in entries if each.is_dir() and _saved_model_file(each)]
     if versions := sorted((each for each in saved if each.name.isdecimal()), key=lambda each: int(each.name)):
@@ -130,15 +130,15 @@ def _of_file(path: Path) -> Location:
     if start[4:8] == b"TFL3" or path.suffix == ".onnx":
         raise CommandError(f"{path} is a TFLite or ONNX model, which tfbridge does not read. {_KINDS}")
     if start.startswith(b"\x89HDF"):
-        return Location(Kind.HDF5, path)
+        return Location(FileKind.HDF5, path)
     if start.startswith(b"PK\x03\x04"):
-        return Location(Kind.KERAS, path)
+        return Location(FileKind.KERAS, path)
     if start[5:9] == b"\0\0\0{":
-        return Location(Kind.BUNDLE, path)
+        return Location(FileKind.BUNDLE, path)
     if start.startswith(_ARCHIVE_STARTS) or path.suffix == ".tar":
         raise CommandError(f"{path} is an archive. If it holds a model, unpack it.")
-    if kind in (Kind.KERAS, Kind.HDF5):
+    if kind in (FileKind.KERAS, FileKind.HDF5):
         raise CommandError(f"{path} is not a Keras model: it is neither a zip archive nor an HDF5 file.")
     if kind is None:
         raise CommandError(f"{path} is not a model that tfbridge knows. {_KINDS}")
-    return Location(Kind.SAVED_MODEL if path.name in SAVED_MODEL_FILES else kind, path)
+    return Location(FileKind.SAVED_MODEL if path.name in SAVED_MODEL_FILES else kind, path)

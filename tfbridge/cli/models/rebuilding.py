@@ -10,7 +10,7 @@ import tensorflow as tf
 from tensorflow.python.framework import kernels, op_def_library
 
 from tfbridge.bridge.graph import kinds
-from tfbridge.bridge.graph.graph import Node
+from tfbridge.bridge.graph.graph import ProtoNode
 from tfbridge.bridge.graph.nodes import op_def
 from tfbridge.cli.models.base import Runner
 from tfbridge.cli.models.running import runner
@@ -107,7 +107,7 @@ class _Builder:
             for a in definition.attr
             if a.name in values
         }
-        types = map(tf.as_dtype, Node(node.name, node.op, attr=attrs).input_types())
+        types = map(tf.as_dtype, ProtoNode(node.name, node.op, attr=attrs).input_types())
         inputs = [x if x.dtype == dtype else tf.cast(x, dtype) for x, dtype in zip(inputs, types)]
         return list(
             tf.compat.v1.get_default_graph().create_op(node.op, inputs, attrs=attrs, name=node.op).outputs

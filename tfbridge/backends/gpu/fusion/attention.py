@@ -87,10 +87,18 @@ def _softmax_in(weight: Scalar) -> tuple[Scalar, Scalar | None]:
 
 def _may_overflow(weight: Scalar, softmax: Scalar) -> bool:
     """The kernel applies the factors to weights that are not yet divided by their sum, and are at most 1."""
-    products = [x for x in postorder([weight], lambda x: x is softmax) if _operands(x, Fn.MUL) and _has_reduction(x)]
+    products = [
+        x for x in postorder([weight], lambda x: x is softmax) if _operands(x, Fn.MUL) and _has_reduction(x)
+    ]
     factors = (factor for x in products for factor in _operands(x, Fn.MUL) if not _has_reduction(factor))
-    unbounded = [x for x in factors if not (isinstance(x, Apply) and x.arguments[0].dtype == BOOL and isinstance(x.op, Cast))]
-    return weight.dtype == F16 and (len(unbounded) > 1 or any(x.dtype != F16 and not isinstance(x, Literal) for x in unbounded))
+    unbounded = [
+        x
+        for x in factors
+        if not (isinstance(x, Apply) and x.arguments[0].dtype == BOOL and isinstance(x.op, Cast))
+    ]
+    return weight.dtype == F16 and (
+        len(unbounded) > 1 or any(x.dtype != F16 and not isinstance(x, Literal) for x in unbounded)
+    )
 
 
 def read_attention(kernel: Kernel) -> Attention:
