@@ -14,6 +14,7 @@ from tfbridge.ir.graph import Graph, InvalidIR, Node, Op, Value, merge_origins
 from tfbridge.ir.placement import Concat, Gather, Pad, Scatter
 from tfbridge.ir.printer import format_graph
 from tfbridge.ir.products import BatchMatMulTranspose, Dot, Layout
+from tfbridge.ir.random import Philox
 from tfbridge.ir.reductions import ArgSort, Combine, Reduce, Scan, SortTile
 from tfbridge.ir.sources import Check, Constant, Iota, Parameter
 from tfbridge.ir.types import Array, Axes, DType, Shape, TensorType
@@ -52,6 +53,7 @@ __all__ = [
     "Operand",
     "Pad",
     "Parameter",
+    "Philox",
     "Pointwise",
     "Reduce",
     "Reshape",

@@ -54,16 +54,26 @@ def _complex(real: Array, imag: Array) -> Array:
     return result
 
 
+def _shift(function: np.ufunc) -> Callable[[Array, Array], Array]:
+    return lambda x, count: function(x, np.clip(count, 0, 8 * x.itemsize - 1).astype(x.dtype))
+
+
+def _count_ones(x: Array) -> Array:
+    return np.unpackbits(np.array(x[..., None], order="C").view(np.uint8), axis=-1).sum(-1)
+
+
 class Fn(enum.Enum):
     """A scalar function: its operand count, the dtypes it takes, and its NumPy meaning.
 
     Half types are computed in float32 and rounded after each function. Integers wrap. MAX and MIN
     pass NaN on. Integer DIV truncates, REM takes the dividend's sign, and both give 0 for a zero divisor.
+    A shift's count is clamped to less than the width, and SHIFT_RIGHT keeps the sign.
     """
 
     NEG = 1, NUMBERS, np.negative
     ABS = 1, REALS, np.abs
     NOT = 1, BOOLS, np.logical_not
+    COUNT_ONES = 1, INTEGERS, _count_ones
     FLOOR = 1, FLOATS, np.floor
     CEIL = 1, FLOATS, np.ceil
     RINT = 1, FLOATS, np.rint
@@ -103,6 +113,8 @@ class Fn(enum.Enum):
     AND = 2, INTEGERS | BOOLS, np.bitwise_and
     OR = 2, INTEGERS | BOOLS, np.bitwise_or
     XOR = 2, INTEGERS | BOOLS, np.bitwise_xor
+    SHIFT_LEFT = 2, INTEGERS, _shift(np.left_shift)
+    SHIFT_RIGHT = 2, INTEGERS, _shift(np.right_shift)
     COMPLEX = 2, frozenset({F32, F64}), _complex
     EQ = 2, DTYPES, np.equal
     NE = 2, DTYPES, np.not_equal

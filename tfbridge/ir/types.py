@@ -44,6 +44,11 @@ def component(dtype: DType) -> DType:
     return {C64: F32, C128: F64}.get(dtype, dtype)
 
 
+def unsigned(dtype: DType) -> DType:
+    """The unsigned integer of the same width."""
+    return np.dtype(f"uint{8 * dtype.itemsize}")
+
+
 def format_shape(shape: Sequence[int | None]) -> str:
     return "[" + ",".join("?" if size is None else str(size) for size in shape) + "]"
 

@@ -4,20 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 import ml_dtypes
-import numpy as np
 
 from tfbridge.ir import Bitcast, Builder, Combine, DType, Fn, Value
-from tfbridge.ir.types import BF16, COMPLEX, F16, F32, F64, REALS
+from tfbridge.ir.types import BF16, COMPLEX, F16, F32, F64, REALS, unsigned
 from tfbridge.translate.broadcasting import require_broadcast
 from tfbridge.translate.mismatch import Mismatch
 from tfbridge.translate.registry import translates
 
 # TensorFlow ignores Truncate between any other two real types.
 _TRUNCATING = {(F64, F32), (F64, F16), (F32, F16), (F32, BF16)}
-
-
-def _unsigned(dtype: DType) -> DType:
-    return np.dtype(f"uint{8 * dtype.itemsize}")
 
 
 def _reinterpret(b: Builder, x: Value, dtype: DType) -> Value:
@@ -35,7 +30,7 @@ def cast(b: Builder, x: Value, *, DstT: DType, Truncate: bool = False) -> Value:
     if Truncate and (x.dtype, DstT) in _TRUNCATING:
         dropped = ml_dtypes.finfo(x.dtype).nmant - ml_dtypes.finfo(DstT).nmant
         mask = 2 ** (8 * x.dtype.itemsize) - 2**dropped
-        kept = b.apply(Fn.AND, _reinterpret(b, x, _unsigned(x.dtype)), mask)
+        kept = b.apply(Fn.AND, _reinterpret(b, x, unsigned(x.dtype)), mask)
         x = b.select(b.apply(Fn.NE, x, x), x, _reinterpret(b, kept, x.dtype))
     return b.cast(x, DstT)
 
@@ -49,9 +44,9 @@ def bitcast(b: Builder, input: Value, *, type: DType) -> Value:
     if input.dtype.itemsize == type.itemsize:
         return _reinterpret(b, input, type)
     # The narrow values are the digits of the wide one, least significant first.
-    narrow, wide = sorted(map(_unsigned, (input.dtype, type)), key=lambda dtype: dtype.itemsize)
+    narrow, wide = sorted(map(unsigned, (input.dtype, type)), key=lambda dtype: dtype.itemsize)
     places = b.constant([256**byte for byte in range(0, wide.itemsize, narrow.itemsize)], wide)
-    bits = _reinterpret(b, input, _unsigned(input.dtype))
+    bits = _reinterpret(b, input, unsigned(input.dtype))
     if bits.dtype == wide:
         digits = b.div(b.reshape(bits, (*bits.shape, 1)), places)
         return _reinterpret(b, b.cast(digits, narrow), type)

@@ -14,7 +14,7 @@ from typing import Any
 import triton.language as tl
 from triton.language.extra import libdevice
 
-from tfbridge.backends.gpu.codegen.prelude import chip, halves, rows
+from tfbridge.backends.gpu.codegen.prelude import chip, halves, philox, rows
 from tfbridge.backends.gpu.disk_cache import DiskCache
 from tfbridge.backends.gpu.kernel_ir.calls import Code
 from tfbridge.backends.gpu.native.triton_compiler import compile_function, own_settings
@@ -57,9 +57,10 @@ def define(code: Code, **names: Any) -> Callable[..., None]:
 
 def _compile(code: Code, architecture: int, as_ptx: bool) -> Binary | BackendError:
     wait = chip.await_previous if relative(architecture).overlaps_launches else chip.nothing
-    names = {"tl": tl, "libdevice": libdevice, "rows": rows, "halves": halves, "await_previous": wait}
+    names = {"tl": tl, "libdevice": libdevice, "rows": rows, "halves": halves, "philox": philox}
     try:
-        compiled = compile_function(define(code, to_tf32=chip.to_tf32, **names), code, architecture)
+        kernel = define(code, await_previous=wait, to_tf32=chip.to_tf32, **names)
+        compiled = compile_function(kernel, code, architecture)
     except Exception as error:
         return BackendError(f"Triton could not compile a kernel: {error}\n{code.text}")
     count(kernel_compiles=1)

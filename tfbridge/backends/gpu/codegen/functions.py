@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from tfbridge.backends.gpu.kernel_ir.scalars import Apply, Literal
-from tfbridge.ir import Bitcast, Cast, Combine, DType, Elementwise, Fn
-from tfbridge.ir.types import BF16, BOOL, F16, F32, F64, FLOATS, HALVES, I32, INTEGERS
+from tfbridge.ir import Bitcast, Cast, Combine, DType, Elementwise, Fn, Philox
+from tfbridge.ir.types import BF16, BOOL, F16, F32, F64, FLOATS, HALVES, I32, I64, INTEGERS, unsigned
 
 OPERATORS = {
     Fn.ADD: "+",
@@ -72,6 +72,14 @@ def spell_function(fn: Fn, dtype: DType, operands: Sequence[str], exact: bool = 
         case Fn.NEG:
             # Triton negates by subtracting from zero, which loses the sign of zero.
             return f"({x} * -1)" if dtype in FLOATS else f"(0 - {x})"
+        case Fn.SHIFT_LEFT | Fn.SHIFT_RIGHT:
+            count = f"tl.minimum(tl.maximum({y}, 0), {8 * dtype.itemsize - 1}).to({type_name(dtype)})"
+            return f"({x} {'<<' if fn is Fn.SHIFT_LEFT else '>>'} {count})"
+        case Fn.COUNT_ONES:
+            bits = convert(
+                convert(x, dtype, unsigned(dtype)), unsigned(dtype), I64 if dtype.itemsize == 8 else I32
+            )
+            return f"libdevice.popc({bits}).to({type_name(dtype)})"
         case Fn.ABS:
             return f"tl.abs({x})"
         case Fn.MAX | Fn.MIN:
@@ -98,6 +106,8 @@ def spell_apply(scalar: Apply, operands: Sequence[str]) -> str:
             return convert(operands[0], dtype, scalar.dtype)
         case Bitcast():
             return f"{operands[0]}.to({type_name(scalar.dtype)}, bitcast=True)"
+        case Philox():
+            return f"philox.word({', '.join(operands)})"
         case Elementwise(Fn.SELECT):
             return f"tl.where({', '.join(operands)})"
         case Elementwise(fn) if dtype not in HALVES or (dtype == F16 and fn in NATIVE_IN_FLOAT16):

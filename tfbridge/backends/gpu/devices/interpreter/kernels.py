@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 
 from tfbridge.backends.gpu.codegen.compiler import TRITON_LOCK, define
-from tfbridge.backends.gpu.codegen.prelude import halves
+from tfbridge.backends.gpu.codegen.prelude import halves, philox
 from tfbridge.backends.gpu.kernel_ir.calls import Code
 from tfbridge.backends.gpu.native.triton_interpreter import data_of, interpret, scalar, tile
 from tfbridge.ir import Array, Combine, Fn
@@ -39,7 +39,11 @@ def _merge(x: Any) -> Any:
     return _sort(x)
 
 
-LIBDEVICE = SimpleNamespace(fmod=_elementwise(Fn.REM), **{fn.name.lower(): _elementwise(fn) for fn in Fn})
+LIBDEVICE = SimpleNamespace(
+    fmod=_elementwise(Fn.REM),
+    popc=_elementwise(Fn.COUNT_ONES),
+    **{fn.name.lower(): _elementwise(fn) for fn in Fn},
+)
 ROWS = SimpleNamespace(
     sort=_sort,
     max_of_all=lambda x: scalar(data_of(x).max().reshape(1), x.dtype),
@@ -59,12 +63,12 @@ def _plain(module: ModuleType) -> SimpleNamespace:
     return SimpleNamespace(**scope)
 
 
-HALVES = _plain(halves)
+PRELUDE = {"rows": ROWS, "halves": _plain(halves), "philox": _plain(philox)}
 
 
 class InterpretedKernel:
     def __init__(self, code: Code) -> None:
-        names = {"tl": tl, "libdevice": LIBDEVICE, "rows": ROWS, "halves": HALVES, "range": _range}
+        names = {"tl": tl, "libdevice": LIBDEVICE, "range": _range, **PRELUDE}
         self._function = define(code, await_previous=lambda: None, to_tf32=lambda x: x, **names)
         self._types = [argument.type for argument in code.arguments]
         self._aligned = [argument.aligned for argument in code.arguments]
