@@ -12,47 +12,25 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.eager.polymorphic_function.polymorphic_function import Function
-from tensorflow.python.saved_model.save_context import in_save_context
-from tensorflow.python.util import tf_decorator
 
-from tfbridge.bridge.api import notices, plugin
+from tfbridge.bridge import notices
+from tfbridge.bridge.api import plugin
 from tfbridge.bridge.graph import scopes
 from tfbridge.bridge.models.shape_errors import detailed_shape_errors
+from tfbridge.bridge.native.functions import WrappingFunction
+from tfbridge.bridge.native.private import Function
 from tfbridge.runtime.options import Options
 
 
-class BridgedFunction(Function):
-    autograph_info__ = None  # Tells AutoGraph to call this as it is.
-
+class BridgedFunction(WrappingFunction):
     def __init__(self, plain: Function, scope: str) -> None:
         def in_scope(*args: Any, **kwargs: Any) -> Any:
             with detailed_shape_errors(), tf.name_scope(scope):
                 return plain(*args, **kwargs)
 
-        super().__init__(
-            tf_decorator.make_decorator(plain.python_function, in_scope),
-            plain.name,
-            input_signature=plain.input_signature,
-            autograph=False,
-            experimental_attributes={scopes.BARRIER: f"{scope}_{secrets.token_hex(8)}"},
-        )
-        self._plain, self._scope = plain, scope
+        super().__init__(plain, in_scope, {scopes.BARRIER: f"{scope}_{secrets.token_hex(8)}"})
+        self._scope = scope
         self._methods: weakref.WeakKeyDictionary[object, BridgedFunction] = weakref.WeakKeyDictionary()
-        tf_decorator.make_decorator(plain.python_function, self)
-
-    @property
-    def python_function(self) -> Callable[..., Any]:
-        return self._plain.python_function
-
-    # A SavedModel gets the plain function, and so holds no trace of the bridge.
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return (self._plain if in_save_context() else super().__call__)(*args, **kwargs)
-
-    def _get_concrete_function_garbage_collected(self, /, *args: Any, **kwargs: Any) -> Any:
-        owner: Any = self._plain if in_save_context() else super()
-        return owner._get_concrete_function_garbage_collected(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         if instance is None:

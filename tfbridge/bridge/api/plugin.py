@@ -6,16 +6,12 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
 
 import tensorflow as tf
-from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.core.framework.graph_pb2 import GraphDef
-from tensorflow.python.client.session import BaseSession
-from tensorflow.python.eager import context
 
 import tfbridge.bridge.execute.op  # noqa: F401
-from tfbridge.bridge.api import notices
+from tfbridge.bridge import notices
 from tfbridge.bridge.api.interrupts import interrupts_deferred
 from tfbridge.bridge.cluster import encapsulate
 from tfbridge.bridge.cluster.labelling import label_clusters
@@ -25,7 +21,7 @@ from tfbridge.bridge.graph import scopes
 from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode
 from tfbridge.bridge.graph.nodes import parse_input
 from tfbridge.bridge.graph.shapes import InferredShapes, InferShape
-from tfbridge.bridge.native import abi_offsets, c_api, session_configs, xla_calls
+from tfbridge.bridge.native import abi_offsets, c_api, keras_jit, names, private, sessions, xla_calls
 from tfbridge.bridge.native.gil_patches import release_the_gil_in_waits
 from tfbridge.bridge.op_names import REFUSAL
 from tfbridge.bridge.state import disabled_by_environment, state
@@ -35,6 +31,13 @@ from tfbridge.runtime.selection import open_backend
 
 placement_listeners: list[Callable[[Rewritten], None]] = []
 """Each is told of every graph that the placement log would show."""
+
+PATCHES_WHILE_ON = (
+    # A cluster waits for all its inputs, so a fetch would hang on a feed that a later step is to give.
+    sessions.partial_runs_inside(lambda: bridging_this_thread(None)),
+    sessions.KEEP_GPUS_HIDDEN,
+    xla_calls.ROUTE_THROUGH_GRAPPLER,
+)
 
 _options_by_thread: dict[int, Options | None] = {}
 _loading = threading.Lock()
@@ -58,21 +61,26 @@ def _load() -> None:
     with c_api.checked_status() as status:
         c_api.load_plugin(os.fsencode(c_api.SHIM_PATH), status)
     release_the_gil_in_waits()
-    _leave_partial_runs_alone()
-    session_configs.keep_gpus_hidden()
-    xla_calls.route_through_grappler()
+    if lacking := names.missing(names.TRACING_FRAMES):
+        notices.warn_once(
+            f"TensorFlow {tf.__version__} lacks {lacking}, so tfbridge explains fewer shape errors."
+        )
+    if not abi_offsets.buffer_offset():
+        notices.warn_once(
+            f"tfbridge cannot find the buffer in a tensor of TensorFlow {tf.__version__}, "
+            "so it may upload a weight more often and free one later."
+        )
+    # The patches wait for a module of Keras's, and would wait for ever if it had another name.
+    if "keras" in sys.modules:
+        keras_jit.check()
 
 
-def _leave_partial_runs_alone() -> None:
-    """A cluster waits for all its inputs, so a fetch would hang on a feed that a later step is to give."""
-    set_up = BaseSession.partial_run_setup
-
-    @functools.wraps(set_up)
-    def unbridged(*args: Any, **kwargs: Any) -> Any:
-        with bridging_this_thread(None):
-            return set_up(*args, **kwargs)
-
-    BaseSession.partial_run_setup = unbridged
+def mention_skipped_graphs() -> None:
+    if c_api.skipped_graphs():
+        notices.warn_once(
+            "tfbridge left a graph to TensorFlow because another thread would not let go of the GIL. "
+            "That is expected while a model is converted to TFLite."
+        )
 
 
 @contextlib.contextmanager
@@ -104,7 +112,7 @@ def bridge_graph(
         feeds=feeds,
         preserve=preserve,
         disabled_ops=state.ops_left_alone(),
-        find_function=_find_function,
+        find_function=private.find_function,
         infer=infer,
     )
     # Grappler comes twice, and the second time there is nothing new to say.
@@ -125,16 +133,6 @@ def _has_op(graph_def: GraphDef, op: str) -> bool:
     return any(node.op == op for node in graph_def.node)
 
 
-def _find_function(name: str) -> FunctionDef | None:
-    eager = context.context_safe()
-    if eager is None or not eager._initialized:
-        return None
-    try:
-        return eager.get_function_def(name)
-    except tf.errors.NotFoundError:
-        return None
-
-
 def _is_about_to_run(graph_def: GraphDef) -> bool:
     """Only then is every node placed. Freezing also calls Grappler, and must not get our op back."""
     return all(node.device.startswith("/job:") for node in graph_def.node)
@@ -142,7 +140,7 @@ def _is_about_to_run(graph_def: GraphDef) -> bool:
 
 def _is_dataset_function(item: int) -> bool:
     name = abi_offsets.item_id(item)
-    function = _find_function(name) if name else None
+    function = private.find_function(name) if name else None
     return function is not None and function.attr["_tf_data_function"].b
 
 
@@ -189,7 +187,7 @@ def _optimize(serialized: memoryview, item: int, thread: int) -> bytes:
     if options is None:
         return b""
     state.saw_graph = True
-    notices.mention_skipped_graphs()
+    mention_skipped_graphs()
     fetches, preserve = c_api.node_names(item, "FetchNodes"), c_api.node_names(item, "NodesToPreserve")
     try:
         with contextlib.closing(InferredShapes(item)) as infer:

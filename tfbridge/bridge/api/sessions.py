@@ -1,5 +1,6 @@
 """The ways in for Sessions and GraphDefs."""
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -7,12 +8,14 @@ import tensorflow as tf
 from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.protobuf.config_pb2 import ConfigProto
 from tensorflow.core.protobuf.rewriter_config_pb2 import RewriterConfig
-from tensorflow.python.eager import context
 
-from tfbridge.bridge.api import notices, plugin
+from tfbridge.bridge import notices
+from tfbridge.bridge.api import plugin
 from tfbridge.bridge.api.switch import configure
 from tfbridge.bridge.graph.nodes import parse_input
 from tfbridge.bridge.native import handover
+from tfbridge.bridge.native.private import context
+from tfbridge.bridge.native.sessions import ScopedSession
 from tfbridge.bridge.state import disabled_by_environment
 from tfbridge.runtime.options import Options
 
@@ -51,7 +54,7 @@ def update_config(
     return _admit_plugin(config)
 
 
-class Session(tf.compat.v1.Session):
+class Session(ScopedSession):
     """A `tf.compat.v1.Session` whose graphs are bridged, whether or not the plugin is enabled."""
 
     def __init__(
@@ -61,24 +64,13 @@ class Session(tf.compat.v1.Session):
         config: ConfigProto | None = None,
         **options: Any,
     ) -> None:
-        # Set first: Session's destructor reads these even if the arguments are refused.
-        self._session, self._closed = None, True
-        self._bridge_options = Options.parse(options)
+        parsed = Options.parse(options)
+        self._scope = functools.partial(plugin.bridging_this_thread, parsed)
         config = context.context().config if config is None else config
         _check_config(config)
-        plugin.prepare(self._bridge_options)
+        plugin.prepare(parsed)
         notices.mention_tensorflow_gpu()
         super().__init__(target, graph, _admit_plugin(ConfigProto.FromString(config.SerializeToString())))
-
-    # These are the calls in which a session optimises its graph for a new set of fetches.
-
-    def _call_tf_sessionrun(self, *args: Any, **kwargs: Any) -> Any:
-        with plugin.bridging_this_thread(self._bridge_options):
-            return super()._call_tf_sessionrun(*args, **kwargs)
-
-    def _make_callable_from_options(self, *args: Any, **kwargs: Any) -> Any:
-        with plugin.bridging_this_thread(self._bridge_options):
-            return super()._make_callable_from_options(*args, **kwargs)
 
 
 def _names(graph_def: GraphDef, role: str, given: Any) -> list[str]:

@@ -5,11 +5,11 @@ import threading
 from collections.abc import Iterable
 from typing import Any
 
-from tensorflow.python.eager import context
-
-from tfbridge.bridge.api import notices, plugin
+from tfbridge.bridge import notices
+from tfbridge.bridge.api import plugin
 from tfbridge.bridge.api.interrupts import interrupts_deferred
 from tfbridge.bridge.native import c_api, handover
+from tfbridge.bridge.native.private import context
 from tfbridge.bridge.state import parse_op_list, state
 from tfbridge.runtime.options import Options
 
@@ -32,7 +32,11 @@ def switch_to(options: Options | None) -> None:
             if options is None:
                 state.given, state.configured = {}, {}
                 handover.return_gpus()
+                for patch in plugin.PATCHES_WHILE_ON:
+                    patch.undo()
             elif state.is_on():
+                for patch in plugin.PATCHES_WHILE_ON:
+                    patch.apply()
                 handover.take_gpus()
                 notices.mention_tensorflow_gpu()
         if options != previous:
@@ -65,7 +69,7 @@ def enable(**options: Any) -> None:
 
 
 def disable() -> None:
-    """Undo `enable`. Calls in progress finish on the bridge."""
+    """Undo `enable` and its patches. Calls in progress finish on the bridge."""
     _mention_missed_graphs()
     switch_to(None)
 
@@ -109,7 +113,7 @@ def is_logging_placement() -> bool:
 
 @atexit.register
 def _mention_missed_graphs() -> None:
-    notices.mention_skipped_graphs()
+    plugin.mention_skipped_graphs()
     if is_enabled() and not state.saw_graph:
         notices.warn_once(
             "tfbridge was enabled, but no graph reached it. It does not see eager code. "

@@ -10,11 +10,11 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
+import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
-from tensorflow.python.framework import versions
 
 from tfbridge.bridge.graph import kinds
 from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode, types_attr
@@ -89,7 +89,7 @@ def _as_xla_call(cluster: ProtoGraph, feeds: list[str]) -> Original:
     call = ProtoNode(
         cluster.fresh("jit_compile"), "StatefulPartitionedCall", tuple(map(Ref, cluster.arguments)), attr=attr
     )
-    graph_def = GraphDef(versions={"producer": versions.GRAPH_DEF_VERSION})
+    graph_def = GraphDef(versions={"producer": tf.version.GRAPH_DEF_VERSION})
     graph_def.library.function.extend(functions.values())
     for node in [*arguments, call]:
         node.write(graph_def.node.add())
@@ -110,7 +110,7 @@ def _with_bodies(graph: ProtoGraph, library: FunctionLibrary) -> ProtoGraph:
 
 def encode(cluster: ProtoGraph, weight_count: int, options: Options) -> dict[str, AttrValue]:
     """The attributes for a cluster whose last `weight_count` arguments are weights."""
-    graph_def = GraphDef(versions={"producer": versions.GRAPH_DEF_VERSION})
+    graph_def = GraphDef(versions={"producer": tf.version.GRAPH_DEF_VERSION})
     functions: dict[str, FunctionDef] = {}
     for node in cluster.nodes.values():
         define_bodies(bare(node), functions).write(graph_def.node.add())

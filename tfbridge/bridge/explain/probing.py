@@ -7,14 +7,13 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.core.framework.graph_pb2 import GraphDef
-from tensorflow.python.eager import context
-from tensorflow.python.framework import versions
 
 from tfbridge.bridge.graph import kinds
 from tfbridge.bridge.graph.graph import RESOURCE, ProtoGraph, ProtoNode
 from tfbridge.bridge.graph.library import FunctionLibrary, bare, define_bodies
 from tfbridge.bridge.graph.nodes import to_dtype
 from tfbridge.bridge.graph.shapes import declared_shape
+from tfbridge.bridge.native.private import without_grappler
 from tfbridge.ir import Array, TensorType
 from tfbridge.translate import ForeignType, Ref
 
@@ -78,7 +77,7 @@ class Probe:
         feeds = [node.name for node in part.having(("Placeholder",))]
         if any(map(_may_write, part.nodes.values())) or not self._placeholders.keys() >= set(feeds):
             return []
-        graph_def = GraphDef(versions={"producer": versions.GRAPH_DEF_VERSION})
+        graph_def = GraphDef(versions={"producer": tf.version.GRAPH_DEF_VERSION})
         functions: dict[str, FunctionDef] = {}
         for node in part.nodes.values():
             define_bodies(bare(node), functions).write(graph_def.node.add())
@@ -86,21 +85,15 @@ class Probe:
         if any(map(self._calls_library, part.nodes.values())):
             functions |= self._library.declared
         graph_def.library.function.extend(functions.values())
-        unoptimized = tf.compat.v1.ConfigProto()
-        unoptimized.graph_options.rewrite_options.disable_meta_optimizer = True
-        eager = context.context()
-        previous = eager.function_call_options
         try:
             imported = tf.compat.v1.wrap_function(lambda: tf.import_graph_def(graph_def, name=""), [])
             function = imported.prune([f"{name}:0" for name in feeds], [f"{r.node}:{r.output}" for r in refs])
             # The plugin may be on, and this run is not the user's.
-            eager.function_call_options = context.FunctionCallOptions(config_proto=unoptimized)
-            results = function(*(_example(self._placeholders[name]) for name in feeds))
+            with without_grappler():
+                results = function(*(_example(self._placeholders[name]) for name in feeds))
             return [np.asarray(x.numpy()) for x in results]
         except (tf.errors.OpError, ValueError):
             return []
-        finally:
-            eager.function_call_options = previous
 
 
 def _without_effect(node: ProtoNode) -> ProtoNode:

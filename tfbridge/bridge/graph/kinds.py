@@ -4,10 +4,11 @@ import math
 
 from tfbridge.bridge import op_names
 from tfbridge.bridge.graph.graph import STRING, ProtoNode
+from tfbridge.bridge.native import private
 
 FED = "_TfbridgeFed"
 """Stands for the op of a node that the caller may feed, so that nothing looks through it."""
-MUST_COMPILE = "_XlaMustCompile"
+MUST_COMPILE = private.MUST_COMPILE
 """The attribute of a function with `jit_compile=True`, and of its calls."""
 
 INPUTS = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault", "_Arg", "_DeviceArg", FED})

@@ -11,8 +11,8 @@ from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.core.framework.op_def_pb2 import OpDef
 from tensorflow.core.framework.tensor_pb2 import TensorProto
 from tensorflow.core.framework.tensor_shape_pb2 import TensorShapeProto
-from tensorflow.python.framework import op_def_registry
 
+from tfbridge.bridge.native.private import op_def_registry
 from tfbridge.ir import Array, DType
 from tfbridge.ir.types import DTYPE_BY_NAME
 from tfbridge.translate import ForeignType, Ref, TFNode

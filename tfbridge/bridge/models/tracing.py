@@ -1,6 +1,5 @@
 """Traces whatever a user calls a model into one graph, for `export` and `explain`."""
 
-import contextlib
 import difflib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -9,12 +8,13 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 from tensorflow.core.framework.graph_pb2 import GraphDef
-from tensorflow.python.util import nest
 
 from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode, placeholder
 from tfbridge.bridge.graph.library import FunctionLibrary
 from tfbridge.bridge.graph.nodes import parse_input
 from tfbridge.bridge.models.shape_errors import detailed_shape_errors
+from tfbridge.bridge.native.keras_inputs import declared_inputs
+from tfbridge.bridge.native.private import nest
 from tfbridge.bridge.normalize.calls import callee, inline_calls
 from tfbridge.translate import Ref
 
@@ -137,18 +137,6 @@ def _signature(signatures: Mapping[str, Any], name: str | None) -> Any:
             f"The model has no signature {name!r}. It has {', '.join(map(repr, signatures)) or 'none'}."
         )
     return signatures[name]
-
-
-def declared_inputs(model: Any) -> Any:
-    """A Keras model's symbolic inputs, nested as it takes them, or None."""
-    # Keras 3 and Keras 2 keep the nesting under these names, and their `inputs` is flat.
-    for name in ("_inputs_struct", "_nested_inputs", "inputs"):
-        with contextlib.suppress(AttributeError, ValueError):
-            declared = getattr(model, name)
-            if isinstance(declared, list) and len(declared) <= 1:
-                return declared[0] if declared else None
-            return declared
-    return None
 
 
 def _trace_keras(model: Any, arguments: Sequence[Any] | None) -> Any:

@@ -5,11 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python import pywrap_tfe
-from tensorflow.python.eager import context
-from tensorflow.python.framework import ops
 
 from tfbridge.bridge.native import c_api
+from tfbridge.bridge.native.private import context, ops, pywrap_tfe
 
 
 def release_the_gil_in_waits() -> None:

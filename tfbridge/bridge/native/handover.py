@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.core.protobuf.config_pb2 import ConfigProto
 
-from tfbridge.bridge.api import notices
+from tfbridge.bridge import notices
 from tfbridge.bridge.state import disabled_by_environment
 
 _taken: list[Any] = []

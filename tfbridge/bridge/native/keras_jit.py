@@ -6,7 +6,9 @@ stores or saves, and nothing at all while the bridge is off.
 """
 
 import functools
+import importlib.metadata
 import inspect
+import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import ModuleType
@@ -14,6 +16,8 @@ from typing import Any
 
 import wrapt
 
+from tfbridge.bridge import notices
+from tfbridge.bridge.native import names
 from tfbridge.bridge.state import state
 
 _MAKERS = ("make_train_function", "make_test_function", "make_predict_function")
@@ -96,10 +100,18 @@ def _wrap(model_class: type, name: str, wrapper: Callable[[Any], Any]) -> None:
     setattr(owner, name, wrapper(vars(owner)[name]))
 
 
-def _patch(module: ModuleType) -> None:
-    from keras.src.backend.config import backend
+def check() -> bool:
+    """Whether Keras has the private names that tfbridge uses. If not, the user hears of it once."""
+    if lacking := names.missing(names.KERAS):
+        notices.warn_once(
+            f"Keras {importlib.metadata.version('keras')} lacks {lacking}, so tfbridge does not patch it. "
+            'Compile models with jit_compile=False, as "auto" may give them to XLA.'
+        )
+    return not lacking
 
-    if backend() != "tensorflow":
+
+def _patch(module: ModuleType) -> None:
+    if not check() or pkgutil.resolve_name("keras.src.backend.config:backend")() != "tensorflow":
         return
     _wrap(module.Model, "jit_compile", _bridged_property)
     _wrap(module.Model, "compile", _noting_auto)

@@ -4,15 +4,13 @@ While the bridge is on, such a function is called from a small graph of ours. Th
 any other, and a call that the plugin leaves in it still goes to XLA.
 """
 
-import functools
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.framework.function_pb2 import FunctionDef
-from tensorflow.python.eager.polymorphic_function import atomic_function
-from tensorflow.python.framework import ops
 
-from tfbridge.bridge.graph.kinds import MUST_COMPILE
+from tfbridge.bridge.native.patches import Patch
+from tfbridge.bridge.native.private import MUST_COMPILE, atomic_function, ops
 from tfbridge.bridge.state import state
 
 _LEAST_GRAPH_NODES = 4
@@ -68,15 +66,12 @@ def _caller_of(function: Any) -> Any:
     return vars(function)[_CALLER] or function
 
 
-def route_through_grappler() -> None:
-    call_flat = atomic_function.AtomicFunction.call_flat
+def _routed(call_flat: Any, function: Any, *args: Any) -> Any:
+    if state.options is not None and function._bound_context.executing_eagerly():
+        caller = _caller_of(function)
+        if caller is not function and state.is_on():
+            function = caller
+    return call_flat(function, *args)
 
-    @functools.wraps(call_flat)
-    def routed(function: Any, *args: Any) -> Any:
-        if state.options is not None and function._bound_context.executing_eagerly():
-            caller = _caller_of(function)
-            if caller is not function and state.is_on():
-                return call_flat(caller, *args)
-        return call_flat(function, *args)
 
-    atomic_function.AtomicFunction.call_flat = routed
+ROUTE_THROUGH_GRAPPLER = Patch(atomic_function.AtomicFunction, "call_flat", _routed)

@@ -14,7 +14,7 @@ from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from tfbridge.bridge.models import tracing
+from tfbridge.bridge.native.keras_inputs import declared_inputs
 from tfbridge.cli.command import CommandError, listing
 from tfbridge.cli.models import graphs, keras_2
 from tfbridge.cli.models.base import Selection
@@ -200,7 +200,7 @@ def _require_keras_archive(path: Path) -> None:
 
 def _keras_inputs(model: Any) -> Any:
     """The structure that the model is called with, with a named TensorSpec for each input."""
-    declared = tracing.declared_inputs(model)
+    declared = declared_inputs(model)
     if declared is None:
         raise ValueError("it declares no inputs. Load it in Python and save it with model.export()")
     if isinstance(declared, dict) and not any(map(tf.nest.is_nested, declared.values())):

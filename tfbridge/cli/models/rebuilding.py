@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.framework import kernels, op_def_library
 
 from tfbridge.bridge.graph import kinds
 from tfbridge.bridge.graph.graph import ProtoNode
 from tfbridge.bridge.graph.nodes import op_def
+from tfbridge.bridge.native.private import kernels, op_def_library
 from tfbridge.cli.models.base import Runner
 from tfbridge.cli.models.running import runner
 from tfbridge.ir import Array

@@ -6,7 +6,6 @@ import re
 import tensorflow as tf
 from absl import logging
 
-from tfbridge.bridge.native import c_api
 from tfbridge.bridge.state import disabled_by_environment
 
 GPU_OUT_OF_REACH = (
@@ -39,12 +38,4 @@ def mention_xla(function: str, reason: str) -> None:
             "%s. Without jit_compile=True, the bridge may take a part of it.",
             name,
             reason,
-        )
-
-
-def mention_skipped_graphs() -> None:
-    if c_api.skipped_graphs():
-        warn_once(
-            "tfbridge left a graph to TensorFlow because another thread would not let go of the GIL. "
-            "That is expected while a model is converted to TFLite."
         )
