@@ -10,6 +10,7 @@ from dataclasses import replace
 import pytest
 
 from test.backends.gpu.codegen.test_attention import attend, softmax
+from test.backends.gpu.codegen.test_attention_gradients import operands, step
 from test.backends.gpu.codegen.test_convolutions import SAME
 from test.support.kernels import build
 from test.support.numbers import Random, bf16, f16, f32, f64, i32, i64
@@ -30,8 +31,8 @@ from tfbridge.passes import optimize
 
 def codes_of(function, *inputs, target=ASSUMED, choice=0, tf32=True):
     kernels = lower(optimize(build(function, *inputs)[0]), target).kernels
-    steps = [step for k in kernels for step in list(candidates(k, tf32, target).values())[choice](Numbers())]
-    return [step.call.code for step in steps if isinstance(step, Launch)]
+    steps = [each for k in kernels for each in list(candidates(k, tf32, target).values())[choice](Numbers())]
+    return [each.call.code for each in steps if isinstance(each, Launch)]
 
 
 def every_function(b, x, y):
@@ -65,6 +66,7 @@ KINDS = {
         bf16[3, 3, 64, 64],
     ),
     Kind.ATTENTION: (masked, *[f32[2, 256, 12, 256]] * 3, f32[1, 12, 256, 256], i64[2, 1, 256, 256]),
+    Kind.ATTENTION_GRADIENT: (step, *operands(bf16, 256, 256, 256)),
     Kind.REDUCED_PRODUCT: (best_match, f32[1024, 256], f32[512, 4, 256]),
 }
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from test.support.kernels import build, check, on_both_devices
+from test.support.kernels import build, check, device_of, on_both_devices
 from test.support.numbers import Random, bf16, c64, c128, f16, f32, f64, i32, i64
 from tfbridge.backends.gpu.candidates.offers import candidates
 from tfbridge.backends.gpu.codegen.source import Numbers
@@ -191,3 +191,19 @@ def test_repeated_layers_each_run_on_their_own_tensors(backend):
 def test_tf32_rounds_to_nearest():
     just_below_one = np.full((64, 64), 1 - 2**-13, "float32")
     check("GPU", product("mk,kn->mn"), just_below_one, just_below_one, tf32=True, tolerance=3e-4)
+
+
+@on_both_devices
+@pytest.mark.parametrize("equation", ["mk,kn->mn", "km,nk->mn"])
+def test_the_copy_engine_fetches_either_layout_up_to_ragged_ends(backend, equation, monkeypatch):
+    if not device_of(backend).target.has_tma:
+        pytest.skip("this chip has no copy engine")
+    monkeypatch.setattr("tfbridge.backends.gpu.codegen.copied_products.LEAST_WAVES", 0)
+    inputs = operands(
+        equation, f16, m=8200 if backend == "GPU" else 136, k=200, n=1032 if backend == "GPU" else 264
+    )
+
+    def activated(b, x, y):
+        return b.apply(Fn.TANH, b.mul(einsum(b, equation, x, y), 0.05))
+
+    check(backend, activated, *inputs, choices=["copied 128/4", "copied 128/8", "copied 256"])

@@ -3,6 +3,9 @@ import pytest
 
 from test.support.kernels import build, check, on_both_devices
 from test.support.numbers import f32
+from tfbridge.backends.gpu.codegen.prelude import network
+from tfbridge.backends.gpu.devices.interpreter import kernels as interpreted
+from tfbridge.backends.gpu.kernel_ir.calls import Argument, Code
 from tfbridge.backends.gpu.lowering import merge_sort, sorting
 from tfbridge.backends.gpu.lowering.pipeline import lower
 from tfbridge.ir import ArgSort, Gather
@@ -38,13 +41,14 @@ def small_tiles(monkeypatch):
     """So that short rows take the ways of long ones."""
     monkeypatch.setattr(merge_sort, "LONGEST_TILE", 64)
     monkeypatch.setattr(merge_sort, "MERGED_TILE", 16)
+    monkeypatch.setattr(merge_sort, "LEAST_TILE", 16)
     monkeypatch.setattr(merge_sort, "PROBES", 4)
     monkeypatch.setattr(sorting, "SHORT_ROW", 32)
 
 
 @on_both_devices
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64", "int8", "uint32", "uint64"])
-@pytest.mark.parametrize(("length", "count"), [(50, 50), (30, 3), (301, 10)])
+@pytest.mark.parametrize(("length", "count"), [(50, 50), (30, 3), (301, 10), (150, 30)])
 def test_ties_stay_in_order_and_nan_comes_first(backend, dtype, length, count, small_tiles):
     check(backend, top(count), awkward((3, length), dtype), tolerance=0, choices=[0])
 
@@ -56,7 +60,9 @@ def test_runs_are_merged_whatever_the_length(backend, length, small_tiles):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("shape", "count"), [((40, 8192), 8192), ((3, 70001), 70001), ((5, 300007), 100)])
+@pytest.mark.parametrize(
+    ("shape", "count"), [((40, 8192), 8192), ((3, 70001), 70001), ((5, 300007), 100), ((9, 8732), 2000)]
+)
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 def test_long_rows(shape, count, dtype):
     check("GPU", top(count), awkward(shape, dtype), tolerance=0, choices=[0, 1])
@@ -70,3 +76,21 @@ def test_a_few_of_a_long_row_cost_about_one_read_of_it():
 
 def test_a_row_that_fits_a_tile_is_sorted_by_one_kernel():
     check("INTERPRETER", top(64), f32[5, 64], kernels=["sort"], tolerance=0)
+
+
+@pytest.mark.parametrize(("shape", "warps"), [((2048,), 4), ((4, 512), 4), ((64, 8), 1), ((2,), 1)], ids=str)
+def test_the_network_itself_sorts(shape, warps, monkeypatch):
+    """The interpreter has NumPy's sort in its place."""
+    plain = interpreted.plain_functions(
+        network, num_warps=lambda: warps, _bits=lambda count: network._bits.fn(int(count))
+    )
+    monkeypatch.setitem(interpreted.PRELUDE, "network", plain)
+    x = np.random.default_rng(0).integers(-500, 500, shape, "int32")
+    size = x.size
+    text = f"""def kernel(p0):
+    places = p0 + tl.reshape(tl.arange(0, {size}), {list(shape)})
+    tl.store(places, network.sort(tl.load(places)))
+"""
+    expected, code = np.sort(x)[..., ::-1], Code(text, (Argument("p0", "*i32", False),), warps)
+    interpreted.InterpretedKernel(code).run(1, (), lambda *_: None, [x.ctypes.data])
+    assert np.array_equal(x, expected)

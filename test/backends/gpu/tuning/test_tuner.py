@@ -22,7 +22,7 @@ class Clocked(InterpreterDevice):
         super().__init__()
         self.clock, self.refuses, self.timed = clock, refuses, 0
 
-    def time(self, launches, budget):
+    def time(self, launches, budget, limits):
         self.timed += 1
         for launch in launches:
             self.launcher(launch.call)

@@ -7,11 +7,13 @@ from tfbridge.backends.gpu.candidates.stages import (
     is_starved,
     reduction_stages,
     row_blocks,
+    row_work,
     scan_stages,
     two_stages,
 )
 from tfbridge.backends.gpu.candidates.steps import Offer, Step, composed, written
 from tfbridge.backends.gpu.candidates.strips import in_strips, slides
+from tfbridge.backends.gpu.codegen.contiguity import heavy_offsets
 from tfbridge.backends.gpu.codegen.functions import COMBINERS
 from tfbridge.backends.gpu.codegen.loops import write_loops
 from tfbridge.backends.gpu.codegen.source import Numbers
@@ -44,6 +46,11 @@ def loop_offer(kernel: Kernel, target: Target, contract: bool = False) -> Offer:
         return _first(offer, 2) | strips if strips else offer | _first(tiled, 2)
     if strips:
         return strips | _first(tiled, 1)
+    if kernel.kind is Kind.REDUCTION and kernel.passes == 1 and _suits_lanes(kernel, target):
+        return _first(tiled, 3) | {
+            f"serial {lanes}": written(write_loops, kernel, serial_tiling(kernel, lanes), contract)
+            for lanes in (4, 8)
+        }
     staged = _staged(kernel, target)
     if staged and is_starved(kernel, target):
         return staged
@@ -67,6 +74,12 @@ def _has_short_rows(kernel: Kernel) -> bool:
     return kernel.kind is Kind.REDUCTION and short and one_result_a_row
 
 
+def _suits_lanes(kernel: Kernel, target: Target) -> bool:
+    """Whether the rows lie side by side, and are enough for each lane of the chip to walk one."""
+    side_by_side = any(abs(heavy_offsets(kernel)[0].stride(axis)) == 1 for axis in kernel.rows)
+    return side_by_side and volume(kernel.rows) >= 1024 * target.filling_blocks
+
+
 def _unrolled(kernel: Kernel) -> Kernel:
     """A kernel with very short rows as a pointwise one, in which each lane handles a whole row."""
     points = itertools.product(*(range(axis.extent) for axis in kernel.reduced))
@@ -83,13 +96,14 @@ def _unrolled(kernel: Kernel) -> Kernel:
 
 def _staged(kernel: Kernel, target: Target) -> Offer:
     blocks = row_blocks(kernel)
-    work = volume(kernel.axes) // blocks
+    work = row_work(kernel) // blocks
     reads_rows_again = kernel.kind is Kind.REDUCTION and kernel.passes > 1
     if work <= LEAST_STAGED_WORK or (blocks >= 4 * target.filling_blocks and not reads_rows_again):
         return {}
     stages = reduction_stages if kernel.kind is Kind.REDUCTION else scan_stages
     share = volume(kernel.axes) // (4 * target.filling_blocks)
-    return {"in stages": composed(stages, kernel, min(max(share, LEAST_PART_WORK), MOST_PART_WORK))}
+    size = min(max(share, LEAST_PART_WORK), MOST_PART_WORK) * volume(kernel.axes) // row_work(kernel)
+    return {"in stages": composed(stages, kernel, max(size, 1))}
 
 
 def _strips(kernel: Kernel, target: Target, contract: bool) -> Offer:

@@ -11,6 +11,7 @@ from tfbridge.backends.gpu.candidates.loops import loop_offer
 from tfbridge.backends.gpu.candidates.products import dot_offer, product_offer, suits_tensor_cores
 from tfbridge.backends.gpu.candidates.steps import Offer, composed, written
 from tfbridge.backends.gpu.codegen.attention import attention_steps
+from tfbridge.backends.gpu.codegen.attention_gradients import gradient_tilings, write_gradient
 from tfbridge.backends.gpu.codegen.attention_tiling import SMALLEST_ATTENTION_TILING
 from tfbridge.backends.gpu.codegen.loops import write_loops
 from tfbridge.backends.gpu.codegen.products import SMALLEST_PRODUCT_TILING, write_product
@@ -42,6 +43,10 @@ def candidates(kernel: Kernel, tf32: bool, target: Target) -> Offer:
         case Kind.ATTENTION:
             offer = attention_offer(kernel, tf32, target)
             last = partial(attention_steps, kernel, SMALLEST_ATTENTION_TILING, tf32, None)
+        case Kind.ATTENTION_GRADIENT:
+            found = gradient_tilings(kernel, target)
+            offer = {name: written(write_gradient, kernel, tiling) for name, tiling in found.items()}
+            last = written(write_gradient, kernel, SMALLEST_ATTENTION_TILING)
         case _:
             offer, last = loop_offer(kernel, target), loops
     return offer | {LAST_RESORT: last}

@@ -14,11 +14,13 @@ from tfbridge.backends.gpu.candidates.steps import (
     composed,
     written,
 )
+from tfbridge.backends.gpu.codegen.copied_products import copied_tilings, write_copied_product
 from tfbridge.backends.gpu.codegen.matrices import roles
 from tfbridge.backends.gpu.codegen.products import ProductTiling, product_tilings, write_product
 from tfbridge.backends.gpu.codegen.source import Numbers
-from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind, volume
+from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind, position, volume
 from tfbridge.backends.gpu.libraries.convolve import convolve_steps, convolved, fits_cudnn
+from tfbridge.backends.gpu.libraries.epilogue import read_epilogue
 from tfbridge.backends.gpu.libraries.gemm import fits_library, gemm_steps
 from tfbridge.backends.gpu.target import Target
 from tfbridge.ir.types import F32, FLOATS, HALVES
@@ -51,8 +53,20 @@ def product_offer(kernel: Kernel, tf32: bool, target: Target) -> Offer:
             dots = dict(itertools.islice(dots.items(), 1))
             for name, tiling in product_tilings(kernel, tf32, target).items():
                 dots[f"packed {name}"] = functools.partial(packed_steps, kernel, tiling)
-        offer |= dots | _deep_offer(kernel, tf32, target)
+        offer |= dots | _deep_offer(kernel, tf32, target) | _copied_offer(kernel, target)
     return offer | _library_offer(kernel, tf32)
+
+
+def _copied_offer(kernel: Kernel, target: Target) -> Offer:
+    """The library is as fast, unless it would need another kernel for the work after the product."""
+    if not (tilings := copied_tilings(kernel, target)) or read_epilogue(
+        kernel, position(roles(kernel).columns)
+    ):
+        return {}
+    return {
+        f"copied {tiling.columns}/{tiling.warps}": written(write_copied_product, kernel, tiling, target)
+        for tiling in tilings
+    }
 
 
 def _deep_offer(kernel: Kernel, tf32: bool, target: Target) -> Offer:

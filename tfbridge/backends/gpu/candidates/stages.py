@@ -31,6 +31,7 @@ from tfbridge.ir.index import Axis
 
 ROWS_PER_BLOCK = 64
 """How many rows a block takes when they, and not the reduced axes, are contiguous in memory."""
+LOADS_AN_ELEMENT = 3
 CONTIGUOUS_QUANTUM = 1024
 DEPTH_QUANTUM = 64
 
@@ -54,12 +55,19 @@ def row_blocks(kernel: Kernel) -> int:
     )
 
 
+def row_work(kernel: Kernel) -> int:
+    """Its elements, counted again for each few loads that they need."""
+    return volume(kernel.axes) * max(
+        sum(x.axes >= set(kernel.reduced) for x in kernel.loads) // LOADS_AN_ELEMENT, 1
+    )
+
+
 def is_starved(kernel: Kernel, target: Target) -> bool:
     """Whether its rows are so few and long that one kernel would leave most of the chip idle."""
     blocks = row_blocks(kernel)
-    work = volume(kernel.axes) // blocks
+    work = row_work(kernel) // blocks
     fill = target.filling_blocks
-    return (blocks < fill // 4 and work > 2**16) or (blocks < fill and work > 2**20)
+    return (blocks < fill // 4 and work > 2**15) or (blocks < fill and work > 2**20)
 
 
 def _parts(kernel: Kernel, cut: Sequence[Axis], block_work: int) -> Parts:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tfbridge.backends.gpu.codegen.attention_tiling import AttentionTiling, attention_groups, side
-from tfbridge.backends.gpu.codegen.functions import convert
+from tfbridge.backends.gpu.codegen.functions import LOG2_E, convert
 from tfbridge.backends.gpu.codegen.products import dot, dot_operand
 from tfbridge.backends.gpu.codegen.source import Dim, Numbers, Source
 from tfbridge.backends.gpu.codegen.tile import Tile
@@ -36,8 +36,6 @@ from tfbridge.ir import Combine, Fn, TensorType
 from tfbridge.ir.index import Axis
 from tfbridge.ir.types import F16, F32
 
-LOG2_E = math.log2(math.e)
-
 
 class Reach(NamedTuple):
     """Which keys each query sees: from `first` to before `end`, and all clearly up to before `clear_end`."""
@@ -61,6 +59,8 @@ class _Writer:
         self._parts, self._tf32 = read_attention(self.kernel), tf32
         blocks = 1, tiling.queries, side(axes[2].extent), tiling.keys, side(axes[4].extent)
         self._batch, self._queries, self._width, self._keys, self._depth = map(Dim, axes, blocks)
+        self._headroom = 0 if self._parts.value.dtype == F16 else -(-axes[3].extent.bit_length() // 4) * 4
+        """The weights are lowered by this many bits, so that no sum overflows unless the result does."""
         self._part = Dim(Axis(tiling.parts), 1)
 
         self.source = source = Source(self.kernel, numbers)
@@ -153,9 +153,8 @@ class _Writer:
         exponent = f"({logit} - {shift}) * {LOG2_E}"
         if parts.logit.dtype == F16:
             exponent = f"{logit} * {LOG2_E} - {shift} * {LOG2_E}"
-        elif parts.value.dtype != F16:
-            # Weights that add up to at most 1, so that the sum overflows only if the result does.
-            exponent += f" - {-(-keys.axis.extent.bit_length() // 4) * 4}"
+        if self._headroom:
+            exponent += f" - {self._headroom}"
         powers = source.let(f"tl.exp2({exponent})")
         decay = source.variable(f"tl.exp2(({largest} - {shift}) * {LOG2_E})")
         source.line(f"{total} = {total} * {decay} + rows.sum_along({powers}, 1)")
@@ -177,6 +176,9 @@ class _Writer:
             # A row that takes none of its softmax does not see that softmax's NaN.
             unseen = f"tl.where({self._total} == {self._total}, {self._context}, 0.0)"
             normalized = f"tl.where({self._any_chosen} != 0, {normalized}, {unseen})"
+        total = self.source.let(f"{self._total} * {2.0**self._headroom}")
+        for scalar, name in zip(self._parts.statistics, (self._largest, total)):
+            self._result.define(scalar, name)
         self._result.define(self._parts.context, self.source.variable(normalized))
         for store in self.kernel.stores:
             self._result.store(store)
@@ -206,7 +208,8 @@ class _Writer:
             chosen = across(Combine.MAX, stored(self.source.let(f"{self._any_chosen}.to(tl.float32)")))
             unseen = apply(Fn.SELECT, apply(Fn.EQ, total, total), context, zero)
             normalized = apply(Fn.SELECT, apply(Fn.NE, chosen, zero), normalized, unseen)
-        change = replacing({self._parts.context: normalized})
+        statistics = largest, apply(Fn.MUL, total, literal(2**self._headroom, F32))
+        change = replacing({self._parts.context: normalized, **dict(zip(self._parts.statistics, statistics))})
         return make_kernel(
             [*rows, self._width.axis], [part], [store.rebuilt(change) for store in self.kernel.stores]
         )

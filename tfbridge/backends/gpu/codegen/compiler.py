@@ -14,7 +14,7 @@ from typing import Any
 import triton.language as tl
 from triton.language.extra import libdevice
 
-from tfbridge.backends.gpu.codegen.prelude import chip, halves, philox, rows
+from tfbridge.backends.gpu.codegen.prelude import chip, halves, network, philox, rows
 from tfbridge.backends.gpu.disk_cache import DiskCache
 from tfbridge.backends.gpu.kernel_ir.calls import Code
 from tfbridge.backends.gpu.native.triton_compiler import compile_function, own_settings
@@ -35,9 +35,10 @@ class Binary:
     """What the driver loads."""
     shared_bytes: int
     warps: int
+    scratch_bytes: int = 0
 
     def to_bytes(self) -> bytes:
-        return json.dumps([self.shared_bytes, self.warps]).encode() + b"\n" + self.image
+        return json.dumps([self.shared_bytes, self.warps, self.scratch_bytes]).encode() + b"\n" + self.image
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Binary":
@@ -57,7 +58,14 @@ def define(code: Code, **names: Any) -> Callable[..., None]:
 
 def _compile(code: Code, architecture: int, as_ptx: bool) -> Binary | BackendError:
     wait = chip.await_previous if relative(architecture).overlaps_launches else chip.nothing
-    names = {"tl": tl, "libdevice": libdevice, "rows": rows, "halves": halves, "philox": philox}
+    names = {
+        "tl": tl,
+        "libdevice": libdevice,
+        "rows": rows,
+        "halves": halves,
+        "philox": philox,
+        "network": network,
+    }
     try:
         kernel = define(code, await_previous=wait, to_tf32=chip.to_tf32, **names)
         compiled = compile_function(kernel, code, architecture)
@@ -65,7 +73,10 @@ def _compile(code: Code, architecture: int, as_ptx: bool) -> Binary | BackendErr
         return BackendError(f"Triton could not compile a kernel: {error}\n{code.text}")
     count(kernel_compiles=1)
     return Binary(
-        compiled.ptx.encode() + b"\0" if as_ptx else compiled.cubin, compiled.shared_bytes, compiled.warps
+        compiled.ptx.encode() + b"\0" if as_ptx else compiled.cubin,
+        compiled.shared_bytes,
+        compiled.warps,
+        compiled.scratch_bytes,
     )
 
 

@@ -1,5 +1,6 @@
 """The Triton spelling of each dtype, literal and scalar function."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,6 +9,7 @@ from tfbridge.backends.gpu.kernel_ir.scalars import Apply, Literal
 from tfbridge.ir import Bitcast, Cast, Combine, DType, Elementwise, Fn, Philox
 from tfbridge.ir.types import BF16, BOOL, F16, F32, F64, FLOATS, HALVES, I32, I64, INTEGERS, unsigned
 
+LOG2_E = math.log2(math.e)
 OPERATORS = {
     Fn.ADD: "+",
     Fn.SUB: "-",
@@ -93,13 +95,13 @@ def spell_function(fn: Fn, dtype: DType, operands: Sequence[str], exact: bool = 
         case Fn.SQRT if dtype == F32:
             return f"tl.sqrt_rn({x})"
         case Fn.EXP if not exact:
-            return f"tl.exp({x})"
+            return f"tl.exp2({x} * {LOG2_E})"
         case Fn.SIGMOID:
             return f"(1 / (1 + {spell_function(Fn.EXP, dtype, [f'(0 - {x})'], exact)}))"
     return f"libdevice.{'fmod' if fn is Fn.REM else fn.name.lower()}({', '.join(operands)})"
 
 
-def spell_apply(scalar: Apply, operands: Sequence[str]) -> str:
+def spell_apply(scalar: Apply, operands: Sequence[str], exact: bool) -> str:
     dtype = scalar.arguments[-1].dtype
     match scalar.op:
         case Cast():
@@ -111,7 +113,7 @@ def spell_apply(scalar: Apply, operands: Sequence[str]) -> str:
         case Elementwise(Fn.SELECT):
             return f"tl.where({', '.join(operands)})"
         case Elementwise(fn) if dtype not in HALVES or (dtype == F16 and fn in NATIVE_IN_FLOAT16):
-            return spell_function(fn, dtype, operands)
+            return spell_function(fn, dtype, operands, exact)
         case Elementwise(Fn.ERF | Fn.ERFC as fn) if dtype == F16:
             return convert(f"halves.{fn.name.lower()}({convert(operands[0], F16, F32)})", F32, F16)
         case Elementwise(fn):

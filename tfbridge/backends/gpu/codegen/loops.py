@@ -91,7 +91,7 @@ class _Writer:
         self.source.open_whole(self.inner)
         elements = f"tl.broadcast_to({self.tile.value(scalar.operand)}, {self.tile.shape})"
         self.tile.define(
-            scalar, self.source.variable(f"rows.{'merge' if scalar.bitonic else 'sort'}({elements})")
+            scalar, self.source.variable(f"network.{'merge' if scalar.bitonic else 'sort'}({elements})")
         )
 
     def _scan(self, scan: Running, carry: str) -> None:

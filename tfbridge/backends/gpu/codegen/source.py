@@ -52,6 +52,8 @@ class Source:
         self.index_type = "tl.int64" if self.wide else "tl.int32"
         self.coordinates: dict[Axis, str] = {}
         """A vector for each open dim, or a scalar where its block is 1."""
+        self.starts: dict[Axis, str] = {}
+        """Where the tile of each open dim begins."""
         self.memo: dict[object, str] = {}
         """Names that hold in the current scope."""
         self._numbers = numbers
@@ -104,11 +106,22 @@ class Source:
 
     def open_grid(self, dims: Sequence[Dim]) -> int:
         """Give each block one tile of `dims`, and return the number of blocks."""
+        self.open_at(dims, self._enter_grid(dims))
+        return _tile_count(dims)
+
+    @contextlib.contextmanager
+    def share_tiles(self, dims: Sequence[Dim], blocks: int) -> Iterator[None]:
+        """Run the body for each tile of `dims` that falls to this one of so many blocks."""
+        block, count = self._enter_grid(dims), self._named(_Variable(_tile_count(dims), False, self))
+        with self.repeat(self.let(f"({count} - {block} + {blocks - 1}) // {blocks}")) as turn:
+            self.open_at(dims, self.let(f"{block} + {turn} * {blocks}"))
+            yield
+
+    def _enter_grid(self, dims: Sequence[Dim]) -> str:
         self._numbers.seen.update(dim.axis.extent for dim in dims)
         if (fixed := self._numbers.fixed) is not None:
             self._elastic = {dim.axis for dim in dims if dim.axis.extent not in fixed and dim.axis.extent > 1}
-        self.open_at(dims, self.let("tl.program_id(0).to(tl.int64)" if self.wide else "tl.program_id(0)"))
-        return _tile_count(dims)
+        return self.let("tl.program_id(0).to(tl.int64)" if self.wide else "tl.program_id(0)")
 
     def open_whole(self, dims: Sequence[Dim]) -> None:
         """Open dims that are a single tile each."""
@@ -174,6 +187,7 @@ class Source:
                     tile = self.let(f"{counter} % {self._tiles(dim)}")
                     counter = self.let(f"{counter} // {self._tiles(dim)}")
                 terms.append(tile if dim.block == 1 else f"{tile} * {dim.block}")
+            self.starts[dim.axis] = "".join(terms) or "0"
             if dim.block > 1:
                 terms.append(f"tl.arange(0, {dim.block})" + ".to(tl.int64)" * self.wide)
             self.coordinates[dim.axis] = self.let(" + ".join(terms) or f"tl.full([], 0, {self.index_type})")

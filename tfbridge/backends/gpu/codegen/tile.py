@@ -30,9 +30,14 @@ class Tile:
     A value has size 1 along the dims that it does not vary along, so it is computed once for them.
     """
 
-    def __init__(self, source: Source, dims: Sequence[Dim], zero_fill: bool = False) -> None:
-        """With `zero_fill`, loads beyond an axis's end give zero, as a dot product needs."""
-        self.source, self.zero_fill = source, zero_fill
+    def __init__(
+        self, source: Source, dims: Sequence[Dim], zero_fill: bool = False, exact: bool = True
+    ) -> None:
+        """With `zero_fill`, loads beyond an axis's end give zero, as a dot product needs.
+
+        Without `exact`, float32 values are on their way to a half type, and their last bits may be off.
+        """
+        self.source, self.zero_fill, self._exact = source, zero_fill, exact
         self.dims = [dim for dim in dims if dim.block > 1]
         self.shape = [dim.block for dim in self.dims]
 
@@ -92,7 +97,7 @@ class Tile:
             case Position(dtype, index):
                 return convert(self._index(index), I64 if self.source.wide else I32, dtype)
             case Apply():
-                return spell_apply(scalar, [self.source.memo[self, x] for x in scalar.arguments])
+                return spell_apply(scalar, [self.source.memo[self, x] for x in scalar.arguments], self._exact)
         raise AssertionError(f"{type(scalar).__name__} is for the kernel's writer to define")
 
     def _load(self, load: Load) -> str:

@@ -25,11 +25,13 @@ class Size(NamedTuple):
 
 POINTWISE_SIZES = [Size(2048, 4), Size(4096, 8), Size(1024, 4), Size(8192, 8)]
 ROW_SIZES = [Size(2048, 4), Size(1024, 1), Size(1024, 4), Size(4096, 4)]
+MANY_ROUNDS_SIZES = [Size(256, 1), Size(512, 1)]
+"""Many reductions of short rows need more registers an element, and no warp should wait for another."""
 LONG_ROW_SIZES = [*ROW_SIZES, Size(8192, 8), Size(16384, 16)]
 LOOPED_SIZES = [Size(2048, 4), Size(4096, 8)]
 SMALLEST_SIZE = Size(512, 4)
 SERIAL_LINE = 64
-SORTED_BY_A_THREAD = [8, 16]
+SORTED_BY_A_THREAD = [16, 32]
 
 MOST_IN_REGISTERS = 32768
 ROWS_IN_A_LINE = 16
@@ -72,6 +74,10 @@ class _Tiler:
             if fits and across_rows:
                 size = Size(max(size.elements, least_tile), size.warps)
             yield str(size), self.tiling(size, whole_rows=fits)
+        if not across_rows and len(kernel.rounds) > 2:
+            yield from (
+                (str(size), self.tiling(size, True)) for size in MANY_ROUNDS_SIZES if row <= size.elements
+            )
         if fits and across_rows and kernel.passes == 1 and kernel.kind is Kind.REDUCTION:
             yield from ((f"looped {size}", self.tiling(size, False)) for size in LOOPED_SIZES)
         if not fits and row <= MOST_IN_REGISTERS:

@@ -3,7 +3,7 @@
 import abc
 import collections
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
@@ -17,6 +17,8 @@ from tfbridge.ir.types import BOOL, U8
 
 Launcher: TypeAlias = Callable[[Sequence[int]], None]
 """Starts a call, given the address of each of its pointers."""
+IndexLimits: TypeAlias = Mapping[Buffer, int]
+"""Made-up data for these buffers is indices below the number."""
 
 POISON = 0xFF
 """NaN in every float type."""
@@ -200,7 +202,7 @@ class Device(Exclusive):
             work()
         return self.read(results)
 
-    def time(self, launches: Sequence[Launch], budget: float) -> float:
+    def time(self, launches: Sequence[Launch], budget: float, limits: IndexLimits) -> float:
         """Microseconds that the launches take on made-up data, measured for about `budget` microseconds."""
         raise NotImplementedError
 

@@ -24,7 +24,8 @@ def paying_part(graph: Graph, target: Target) -> BatchPart | None:
     read = {value for node in graph.nodes for value in node.inputs}.intersection(graph.weights)
     cost = kernels * KERNEL_MICROSECONDS + sum(x.type.nbytes for x in read) / target.bytes_per_microsecond
     sent = sum(x.type.nbytes for x in graph.inputs)
-    for count in PART_COUNTS:
+    crossing = (sent + sum(x.type.nbytes for x in graph.outputs)) / STAGED_BYTES_PER_MICROSECOND
+    for count in sorted(PART_COUNTS, key=lambda count: crossing / count + count * cost):
         if sent / count / STAGED_BYTES_PER_MICROSECOND >= cost and (part := batch_part(graph, count)):
             cut = [x for x, is_cut in zip(part.graph.inputs, part.cut_inputs) if is_cut]
             mostly_cut = 2 * count * sum(x.type.nbytes for x in cut) > sent

@@ -41,6 +41,12 @@ class Attention:
     value: Scalar
     context: Contraction
 
+    @property
+    def statistics(self) -> tuple[Scalar, Scalar]:
+        """The largest logit, and the sum of the exponentials."""
+        power, total = _operands(self.softmax, Fn.DIV)
+        return _operands(_operands(power, Fn.EXP)[0], Fn.SUB)[1], total
+
 
 def _operands(x: Scalar, fn: Fn) -> tuple[Scalar, ...]:
     x = uncast(x)
@@ -51,7 +57,7 @@ def _is_reduction_of(x: Scalar, combine: Combine, operand: Scalar) -> bool:
     return isinstance(x, Reduction) and x.combine is combine and uncast(x.operand) is operand
 
 
-def _logit_of(softmax: Scalar) -> Scalar | None:
+def logit_of(softmax: Scalar) -> Scalar | None:
     match _operands(softmax, Fn.DIV):
         case [power, total] if _is_reduction_of(total, Combine.SUM, power):
             for shifted in _operands(power, Fn.EXP):
@@ -73,6 +79,9 @@ def _softmax_in(weight: Scalar) -> tuple[Scalar, Scalar | None]:
     conditions = []
     while True:
         factors = [x for x in _operands(weight, Fn.MUL) if _has_reduction(x)]
+        match _operands(weight, Fn.DIV):
+            case [divided, Literal()]:
+                factors = [divided]
         match _operands(weight, Fn.SELECT):
             case [condition, inner, Literal() as zero] if zero.value == 0 and not _has_reduction(condition):
                 conditions.append(condition)
@@ -87,9 +96,8 @@ def _softmax_in(weight: Scalar) -> tuple[Scalar, Scalar | None]:
 
 def _may_overflow(weight: Scalar, softmax: Scalar) -> bool:
     """The kernel applies the factors to weights that are not yet divided by their sum, and are at most 1."""
-    products = [
-        x for x in postorder([weight], lambda x: x is softmax) if _operands(x, Fn.MUL) and _has_reduction(x)
-    ]
+    before = postorder([weight], lambda x: x is softmax)
+    products = {uncast(x) for x in before if _operands(x, Fn.MUL) and _has_reduction(x)}
     factors = (factor for x in products for factor in _operands(x, Fn.MUL) if not _has_reduction(factor))
     unbounded = [
         x
@@ -106,7 +114,7 @@ def read_attention(kernel: Kernel) -> Attention:
     scores, context = kernel.every(Contraction)
     weight, value = context.operands if isinstance(context.y, Load) else context.operands[::-1]
     softmax, chosen = _softmax_in(weight)
-    logit = _logit_of(softmax)
+    logit = logit_of(softmax)
     query, key = scores.operands if scores.y.axes & context.over else scores.operands[::-1]
     if logit is None or _has_reduction(logit):
         raise Refused("what lies between the two products is not a softmax")
@@ -135,13 +143,13 @@ def fuse_attention(kernels: KernelGraph, outputs: set[Buffer]) -> None:
                 kernel = inlined(inlined(scores.kernel, softmax.kernel), context.kernel).simplified()
                 read_attention(kernel)
             except Refused as refused:
-                if len(softmax.kernel.rounds) > 1 and _exponentiates(softmax.kernel):
+                if len(softmax.kernel.rounds) > 1 and exponentiates(softmax.kernel):
                     kernels.reasons[softmax, context] = f"it cannot run as attention: {refused}"
             else:
                 kernels.merge(kernel, context, softmax, scores)
                 break
 
 
-def _exponentiates(kernel: Kernel) -> bool:
+def exponentiates(kernel: Kernel) -> bool:
     """Tells a softmax from a norm, which nobody expects to become attention."""
     return any(scalar.op == Elementwise(Fn.EXP) for scalar in kernel.every(Apply))

@@ -1,9 +1,10 @@
 """Turns one stored value into a kernel, with every view and unstored op before it composed in."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 from tfbridge.backends.gpu.fusion.convolution import convolution_kernel_parts
-from tfbridge.backends.gpu.fusion.roots import is_literal, skip_views
+from tfbridge.backends.gpu.fusion.roots import MOST_CONCAT_PARTS, is_literal, skip_views
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Store, make_kernel, position
 from tfbridge.backends.gpu.kernel_ir.scalars import (
     Bound,
@@ -50,6 +51,8 @@ from tfbridge.ir import (
 from tfbridge.ir.index import Axis, Index, flatten, unflatten
 from tfbridge.ir.types import F32, FLOATS, I32
 
+FINEST_INTERLEAVING = 16
+
 Point = tuple[Index, ...]
 
 
@@ -64,6 +67,12 @@ def _point(axes: Sequence[Axis]) -> Point:
 
 def _moved(point: Point, axis: int, index: Index) -> Point:
     return (*point[:axis], index, *point[axis + 1 :])
+
+
+def _interleaves(concat: Node, axis: int) -> bool:
+    """Whether its parts alternate so finely that a kernel for each would write only scraps of every line."""
+    run_bytes = math.prod(concat.shape[axis:]) * concat.dtype.itemsize
+    return run_bytes <= FINEST_INTERLEAVING and len(concat.inputs) <= MOST_CONCAT_PARTS
 
 
 class Expansion:
@@ -81,7 +90,7 @@ class Expansion:
     def kernels(self, node: Node) -> list[Kernel]:
         target, axes = self._buffers[node], [Axis(size) for size in node.shape]
         match node.op:
-            case Concat(axis):
+            case Concat(axis) if not _interleaves(node, axis):
                 return self._parts(node, axis)
             case Scatter():
                 return [self.copy(node.inputs[0], target), self._scatter(node, node.op)]

@@ -18,14 +18,16 @@ from tfbridge.backends.gpu.kernel_ir.scalars import (
     postorder,
     uncast,
 )
-from tfbridge.ir import Array, Fn
+from tfbridge.ir import Array, DType, Fn
 from tfbridge.ir.index import Axis, Index
-from tfbridge.ir.types import BOOL, F32
+from tfbridge.ir.types import BOOL, F16, F32
 
 HIGHEST_FILL = -256.0
 """A logit that is replaced by this or less has no weight beside one of half its size."""
 HIGHEST_ADDED = -9e8
 """Adding this or less hides any score that rounding has left a meaning."""
+LOWEST_FLOAT16 = -65504.0
+"""Adding this hides any float16 score that is within float16's range of the visible ones."""
 MOST_EVALUATED = 1 << 28
 EVALUATED_AT_ONCE = 1 << 20
 
@@ -69,10 +71,14 @@ def read_mask(logit: Scalar, scores: Scalar) -> Mask | None:
     return None
 
 
+def hiding_level(dtype: DType) -> float:
+    return LOWEST_FLOAT16 if dtype == F16 else HIGHEST_ADDED
+
+
 def _added(unmasked: Scalar, bias: Scalar) -> Mask:
-    wide = cast(bias, F32)
-    hidden = apply(Fn.LE, wide, literal(HIGHEST_ADDED, F32))
-    return Mask(apply(Fn.NOT, hidden), apply(Fn.EQ, wide, literal(0, F32)), unmasked, HIGHEST_ADDED, ())
+    wide, level = cast(bias, F32), hiding_level(bias.dtype)
+    hidden = apply(Fn.LE, wide, literal(level, F32))
+    return Mask(apply(Fn.NOT, hidden), apply(Fn.EQ, wide, literal(0, F32)), unmasked, level, ())
 
 
 def is_causal(condition: Scalar, queries: Axis, keys: Axis) -> bool:

@@ -4,6 +4,7 @@ import itertools
 from dataclasses import dataclass
 
 from tfbridge.backends.gpu.fusion.attention import fuse_attention
+from tfbridge.backends.gpu.fusion.attention_gradients import fuse_attention_gradients
 from tfbridge.backends.gpu.fusion.expand import Expansion
 from tfbridge.backends.gpu.fusion.join import CONTRACTING, Refused, check_kinds, join
 from tfbridge.backends.gpu.fusion.kernel_graph import KernelGraph, Vertex
@@ -107,6 +108,7 @@ def schedule(graph: Graph, target: Target, ends_in_verdict: bool) -> Schedule:
         taken.add(source)
 
     merger.kernels.drop_unread_stores(set(outputs))
+    fuse_attention_gradients(merger.kernels, set(outputs))
     fuse_attention(merger.kernels, set(outputs))
     fuse_reduced_products(merger.kernels, set(outputs), target)
     read = merger.kernels.readers

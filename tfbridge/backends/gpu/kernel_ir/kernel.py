@@ -39,6 +39,7 @@ class Kind(enum.StrEnum):
     PRODUCT = enum.auto()
     CONVOLUTION = enum.auto()
     ATTENTION = enum.auto()
+    ATTENTION_GRADIENT = "attention gradient"
     REDUCED_PRODUCT = "reduced product"
 
 
@@ -121,7 +122,7 @@ class Kernel:
     def kind(self) -> Kind:
         if contractions := self.every(Contraction):
             if len(contractions) > 1:
-                return Kind.ATTENTION
+                return Kind.ATTENTION if self.every(Reduction) else Kind.ATTENTION_GRADIENT
             if self.every(Reduction):
                 return Kind.REDUCED_PRODUCT
             return Kind.CONVOLUTION if contractions[0].convolved else Kind.PRODUCT

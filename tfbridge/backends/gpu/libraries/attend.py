@@ -5,17 +5,19 @@ import math
 from tfbridge.backends.gpu.codegen.attention_tiling import attention_groups
 from tfbridge.backends.gpu.codegen.contiguity import Group, by_stride
 from tfbridge.backends.gpu.fusion.attention import Attention, read_attention
-from tfbridge.backends.gpu.fusion.masks import HIGHEST_ADDED, is_causal, read_mask
+from tfbridge.backends.gpu.fusion.masks import hiding_level, is_causal, read_mask
 from tfbridge.backends.gpu.kernel_ir.calls import ALIGNMENT, Attend, Launch, Pointer
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, make_kernel, position, volume
 from tfbridge.backends.gpu.kernel_ir.scalars import (
     Buffer,
     Literal,
     Load,
+    Reduction,
     Scalar,
     arguments_of,
     cast,
     load,
+    postorder,
     replacing,
     uncast,
 )
@@ -57,7 +59,7 @@ def _plain_logit(parts: Attention, tokens: Group, keys: Group) -> tuple[Scalar, 
         # Keras also zeroes the hidden weights.
         chosen = arguments_of(uncast(parts.weight), Fn.SELECT)
         unchanged = bool(chosen) and parts.chosen is mask.visible and parts.softmax in map(uncast, chosen)
-    if not unchanged or mask.level > HIGHEST_ADDED or len(tokens + keys) != 2:
+    if not unchanged or mask.level > hiding_level(mask.unmasked.dtype) or len(tokens + keys) != 2:
         return None
     causal = all(is_causal(each, *tokens, *keys) for each in {mask.visible, mask.clear})
     return (mask.unmasked, True) if causal else None
@@ -68,6 +70,9 @@ def attend_steps(kernel: Kernel) -> list[Kernel | Launch] | None:
     query, key, value, dtype = parts.query, parts.key, parts.value, parts.value.dtype
     assert isinstance(query, Load) and isinstance(key, Load) and isinstance(value, Load)
     if dtype not in HALVES or query.guard or key.guard or value.guard or not (queries and width and depth):
+        return None
+    after = postorder([store.value for store in kernel.stores], lambda x: x is parts.context)
+    if any(isinstance(x, Reduction) for x in after):
         return None
     # Query heads that share their keys are the shorter axes among the queries.
     tokens = (max(queries, key=lambda axis: axis.extent),)

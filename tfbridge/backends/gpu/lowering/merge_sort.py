@@ -6,6 +6,8 @@ from tfbridge.ir import Array, Builder, Combine, Fn, Gather, SortTile, Value
 from tfbridge.ir.types import I32
 
 LONGEST_TILE = 8192
+LEAST_TILE = 2048
+"""Of a row that is cut into tiles to find its largest. Smaller ones would need more launches."""
 MERGED_TILE = 2048
 PROBES = 16
 """How many places each step of a search looks at."""
@@ -24,6 +26,21 @@ def sorted_rows(b: Builder, x: Value) -> Value:
     while tile < length:
         runs, tile = _merged(b, runs, tile), 2 * tile
     return b.slice_axis(runs, 1, range(length))
+
+
+def largest_of_rows(b: Builder, x: Value, count: int) -> Value:
+    """The `count` largest of each row, in order. Of two sorted tiles, only the better half goes on."""
+    (rows, length), lowest = x.shape, Combine.MAX.identity(x.dtype)
+    tile = max(1 << (count - 1).bit_length(), LEAST_TILE)
+    if tile > LONGEST_TILE or length <= tile:
+        return b.slice_axis(sorted_rows(b, x), 1, range(count))
+    padded = b.pad(x, (0, 0), (0, -length % tile), lowest)
+    tiles = b.emit(SortTile(), b.reshape(padded, (rows, -(-length // tile), tile)))
+    while (number := tiles.shape[1]) > 1:
+        first, second = (b.slice_axis(tiles, 1, range(start, number, 2)) for start in (0, 1))
+        backwards = b.pad(b.slice_axis(second, 2, range(tile)[::-1]), (0, 0, 0), (0, number % 2, 0), lowest)
+        tiles = b.emit(SortTile(bitonic=True), b.apply(Fn.MAX, first, backwards))
+    return b.slice_axis(b.reshape(tiles, (rows, tile)), 1, range(count))
 
 
 def _at(b: Builder, x: Value, positions: Value) -> Value:

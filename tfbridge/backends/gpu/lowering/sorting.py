@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from tfbridge.backends.gpu.lowering.merge_sort import sorted_rows
+from tfbridge.backends.gpu.lowering.merge_sort import largest_of_rows, sorted_rows
 from tfbridge.ir import ArgSort, Bitcast, Builder, Combine, Fn, Gather, Graph, Node, Value
 from tfbridge.ir.types import DTYPE_BY_NAME, FLOATS, I32, I64, SIGNED, U32
 from tfbridge.passes.engine.rebuild import Copies, rebuild
@@ -48,7 +48,7 @@ def _largest(b: Builder, x: Value, count: int) -> Value:
     if count <= MOST_PICKED and count < length:
         chosen = _picked(b, packed, count)
     else:
-        chosen = b.slice_axis(sorted_rows(b, packed), 1, range(count))
+        chosen = largest_of_rows(b, packed, count)
     return b.cast(b.sub(span - 1, b.apply(Fn.AND, chosen, span - 1)), I32)
 
 

@@ -20,7 +20,7 @@ gdc_wait, gdc_launch_dependents, num_warps = (
 )
 
 TRAILING_POINTERS = 2
-"""Triton adds parameters for its scratch and profiling memory, which our kernels do not use."""
+"""Triton adds parameters for scratch memory, where it keeps descriptors, and for profiling."""
 
 
 class Compiled(NamedTuple):
@@ -28,6 +28,8 @@ class Compiled(NamedTuple):
     ptx: str
     shared_bytes: int
     warps: int
+    scratch_bytes: int
+    """Of global memory, for each block. The first trailing pointer gives it."""
 
 
 @contextlib.contextmanager
@@ -51,4 +53,5 @@ def compile_function(function: Callable[..., Any], code: Code, architecture: int
         raise ValueError(
             f"Triton {triton.__version__} passes a kernel's arguments in a way that tfbridge lacks"
         )
-    return Compiled(compiled.asm["cubin"], ptx, compiled.metadata.shared, compiled.metadata.num_warps)
+    found = compiled.metadata
+    return Compiled(compiled.asm["cubin"], ptx, found.shared, found.num_warps, found.global_scratch_size)

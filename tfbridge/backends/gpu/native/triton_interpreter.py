@@ -70,12 +70,12 @@ def _mended_methods(check_access: Callable[[int, int], None]) -> dict[str, Calla
         return TensorHandle(np.full(type.shape, x.data.flat[0], x.data.dtype), x.dtype.scalar)
 
     def checked(method: Callable[..., Any], mask_at: int) -> Callable[..., Any]:
-        def access(pointers: Any, *rest: Any) -> Any:
+        def access(pointers: Any, *rest: Any, **options: Any) -> Any:
             reached = pointers.data[np.broadcast_to(rest[mask_at].data, pointers.data.shape).astype(bool)]
             if reached.size:
                 size = pointers.get_element_ty().primitive_bitwidth // 8
                 check_access(int(reached.min()), int(reached.max()) + size)
-            return method(_builder, pointers, *rest)
+            return method(_builder, pointers, *rest, **options)
 
         return access
 

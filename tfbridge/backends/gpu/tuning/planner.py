@@ -19,7 +19,7 @@ from tfbridge.backends.gpu.tuning.fingerprint import fingerprint
 from tfbridge.backends.gpu.tuning.launches import Launches, Planned, Setup, calls_of
 from tfbridge.backends.gpu.tuning.sites import Site
 from tfbridge.backends.gpu.tuning.teaming import teamed
-from tfbridge.backends.gpu.tuning.tuner import Tuner, is_setup, worth_timing
+from tfbridge.backends.gpu.tuning.tuner import Tuner, index_limits, is_setup, worth_timing
 from tfbridge.errors import BackendError, OutOfMemoryError
 
 
@@ -40,6 +40,7 @@ class _Choice(NamedTuple):
 class _Contest(NamedTuple):
     """The candidates of a kernel that is to be timed."""
 
+    kernel: Kernel
     site: Site
     steps: dict[str, list[Step]]
 
@@ -132,7 +133,8 @@ class Planner:
         )
         for level in reversed(levels):
             entrants = {key: self._entrants(contest) for key, contest in level.items()}
-            self._tuner.tune(entrants, self._settings.memory_limit)
+            limits = {x: n for contest in level.values() for x, n in index_limits(contest.kernel).items()}
+            self._tuner.tune(entrants, self._settings.memory_limit, limits)
 
     def _levels(self, tuner: Tuner) -> Iterator[dict[str, _Contest]]:
         """The contests of the scheduled kernels, then those of their candidates' steps, and so on."""
@@ -154,9 +156,9 @@ class Planner:
                 continue
             key = self._key(kernel)
             options = {name: build for name, build in self._candidates(kernel).items() if name != LAST_RESORT}
-            if key not in contests and len(options) > 1 and not tuner.winner(key):
+            if key not in contests and not tuner.winner(key):
                 contests[key] = _Contest(
-                    site, {name: build(Numbers(site.fixed)) for name, build in options.items()}
+                    kernel, site, {name: build(Numbers(site.fixed)) for name, build in options.items()}
                 )
         return contests
 

@@ -5,12 +5,13 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 
 from absl import logging
 
-from tfbridge.backends.gpu.devices.base import Device
+from tfbridge.backends.gpu.devices.base import Device, IndexLimits
 from tfbridge.backends.gpu.disk_cache import DiskCache
 from tfbridge.backends.gpu.kernel_ir.calls import Launch
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind
-from tfbridge.backends.gpu.kernel_ir.scalars import Buffer
+from tfbridge.backends.gpu.kernel_ir.scalars import Buffer, Load, Lookup, postorder
 from tfbridge.errors import BackendError
+from tfbridge.ir.types import I32, I64
 
 LEAST_BYTES = 4 << 20
 LEAST_OPERATIONS = 20e6
@@ -25,6 +26,16 @@ Timings = dict[str, float]
 
 def worth_timing(kernel: Kernel) -> bool:
     return kernel.bytes_moved >= LEAST_BYTES or kernel.operations >= LEAST_OPERATIONS
+
+
+def index_limits(kernel: Kernel) -> IndexLimits:
+    """The buffers that hold indices, with the extents of what they index."""
+    lookups = {atom for index in kernel.indices for atom in index.atoms if isinstance(atom, Lookup)}
+    limits: dict[Buffer, int] = {}
+    for lookup in sorted(lookups, key=lambda lookup: lookup.extent):
+        loads = [x for x in postorder([lookup.value]) if isinstance(x, Load) and x.dtype in (I32, I64)]
+        limits |= {x.buffer: max(round(lookup.extent ** (1 / len(loads))), 1) for x in loads}
+    return limits
 
 
 class Tuner:
@@ -43,15 +54,22 @@ class Tuner:
         """Compile what will be timed, all in parallel."""
         self._device.prepare(launch.call for launch in launches)
 
-    def tune(self, contests: Mapping[str, Mapping[str, Sequence[Launch]]], memory_limit: int | None) -> None:
+    def tune(
+        self,
+        contests: Mapping[str, Mapping[str, Sequence[Launch]]],
+        memory_limit: int | None,
+        limits: IndexLimits,
+    ) -> None:
         """Time the named candidates of each key."""
         self.prepare(launch for contest in contests.values() for each in contest.values() for launch in each)
         for key, contest in contests.items():
+            if len(contest) < 2:
+                continue
             with self._device:
                 self._device.limit = memory_limit
-                timings = self._time(contest, contest.keys(), budget=300)
+                timings = self._time(contest, contest.keys(), 300, limits)
                 finalists = sorted(timings, key=timings.__getitem__)[:FINALISTS]
-                finals = self._time(contest, finalists, budget=3000) if len(finalists) > 1 else timings
+                finals = self._time(contest, finalists, 3000, limits) if len(finalists) > 1 else timings
             if finals:
                 scores = {
                     name: us * EXTRA_LAUNCH_PENALTY ** len(contest[name]) for name, us in finals.items()
@@ -61,11 +79,17 @@ class Tuner:
                 logging.vlog(1, "tfbridge timed %s: %s", key, record)
                 self._cache.put("timings", self._device.identity, key, data=record.encode())
 
-    def _time(self, contest: Mapping[str, Sequence[Launch]], names: Iterable[str], budget: float) -> Timings:
+    def _time(
+        self,
+        contest: Mapping[str, Sequence[Launch]],
+        names: Iterable[str],
+        budget: float,
+        limits: IndexLimits,
+    ) -> Timings:
         timings = {}
         for name in names:
             try:
-                timings[name] = round(self._device.time(contest[name], budget), 2)
+                timings[name] = round(self._device.time(contest[name], budget, limits), 2)
             except BackendError as error:
                 self._device.require_usable()
                 self.declined += 1

@@ -1,9 +1,7 @@
-"""Reductions, scans and sorts within a tile, for generated kernels. Maximum and minimum pass NaN on."""
+"""Reductions and scans within a tile, for generated kernels. Maximum and minimum pass NaN on."""
 
 import triton
 import triton.language as tl
-
-from tfbridge.backends.gpu.native.triton_compiler import num_warps
 
 
 @triton.jit
@@ -59,20 +57,3 @@ def running_sum(x: tl.tensor, axis: tl.constexpr) -> tl.tensor:
 @triton.jit
 def running_prod(x: tl.tensor, axis: tl.constexpr) -> tl.tensor:
     return tl.cumprod(x, axis)
-
-
-@triton.jit
-def sort(x: tl.tensor) -> tl.tensor:
-    """The order in which the network takes a row is free, so it starts with what each thread holds."""
-    length: tl.constexpr = x.shape[len(x.shape) - 1]
-    sweep: tl.constexpr = 64 * num_warps()
-    if length > sweep:
-        x = tl.reshape(
-            tl.permute(tl.reshape(x, [x.numel // length, length // sweep, sweep]), 0, 2, 1), x.shape
-        )
-    return tl.sort(x, descending=True)
-
-
-@triton.jit
-def merge(x: tl.tensor) -> tl.tensor:
-    return tl.bitonic_merge(x, descending=True)

@@ -9,7 +9,7 @@ import itertools
 import os
 import statistics
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache, cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from cuda.bindings import driver as cu
 
 from tfbridge.backends.gpu.codegen.compiler import Binary, compile_all
 from tfbridge.backends.gpu.devices import dlpack
-from tfbridge.backends.gpu.devices.base import Device, Launcher, Loan, Memory, Part
+from tfbridge.backends.gpu.devices.base import Device, IndexLimits, Launcher, Loan, Memory, Part
 from tfbridge.backends.gpu.devices.cuda import driver, libraries
 from tfbridge.backends.gpu.devices.cuda.driver import Health, check
 from tfbridge.backends.gpu.devices.cuda.kernels import LoadedKernel
@@ -33,12 +33,15 @@ from tfbridge.ir import Array, DType, TensorType
 from tfbridge.ir.types import FLOATS
 
 MOST_LIBRARY_CALLS = 1024
+DESCRIPTOR_BYTES = 256 << 10
 UNWRITTEN = 0xFF
 SAMPLE_ELEMENTS = 1 << 16
 
 
-@cache
-def _sample(dtype: DType) -> Array:
+@lru_cache(64)
+def _sample(dtype: DType, limit: int | None) -> Array:
+    if limit:
+        return np.random.default_rng(0).integers(limit, size=4 * SAMPLE_ELEMENTS).astype(dtype)
     numbers = np.random.default_rng(0).standard_normal(SAMPLE_ELEMENTS)
     return (numbers if dtype in FLOATS else numbers > 0).astype(dtype)
 
@@ -74,6 +77,7 @@ class CudaDevice(Device):
         self._kept: collections.deque[tuple[Any, object]] = collections.deque()
         self._profiled = "NVTX_INJECTION64_PATH" in os.environ  # Nsight sets it.
         self._exiting = False
+        self._descriptors = 0
         try:
             self._make_current()
             self._recorder = Recorder(self._stream, self.release)
@@ -145,7 +149,7 @@ class CudaDevice(Device):
     def launcher(self, call: Call) -> Launcher:
         recorder = self._recorder
         if isinstance(call, Generated):
-            start = self._kernel(call.code).starter(call)
+            start = self._kernel(call.code).starter(call, self._descriptor_room)
             return lambda addresses: start(addresses, recorder.launch_stream)
         loan = self._library_call(call)
         return lambda addresses: loan.owner(addresses, recorder.launch_stream)
@@ -162,13 +166,13 @@ class CudaDevice(Device):
             return work  # A replay would have no ranges.
         return self._recorder.record(work)
 
-    def time(self, launches: Sequence[Launch], budget: float) -> float:
+    def time(self, launches: Sequence[Launch], budget: float, limits: IndexLimits) -> float:
         launches = list(map(self.with_workspace, launches))
         starts = [self.launcher(launch.call) for launch in launches]
         buffers = {pointer.buffer for launch in launches for pointer in launch.pointers}
         memory = {buffer: self.allocate(buffer.type.nbytes) for buffer in buffers}
         for buffer, block in memory.items():
-            self._fill_plausibly(block, buffer.type.dtype)
+            self._fill_plausibly(block, _sample(buffer.type.dtype, limits.get(buffer)))
         addresses = [
             [memory[p.buffer].address + p.byte_offset for p in launch.pointers] for launch in launches
         ]
@@ -194,9 +198,9 @@ class CudaDevice(Device):
         self._elapsed(recordings)
         return [elapsed / repeats for elapsed in self._elapsed(recordings)]
 
-    def _fill_plausibly(self, memory: Memory, dtype: DType) -> None:
+    def _fill_plausibly(self, memory: Memory, sample: Array) -> None:
         """Uniform data would draw less power than real data, and take other branches."""
-        self.write(memory.address, sample := _sample(dtype)[: memory.nbytes // dtype.itemsize])
+        self.write(memory.address, sample := sample[: memory.nbytes // sample.itemsize])
         done = sample.nbytes
         while done < memory.nbytes:
             size = min(done, memory.nbytes - done)
@@ -230,6 +234,13 @@ class CudaDevice(Device):
                 raise BackendError(*binary.args)
             self._kernels[code] = LoadedKernel(binary, self.target)
         return self._kernels[code]
+
+    def _descriptor_room(self, nbytes: int) -> int:
+        """Kernels run one after another, so all keep their descriptors in one place."""
+        if nbytes > DESCRIPTOR_BYTES:
+            raise BackendError(f"A kernel needs {nbytes} bytes for its descriptors, more than there are.")
+        self._descriptors = self._descriptors or self._pool.take(DESCRIPTOR_BYTES)
+        return self._descriptors
 
     def _library_call(self, call: Call) -> Loan:
         """A loan, so that the library's plan is destroyed after its last run, and in this GPU's context."""

@@ -1,7 +1,7 @@
 """Loads compiled kernels and starts them."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from cuda.bindings import driver as cu
@@ -31,15 +31,18 @@ class LoadedKernel:
             )
         self._function = check(cu.cuModuleGetFunction(check(cu.cuModuleLoadData(binary.image)), b"kernel"))
         self._threads, self._shared_bytes = 32 * binary.warps, binary.shared_bytes
+        self._scratch_bytes = binary.scratch_bytes
         limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         check(cu.cuFuncSetAttribute(self._function, limit, binary.shared_bytes))
 
-    def starter(self, call: Generated) -> Any:
-        """A function of the pointers' addresses and a stream."""
+    def starter(self, call: Generated, scratch: Callable[[int], int]) -> Any:
+        """A function of the pointers' addresses and a stream. `scratch` gives so many bytes' address."""
         count = len(call.code.arguments) + TRAILING_POINTERS
         pointers = len(call.code.arguments) - len(call.numbers)
         # A 32-bit parameter is read from the low half of its slot.
         slots = (ctypes.c_int64 * count)(*[0] * pointers, *call.numbers)
+        if self._scratch_bytes:
+            slots[len(call.code.arguments)] = scratch(self._scratch_bytes * call.blocks)
         table = (ctypes.c_void_p * count)(*(ctypes.addressof(slots) + 8 * i for i in range(count)))
         config = cu.CUlaunchConfig()
         config.gridDimX, config.blockDimX, config.sharedMemBytes = (

@@ -45,25 +45,29 @@ LIBDEVICE = SimpleNamespace(
     **{fn.name.lower(): _elementwise(fn) for fn in Fn},
 )
 ROWS = SimpleNamespace(
-    sort=_sort,
     max_of_all=lambda x: scalar(data_of(x).max().reshape(1), x.dtype),
     min_of_all=lambda x: scalar(data_of(x).min().reshape(1), x.dtype),
-    merge=_merge,
     **{f"{combine.name.lower()}_along": _along(combine.ufunc.reduce, keepdims=True) for combine in Combine},
     **{f"running_{combine.name.lower()}": _along(combine.ufunc.accumulate) for combine in Combine},
 )
 
 
-def _plain(module: ModuleType) -> SimpleNamespace:
+def plain_functions(module: ModuleType, **names: Any) -> SimpleNamespace:
     """A module's Triton functions as the Python functions that they were made from."""
     scope = dict(vars(module))
     for name, function in vars(module).items():
         if isinstance(function, triton.JITFunction):
             scope[name] = FunctionType(function.fn.__code__, scope)
+    scope |= names
     return SimpleNamespace(**scope)
 
 
-PRELUDE = {"rows": ROWS, "halves": _plain(halves), "philox": _plain(philox)}
+PRELUDE = {
+    "rows": ROWS,
+    "network": SimpleNamespace(sort=_sort, merge=_merge),
+    "halves": plain_functions(halves),
+    "philox": plain_functions(philox),
+}
 
 
 class InterpretedKernel:

@@ -1,0 +1,87 @@
+"""Writes a product whose operands the chip's copy engine (TMA) fetches, which leaves the threads free.
+
+Describing an operand takes time, so a few blocks stay on the chip and take one tile after another.
+"""
+
+from tfbridge.backends.gpu.codegen.matrices import Roles, roles
+from tfbridge.backends.gpu.codegen.products import ProductTiling
+from tfbridge.backends.gpu.codegen.source import INDEX_LIMIT, Dim, Numbers, Source
+from tfbridge.backends.gpu.codegen.tile import Tile
+from tfbridge.backends.gpu.kernel_ir.calls import ALIGNMENT, Launch, Pointer
+from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind, position, volume
+from tfbridge.backends.gpu.kernel_ir.scalars import Contraction, Load, Scalar
+from tfbridge.backends.gpu.target import Target
+from tfbridge.ir.index import Axis
+from tfbridge.ir.types import HALVES
+
+TILINGS = [
+    ProductTiling(128, 128, 64, 4, 3),
+    ProductTiling(128, 128, 64, 8, 3),
+    ProductTiling(128, 256, 64, 8, 3),
+]
+LEAST_WAVES = 2
+LEAST_DEPTH = 64
+
+
+def _is_matrix(x: Scalar, free: tuple[Axis, ...], depth: tuple[Axis, ...]) -> bool:
+    if not isinstance(x, Load) or x.guard or x.buffer.type.size >= INDEX_LIMIT:
+        return False
+    steps = [x.offset.stride(group[-1]) for group in (free, depth)]
+    rebuilt = position(free) * steps[0] + position(depth) * steps[1] + x.offset.constant
+    aligned = all(n * x.dtype.itemsize % ALIGNMENT == 0 for n in (max(steps), x.offset.constant))
+    return rebuilt == x.offset and min(steps) == 1 and aligned
+
+
+def copied_tilings(kernel: Kernel, target: Target) -> list[ProductTiling]:
+    found = roles(kernel)
+    large = volume(found.rows) * volume(found.columns) >= LEAST_WAVES * 128**2 * target.multiprocessors
+    plain = kernel.kind is Kind.PRODUCT and not found.batch and found.x.dtype in HALVES
+    if not (target.has_tma and plain and large and _sides_fill_a_tile(found)):
+        return []
+    if volume(kernel.rows) >= INDEX_LIMIT:
+        return []
+    if not (_is_matrix(found.x, found.rows, found.depth) and _is_matrix(found.y, found.columns, found.depth)):
+        return []
+    return [tiling for tiling in TILINGS if tiling.columns <= volume(found.columns)]
+
+
+def _sides_fill_a_tile(found: Roles) -> bool:
+    return min(volume(found.rows), volume(found.columns)) >= 128 and volume(found.depth) >= LEAST_DEPTH
+
+
+def write_copied_product(kernel: Kernel, tiling: ProductTiling, target: Target, numbers: Numbers) -> Launch:
+    found = roles(kernel)
+    swapped = found.x is not kernel.every(Contraction)[0].x
+    kernel, axes = kernel.regrouped([found.rows, found.columns, found.depth])
+    (contraction,) = kernel.every(Contraction)
+    x, y = contraction.operands[:: -1 if swapped else 1]
+    rows, columns, depth = map(Dim, axes, (tiling.rows, tiling.columns, tiling.depth))
+    source = Source(kernel, numbers)
+
+    def described(operand: Scalar, dims: list[Dim]) -> tuple[str, list[Dim], str]:
+        assert isinstance(operand, Load)
+        outer, inner = sorted(dims, key=lambda dim: -operand.offset.stride(dim.axis))
+        name = source.variable(
+            f"tl.make_tensor_descriptor({source.pointer(Pointer(operand.buffer, operand.offset.constant))}, "
+            f"[{source.number(outer.axis.extent)}, {source.number(inner.axis.extent)}], "
+            f"[{source.number(operand.offset.stride(outer.axis))}, 1], [{outer.block}, {inner.block}])"
+        )
+        return name, [outer, inner], ".T" * (outer is not dims[0])
+
+    operands = described(x, [rows, depth]), described(y, [depth, columns])
+    stage_bytes = (rows.block + columns.block) * depth.block * x.dtype.itemsize
+    blocks = target.multiprocessors * max(target.shared_bytes // (tiling.stages * stage_bytes), 1)
+    sides = [rows, columns] if rows.axis.extent >= columns.axis.extent else [columns, rows]
+    with source.share_tiles(sides, blocks):
+        result = Tile(source, [rows, columns])
+        total = source.variable(f"tl.full({result.shape}, 0, tl.float32)")
+        with source.loop([depth], rolled=True):
+            left, right = (
+                f"{name}.load([{', '.join(source.starts[dim.axis] for dim in dims)}]){turn}"
+                for name, dims, turn in operands
+            )
+            source.line(f"{total} = tl.dot({left}, {right}, {total})")
+        result.define(contraction, total)
+        for store in kernel.stores:
+            result.store(store)
+    return source.finish(blocks, tiling.warps, tiling.stages, contract=True)
