@@ -97,7 +97,7 @@ def test_few_long_rows_are_split_across_blocks(backend, shape, axes):
     def sums(b, x):
         return b.reduce(Combine.SUM, b.apply(Fn.EXP, x), axes)
 
-    check(backend, sums, f32[shape], kernels=["reduction"] * 2, choices=[0, 1])
+    check(backend, sums, f32[shape], kernels=["reduction"], choices=["in stages"])
 
 
 @on_both_devices
