@@ -10,13 +10,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import tfbridge
 from test.support.command import command, refusal, result
 from test.support.full_disk import full_disk
 from test.support.numbers import bf16, f32
 from test.support.saved_models import save_function, spec, tf
 from tfbridge.backends.gpu.devices.interpreter.device import InterpreterDevice
-from tfbridge.cli.comparison import distance
+from tfbridge.cli.calls import recorded_calls
+from tfbridge.cli.faults import bisection
+from tfbridge.cli.faults.cases import Case
+from tfbridge.cli.faults.judging import CaseJudge
 from tfbridge.ir import Constant, Elementwise, Fn, Transpose
+from tfbridge.ir.comparison import distance, value_distance
 from tfbridge.ir.types import F16
 from tfbridge.passes.engine.driver import rewrite, rewrites
 from tfbridge.passes.optimizations import pipeline
@@ -171,6 +176,17 @@ def test_a_fault_in_a_pass_that_needs_weights_keeps_them_in_its_reproducer(monke
     assert run_reproducer(tmp_path / "tfbridge-reproducer", monkeypatch, 1)["fault"]["stage"] == "fold_scales"
 
 
+def test_a_fold_that_never_ran_is_not_blamed():
+    # Folded, the weights would overflow, so a call leaves them as they are.
+    kernel, scale = (tf.Variable(x * 1e20) for x in (f32[8, 8].draw(0), f32[8].draw(1)))
+    with recorded_calls() as calls:
+        tfbridge.function(lambda x: (x @ kernel) * scale, backend="CPU")(f32[64, 8].draw(2) * 1e-20)
+    (call,) = calls
+    case = Case(call.executable.subgraph, call.inputs, [weight.array for weight in call.weights.each])
+    stage, objection = bisection._first_wrong_stage(case, CaseJudge(call.executable, None))
+    assert (stage, objection) == (bisection.BACKEND, "it does not go wrong every time")
+
+
 def test_a_pass_that_raises_is_named(bundle, monkeypatch):
     plant_in_pass(
         monkeypatch,
@@ -294,3 +310,20 @@ def test_a_crash_in_a_bundle_is_called_a_bug_and_its_node_is_found(bundle, monke
     plant_in_translator(monkeypatch, "Relu", lambda b, y: {}["planted"])
     verification = assert_found(bundle, "Relu", "translate")
     assert any("tfbridge has a bug: KeyError: 'planted'" in note for note in verification["notes"])
+
+
+@pytest.mark.parametrize(
+    ("precision", "least", "most"), [("float64", 1e-9, 1e-5), ("tf32", 1e-5, 1e-2), ("bfloat16", 1e-3, 0.1)]
+)
+def test_stock_tensorflow_runs_a_loop_over_lists_at_each_precision(precision, least, most):
+    kernel = tf.Variable(f32[8, 8].draw(0) / 3)
+
+    def recurrent(xs):
+        states = tf.scan(lambda state, x: tf.tanh(state @ kernel + x), xs)
+        return states * tf.cast(tf.cast(states[0] > 0, tf.int32) + 1, tf.float32)
+
+    with recorded_calls() as calls:
+        tfbridge.function(recurrent, backend="CPU")(f32[3, 4, 8].draw(1))
+    (call,) = calls
+    case = Case(call.executable.subgraph, call.inputs, [weight.array for weight in call.weights.each])
+    assert least < value_distance(case.stock(precision)[0], case.stock()[0]).error < most

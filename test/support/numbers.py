@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tfbridge.ir.comparison import value_distance
 from tfbridge.ir.types import BF16, BOOL, C64, C128, COMPLEX, F16, F32, F64, I32, I64, INTEGERS
 
 TOLERANCES = {F16: 2e-3, BF16: 2e-2, F32: 1e-5, C64: 1e-5, F64: 1e-12, C128: 1e-12}
@@ -52,13 +53,7 @@ def assert_close(actual, expected, tolerance=None):
         np.testing.assert_array_equal(actual, expected)
         return
     tolerance = TOLERANCES[expected.dtype] if tolerance is None else tolerance
-    wide = C128 if expected.dtype in COMPLEX else F64
-    actual, expected = actual.astype(wide), expected.astype(wide)
-    finite = np.isfinite(expected)
-    np.testing.assert_array_equal(actual[~finite], expected[~finite])
-    scale = max(np.abs(expected[finite]).max(initial=0), np.finfo(F64).tiny)
-    error = np.linalg.norm(actual[finite] / scale - expected[finite] / scale)
-    size = np.linalg.norm(expected[finite] / scale)
-    assert error <= tolerance * size, (
-        f"relative error {error / (size or 1):.3g} > {tolerance}\n{actual}\n{expected}"
+    error, flaw = value_distance(actual, expected)
+    assert not flaw and error <= tolerance, (
+        f"{flaw or f'relative error {error:.3g} > {tolerance}'}\n{actual}\n{expected}"
     )

@@ -22,9 +22,10 @@ from absl import flags
 import tfbridge
 from tfbridge.cli import names
 from tfbridge.cli.command import CommandError, Result, define_options, expect_arguments, read_options
-from tfbridge.cli.comparison import distance, tolerance_for
 from tfbridge.cli.stock import require_tensorflow
 from tfbridge.cli.terminal import format_bytes, format_time, plural, say, table, working
+from tfbridge.cli.tolerances import tolerance_for
+from tfbridge.ir.comparison import distance
 from tfbridge.runtime.options import Options
 from tfbridge.runtime.selection import open_backend
 

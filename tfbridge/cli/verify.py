@@ -31,13 +31,14 @@ from tfbridge.cli.command import (
     one_line,
     read_options,
 )
-from tfbridge.cli.comparison import distance, tolerance_for
 from tfbridge.cli.inputs import define_input_flags, describe, one_example
 from tfbridge.cli.models import define_model_flags, open_model
 from tfbridge.cli.models.base import RefusedError
 from tfbridge.cli.terminal import plural, say, table, working
+from tfbridge.cli.tolerances import tolerance_for
 from tfbridge.errors import BridgeError, InputError
 from tfbridge.ir import Array, TensorType
+from tfbridge.ir.comparison import distance
 from tfbridge.runtime.bundle import BundleError
 
 

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfbridge.ir.comparison import value_distance
+
 TOLERANCES = {"float32": 1e-5, "tf32": 2e-3, "float16": 2e-3, "bfloat16": 2e-2}
 LEAST_DEPENDENCE = 0.02
 """Ten times TF32's tolerance: a model that ignored one of its inputs could not pass."""
@@ -31,17 +33,17 @@ class Answer(NamedTuple):
 
 
 def relative_error(outputs: Sequence[Any], answers: Sequence[Answer]) -> float:
-    """The largest relative L2 error of any output. It is infinite if any element is not finite."""
+    """The largest relative L2 error of any output. NaN, infinity or an answer of 0 makes it infinite."""
     shapes, expected = [np.shape(output) for output in outputs], [answer.shape for answer in answers]
     if shapes != expected:
         raise ValueError(f"The outputs have the shapes {shapes}, and TensorFlow's have {expected}.")
     if not all(np.isfinite(output).all() for output in outputs):
         return math.inf
-    errors = []
-    for output, answer in zip(outputs, answers):
-        wanted = answer.samples.astype(np.float64)
-        errors.append(np.linalg.norm(Answer.of(output).samples - wanted) / np.linalg.norm(wanted))
-    return float(np.max(errors))
+    if not all(np.isfinite(answer.samples).all() and answer.samples.any() for answer in answers):
+        return math.inf
+    return max(
+        value_distance(Answer.of(y).samples, answer.samples).error for y, answer in zip(outputs, answers)
+    )
 
 
 def limit(precision: str, stock_errors: Mapping[str, float]) -> float:

@@ -10,14 +10,17 @@ import numpy as np
 import tensorflow as tf
 
 import tfbridge
+from tfbridge.bridge.models import reference
 from tfbridge.runtime import bundle
-from tools.models import reference, stored
+from tools.models import stored
 from tools.models.comparison import Answer, relative_error
 from tools.models.definition import Model
 from tools.models.recipes import Recipe, Size, Variable, checksum
 from tools.models.weights import randomize
 
 Answers = Mapping[Size, Sequence[Answer]]
+
+_PRODUCTS = ("BatchMatMul", "Conv2D", "Einsum", "MatMul")
 
 
 def export(model: Model, folder: Path) -> None:
@@ -74,9 +77,9 @@ def _stock_errors(model: Model, function: Any, answers: Answers) -> dict[str, fl
     else:
         errors = {precision: error(lambda inputs: function(*inputs))}
     if precision == "float32":
-        with reference.with_rounded_products(function, mantissa_bits=10) as run:
+        with reference.with_rounded_products(function, "tf32", _PRODUCTS) as run:
             errors["tf32"] = errors["float16"] = error(run)
-        with reference.with_rounded_products(function, mantissa_bits=7) as run:
+        with reference.with_rounded_products(function, "bfloat16", _PRODUCTS) as run:
             errors["bfloat16"] = error(run)
     if not np.isfinite(list(errors.values())).all():
         raise ValueError(f"TensorFlow's own outputs are zero or not finite. Its errors are {errors}.")

@@ -32,6 +32,8 @@ class Fallback:
     reason: str
     xla_function: str | None = field(default=None, kw_only=True, repr=False)
     """The function that it calls, if XLA is to compile that."""
+    is_hand_back: bool = field(default=False, kw_only=True, repr=False)
+    """Whether the bridge could run it, but at a loss."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,7 @@ def place(
             node.op,
             scopes.plain_name(marks.reasons[node.name]),
             xla_function=callee(node, library) if is_for_xla(node, library) else None,
+            is_hand_back=isinstance(marks.reasons[node.name], profit.HandBack),
         )
         for node in left
         if not _is_bridged_call(node, library)
@@ -107,7 +110,7 @@ def _taken_apart_in_vain(graph: ProtoGraph, marks: Marks) -> dict[str, str]:
                 partly_used.add(whole.name)
             elif node.name in marks.reasons:
                 reason = marks.reasons[node.name]
-                if not node.bodies and not profit.is_hand_back(reason):
+                if not node.bodies and not isinstance(reason, profit.HandBack):
                     reason = f"it holds {node.op} '{node.name}', and {reason}"
                 in_vain.setdefault(whole.name, reason)
             elif node.bodies and node.name not in marks:

@@ -73,35 +73,53 @@ def _without_idle(graph: ProtoGraph, members: list[ProtoNode], trivial: set[str]
 def _lift(
     graph: ProtoGraph, members: list[ProtoNode], results: Iterable[Ref], updated: set[str]
 ) -> Extracted:
+    """Small constants are copied in. Every other tensor from outside becomes an argument or a weight."""
+    names = {node.name for node in members}
     inside = ProtoGraph.of(members)
-    names = set(inside.nodes)
-    bound: dict[Ref, Ref] = {}
+    stand_ins: dict[Ref, Ref] = {}
     args: list[Ref] = []
     weights: list[Ref] = []
     controls = [name for node in members for name in node.controls if name not in names]
-    for node in members:
-        for position, ref in enumerate(node.inputs):
-            if ref.node in names or ref in bound:
-                continue
-            source = graph.nodes[ref.node]
-            if kinds.is_small_constant(source):
-                bound[ref] = inside.add(replace(source, name=inside.fresh(source.name), controls=()))
-                controls += [source.name] if source.controls else []
-                continue
+    for ref, dtype in _entering(members, names).items():
+        source = graph.nodes[ref.node]
+        if kinds.is_small_constant(source):
+            stand_ins[ref] = inside.add(replace(source, name=inside.fresh(source.name), controls=()))
+            # The copy waits for nothing, so the cluster must wait for the original.
+            controls += [source.name] if source.controls else []
+        else:
             name = inside.fresh(f"{ref.node}_{ref.output}" if ref.output else ref.node)
-            bound[ref] = inside.add(placeholder(name, node.input_types()[position]))
-            origin = graph.nodes[graph.origin(ref, _SAME_BUFFER).node]
-            (weights if kinds.is_weight(origin) and origin.name not in updated else args).append(ref)
-        inputs = tuple(bound.get(ref, ref) for ref in node.inputs)
+            stand_ins[ref] = inside.add(placeholder(name, dtype))
+            (weights if _is_steady_weight(graph, ref, updated) else args).append(ref)
+
+    for node in members:
+        inputs = tuple(stand_ins.get(ref, ref) for ref in node.inputs)
         inside.add(replace(node, inputs=inputs, controls=tuple(c for c in node.controls if c in names)))
-    inside.arguments = [bound[ref].node for ref in args + weights]
+    inside.arguments = [stand_ins[ref].node for ref in args + weights]
     inside.results = list(results)
-    used = {name for node in members for name in node.sources} | {ref.node for ref in inside.results}
-    # What only a control edge needs still runs, since it may fail.
-    inside.targets = [node.name for node in members if node.name not in used]
+    inside.targets = _unread(members, inside.results)
+
+    # A data edge already orders the cluster after its source.
     read = {ref.node for ref in args + weights}
     controls = [name for name in dict.fromkeys(controls) if name not in read]
     return Extracted(graph.fresh("tfbridge_cluster"), members, inside, args, weights, controls)
+
+
+def _entering(members: list[ProtoNode], names: set[str]) -> dict[Ref, int]:
+    """The tensors that the members read from outside, with their dtypes, in the order of first use."""
+    readers = (node for node in members if any(ref.node not in names for ref in node.inputs))
+    typed = (pair for node in readers for pair in zip(node.inputs, node.input_types()))
+    return {ref: dtype for ref, dtype in typed if ref.node not in names}
+
+
+def _is_steady_weight(graph: ProtoGraph, ref: Ref, updated: set[str]) -> bool:
+    origin = graph.nodes[graph.origin(ref, _SAME_BUFFER).node]
+    return kinds.is_weight(origin) and origin.name not in updated
+
+
+def _unread(members: list[ProtoNode], results: list[Ref]) -> list[str]:
+    """The members that nothing inside waits for. They must still run, since they may fail."""
+    used = {name for node in members for name in node.sources} | {ref.node for ref in results}
+    return [node.name for node in members if node.name not in used]
 
 
 def substitute(

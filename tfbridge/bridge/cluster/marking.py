@@ -1,7 +1,6 @@
 """Decides which nodes a cluster may hold, and records why each of the others stays with TensorFlow."""
 
 import functools
-from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
@@ -12,6 +11,7 @@ from tfbridge.bridge.graph.graph import STRING, VARIANT, ProtoGraph, ProtoNode
 from tfbridge.bridge.graph.host_values import static_values
 from tfbridge.bridge.graph.nodes import to_dtype
 from tfbridge.bridge.graph.subgraphs import is_untranslated, to_plain
+from tfbridge.passes.analysis.components import components
 from tfbridge.translate import REGISTRY, ForeignType, TFNode, refusal
 from tfbridge.translate.host_values import needed_inputs
 
@@ -111,7 +111,7 @@ def _refuse_data_dependent(graph: ProtoGraph, marks: Marks) -> None:
 
 def list_webs(graph: ProtoGraph) -> list[list[str]]:
     """Groups of nodes that hand TensorLists to each other. A list cannot cross a cluster's edge."""
-    neighbours = defaultdict(list)
+    edges = []
     makers = {node.name: node.output_types() for node in graph.nodes.values() if _may_make_lists(node)}
     for node in graph.nodes.values():
         types = node.input_types() if "TensorList" in node.op or node.bodies or node.name in makers else []
@@ -120,22 +120,11 @@ def list_webs(graph: ProtoGraph) -> list[list[str]]:
                 *types[position : position + 1],
                 *makers.get(ref.node, ())[ref.output : ref.output + 1],
             ]:
-                neighbours[node.name].append(ref.node)
-                neighbours[ref.node].append(node.name)
+                edges.append((node.name, ref.node))
     for name, outputs in makers.items():
         if VARIANT in outputs and name in graph.fetched:
-            neighbours[name].append(f"{name} (fetched)")
-    webs, seen = [], set()
-    for start in list(neighbours):
-        if start not in seen:
-            seen.add(start)
-            web = [start]
-            for name in web:
-                fresh = [other for other in dict.fromkeys(neighbours[name]) if other not in seen]
-                seen.update(fresh)
-                web += fresh
-            webs.append(web)
-    return webs
+            edges.append((name, f"{name} (fetched)"))
+    return components((name for edge in edges for name in edge), edges)
 
 
 def _may_make_lists(node: ProtoNode) -> bool:

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from tfbridge.passes.analysis.components import components
+
 Edges = Sequence[Sequence[int]]
 Colours = Sequence[int | None]
 
@@ -64,18 +66,4 @@ def _sweep(sources: Edges, colours: Colours) -> list[list[int]]:
 
 def _pieces(group: Sequence[int], edges: Edges) -> list[list[int]]:
     """The connected parts of a group."""
-    leader = {vertex: vertex for vertex in group}
-
-    def find(vertex: int) -> int:
-        while leader[vertex] != vertex:
-            leader[vertex] = vertex = leader[leader[vertex]]
-        return vertex
-
-    for vertex in group:
-        for other in edges[vertex]:
-            if other in leader:
-                leader[find(vertex)] = find(other)
-    pieces = defaultdict(list)
-    for vertex in group:
-        pieces[find(vertex)].append(vertex)
-    return list(pieces.values())
+    return components(group, ((vertex, other) for vertex in group for other in edges[vertex]))

@@ -21,22 +21,29 @@ from tfbridge.ir import DType, TensorType
 from tfbridge.runtime import profit
 from tfbridge.translate import ForeignType, Ref, Subgraph, host_ports, translate
 
-_PREFIX = 'with offload="profitable", '
-UPDATED_TABLE = _PREFIX + "a table that every call changes cannot pay for its upload"
-_DOUBTFUL = _PREFIX + "its sizes are unknown, and weighing it on each call could cost more than it gains"
+
+class HandBack(str):
+    """A reason that says only that TensorFlow is faster. The caller asked for that, so it is no failure."""
+
+    @classmethod
+    def because(cls, loss: str) -> "HandBack":
+        return cls(f'with offload="profitable", {loss}')
+
+    @classmethod
+    def of(cls, error: NotProfitable) -> "HandBack":
+        """For a call that the runtime has weighed."""
+        sentence = str(error)
+        return cls(sentence[0].lower() + sentence[1:].removesuffix("."))
+
+
+UPDATED_TABLE = HandBack.because("a table that every call changes cannot pay for its upload")
+_DOUBTFUL = HandBack.because(
+    "its sizes are unknown, and weighing it on each call could cost more than it gains"
+)
 
 _TOLERATED_LOSS = 0.1
 _LARGE_SIZES = (4096, 256, 64)
 """What an unknown size is taken as at most, where an input has one of them, two, or more."""
-
-
-def hand_back_reason(error: NotProfitable) -> str:
-    """The reason for a call that the runtime has weighed, in the words of one that is weighed here."""
-    return _PREFIX + str(error)[len(_PREFIX) :].removesuffix(".")
-
-
-def is_hand_back(reason: str) -> bool:
-    return reason.startswith(_PREFIX)
 
 
 def updated_lookups(graph: ProtoGraph) -> list[str]:
@@ -83,12 +90,12 @@ class Weigher:
         unknown = max((shape.count(None) for shape in shapes if shape), default=0)
         small = _estimate(subgraph, shapes, 1)
         if small and (small.pays or not unknown):
-            return _Verdict(small.host, None if small.pays else _PREFIX + small.describe_loss())
+            return _Verdict(small.host, None if small.pays else HandBack.because(small.describe_loss()))
         # A loop would be unrolled for the large size, which takes too long for a mere guess.
         if unknown and not any(node.bodies for node in cluster.members):
             size = _LARGE_SIZES[min(unknown, len(_LARGE_SIZES)) - 1]
             if (large := _estimate(subgraph, shapes, size)) and not large.pays:
-                loss = f"{_PREFIX}even if each unknown size is {size}, {large.describe_loss()}"
+                loss = HandBack.because(f"even if each unknown size is {size}, {large.describe_loss()}")
                 return _Verdict(small.host if small else 0, loss)
         if small:
             return _Verdict(small.host, is_doubtful=True)

@@ -12,7 +12,6 @@ from tensorflow.core.framework.graph_pb2 import GraphDef
 
 from tfbridge.bridge.cluster.clustering import Fallback, place
 from tfbridge.bridge.cluster.extraction import Extracted, extract, substitute
-from tfbridge.bridge.cluster.profit import is_hand_back
 from tfbridge.bridge.graph import kinds, scopes
 from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode
 from tfbridge.bridge.graph.library import FindFunction, FunctionLibrary
@@ -79,7 +78,7 @@ def refuse(headline: str, fallbacks: Sequence[Fallback], advice: str = "") -> Un
 
 def enforce_strict(options: Options, fallbacks: Sequence[Fallback]) -> None:
     """What a caller asked to be handed back is no failure."""
-    if options.strict and (failures := [each for each in fallbacks if not is_hand_back(each.reason)]):
+    if options.strict and (failures := [each for each in fallbacks if not each.is_hand_back]):
         raise refuse("With strict=True no compute op may stay with TensorFlow, but these would:", failures)
 
 

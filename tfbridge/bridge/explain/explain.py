@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tfbridge.bridge.cluster.clustering import place
 from tfbridge.bridge.cluster.extraction import Extracted, extract
-from tfbridge.bridge.cluster.profit import hand_back_reason, is_hand_back
+from tfbridge.bridge.cluster.profit import HandBack
 from tfbridge.bridge.cluster.rewriting import Cluster, enforce_strict
 from tfbridge.bridge.execute.kernel import describe
 from tfbridge.bridge.explain.probing import Probe
@@ -94,10 +94,18 @@ class _Explainer:
             except InputError:
                 raise
             except Exception as error:  # As in a call, whatever else goes wrong gives TensorFlow the cluster.
-                self._hand_back(cluster, _why_refused(error), prefix)
+                self._leave(cluster, _why_refused(error), prefix)
         crossing = _bytes_crossing(graph, running, probe)
         for each in placement.fallbacks:
-            self.fallbacks.append(Crossing(prefix + each.node, each.op, each.reason, crossing[each.node]))
+            self.fallbacks.append(
+                Crossing(
+                    prefix + each.node,
+                    each.op,
+                    each.reason,
+                    crossing[each.node],
+                    is_hand_back=each.is_hand_back,
+                )
+            )
         if any(
             graph.nodes[graph.origin(ref).node].op in kinds.REFERENCE_VARIABLES
             for each in running
@@ -118,15 +126,16 @@ class _Explainer:
         first = self.fallbacks[0]
         reason = f"with jit_compile=True it goes to XLA together with {first.op} '{first.node}'"
         # What the profit rule hands back must not fail `strict`.
-        reason = first.reason if all(is_hand_back(each.reason) for each in self.fallbacks) else reason
+        reason = HandBack(first.reason) if all(each.is_hand_back for each in self.fallbacks) else reason
         self.fallbacks = [replace(each, bytes_crossing=0) for each in self.fallbacks]
         for cluster in self.clusters:
-            self._hand_back(cluster, reason)
+            self._leave(cluster, reason)
         self.clusters = []
 
-    def _hand_back(self, cluster: Cluster, reason: str, prefix: str = "") -> None:
+    def _leave(self, cluster: Cluster, reason: str, prefix: str = "") -> None:
         self.fallbacks += [
-            Crossing(prefix + node, op, reason) for node, op in zip(cluster.nodes, cluster.ops)
+            Crossing(prefix + node, op, reason, is_hand_back=isinstance(reason, HandBack))
+            for node, op in zip(cluster.nodes, cluster.ops)
         ]
 
     def _plan(
@@ -150,7 +159,7 @@ class _Explainer:
 
 def _why_refused(error: Exception) -> str:
     if isinstance(error, NotProfitable):
-        return hand_back_reason(error)
+        return HandBack.of(error)
     cause = describe(error).partition("\n")[0].removesuffix(".")
     return f"TensorFlow runs its whole cluster for these shapes: {cause}"
 

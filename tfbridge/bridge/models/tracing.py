@@ -114,7 +114,7 @@ def _concrete(model: Any, arguments: Sequence[Any] | None, signature: str | None
             f"Expected a function, a Keras model, a loaded SavedModel or a GraphDef, not {model!r:.80}."
         )
     if is_keras_model(model):
-        return _trace_keras(model, arguments)
+        return trace_keras(model, arguments)
     function = model if hasattr(model, "get_concrete_function") else tf.function(model)
     if arguments is None and getattr(function, "input_signature", None) is None and _needs_arguments(model):
         raise ValueError("Pass input_signature, a list of tf.TensorSpec, to say what the function takes.")
@@ -139,7 +139,8 @@ def _signature(signatures: Mapping[str, Any], name: str | None) -> Any:
     return signatures[name]
 
 
-def _trace_keras(model: Any, arguments: Sequence[Any] | None) -> Any:
+def trace_keras(model: Any, arguments: Sequence[Any] | None, flat: bool = False) -> Any:
+    """With `flat`, the function takes the leaves of `arguments`, which so go by the names of their specs."""
     declared = declared_inputs(model)
     if arguments is None:
         if declared is None:
@@ -150,9 +151,11 @@ def _trace_keras(model: Any, arguments: Sequence[Any] | None) -> Any:
         arguments = [list(arguments)]
 
     def call(*inputs: Any) -> Any:
-        return model(*inputs, training=False)
+        return model(*(tf.nest.pack_sequence_as(arguments, inputs) if flat else inputs), training=False)
 
-    return tf.function(call).get_concrete_function(*arguments)
+    return tf.function(call, autograph=not flat).get_concrete_function(
+        *(tf.nest.flatten(arguments) if flat else arguments)
+    )
 
 
 def _input_names(concrete: Any, graph: ProtoGraph) -> list[str]:

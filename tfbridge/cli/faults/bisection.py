@@ -79,7 +79,12 @@ def _first_wrong_stage(case: Case, judge: CaseJudge) -> tuple[str, str]:
     # A pass that raises is the one after the last that was seen.
     with contextlib.suppress(Exception):
         prepare(
-            case.subgraph, list(map(TensorType.of, operands)), known, options, lambda _, g: graphs.append(g)
+            case.subgraph,
+            list(map(TensorType.of, operands)),
+            known,
+            options,
+            lambda _, g: graphs.append(g),
+            judge=lambda a: a.holds([case.weights[i] for i in a.sources]),
         )
     half = DTYPE_BY_NAME[options.precision] if options.precision in ("float16", "bfloat16") else None
     stages = ["translate", *(step.__name__ for step in pipeline(half)), "split_weight_work"]

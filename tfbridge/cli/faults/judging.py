@@ -7,11 +7,12 @@ from functools import cached_property
 
 from tfbridge.cli.calls import precision_of
 from tfbridge.cli.command import one_line
-from tfbridge.cli.comparison import distance, tolerance_for, value_distance
 from tfbridge.cli.faults.cases import Case
 from tfbridge.cli.models.base import RefusedError
+from tfbridge.cli.tolerances import tolerance_for
 from tfbridge.errors import OutOfMemoryError, UnsupportedError
 from tfbridge.ir import Array
+from tfbridge.ir.comparison import distance, value_distance
 from tfbridge.runtime.executable import Executable
 from tfbridge.runtime.weights import Weight, Weights
 

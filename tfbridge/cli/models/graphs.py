@@ -1,40 +1,25 @@
-"""Makes a function of a graph: finds its outputs, cuts it, and binds its variables and tables."""
+"""Opens the part of a graph that the flags or its signature name."""
 
-import re
-from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.graph_pb2 import GraphDef
 
 from tfbridge.bridge.graph import kinds
-from tfbridge.bridge.graph.graph import RESOURCE, VARIANT, ProtoGraph, ProtoNode, alias, placeholder
-from tfbridge.bridge.graph.library import bare
-from tfbridge.bridge.graph.nodes import format_input, op_def, parse_input, to_dtype, to_shape
-from tfbridge.bridge.models import tracing
+from tfbridge.bridge.graph.graph import ProtoGraph
+from tfbridge.bridge.graph.graph_defs import all_nodes
+from tfbridge.bridge.graph.nodes import format_input, op_def, parse_input
+from tfbridge.bridge.models import binding, tracing
+from tfbridge.bridge.models.outputs import likely_outputs
 from tfbridge.cli import names
 from tfbridge.cli.command import CommandError, listing
 from tfbridge.cli.models.base import Selection, leaves
-from tfbridge.cli.models.functions import FunctionModel, to_spec
+from tfbridge.cli.models.functions import FunctionModel
 from tfbridge.cli.models.locating import Location
-from tfbridge.cli.models.protos import all_nodes, rename_functions
-from tfbridge.translate import Port, Ref
 
-Restore = Callable[[Any], None]
-"""Imports a graph into the default one, and gives its variables and tables their values in a Session."""
-
-_VARIABLES = kinds.REFERENCE_VARIABLES | {"VarHandleOp"}
-_TABLES = ("HashTableV2", "MutableHashTableV2")
 _TABLE_INITIALIZERS = ("InitializeTableV2", "InitializeTableFromTextFileV2", "LookupTableImportV2")
-_UPKEEP_SCOPE = re.compile(r"(^|/)(gradients|gradient_tape|save|Initializer|report_uninitialized\w*)(_\d+)?/")
-_GRADIENT_SCOPE = re.compile(r"(^|/)(gradients|gradient_tape)(_\d+)?/")
-_UPKEEP_OPS = re.compile(r"Assign|Apply|Summary|Save|Restore|Initialized|Assert|Dataset|Enqueue|QueueSize")
-_WITHOUT_REFERENCE = {"RefSwitch": "Switch", "RefEnter": "Enter", "AssignAdd": "Add", "AssignSub": "Sub"}
-"""An update on the way to the outputs, as in an old batch norm, gives its value and keeps nothing."""
-_OLDEST_WITH_SCALAR_PLACEHOLDERS = 22
 
 
 def has_nodes(graph_def: Any) -> bool:
@@ -63,7 +48,7 @@ def selected(model: FunctionModel, selection: Selection) -> FunctionModel:
     part = _cut(traced, feeds, outputs or None)
     name_of = dict(zip(feeds, selection.feeds or []))
     part = replace(part, input_names=[name_of.get(name, name) for name in part.input_names])
-    result = FunctionModel(model.location, _as_function(part, GraphDef().versions), model)
+    result = FunctionModel(model.location, binding.as_function(part, GraphDef().versions), model)
     result.output_names = selection.outputs or model.output_names
     return result
 
@@ -79,7 +64,7 @@ def from_frozen_graph(location: Location, graph_def: GraphDef, selection: Select
 def from_session(
     location: Location,
     graph_def: GraphDef,
-    restore: Restore,
+    restore: binding.Restore,
     selection: Selection,
     signature: Any,
     is_frozen: bool = False,
@@ -96,14 +81,14 @@ def from_session(
     if known and not selection.outputs:
         part = replace(part, structure={key: position for position, key in enumerate(known)})
 
-    state = part.graph.having(_VARIABLES | set(_TABLES))
-    if is_frozen and (variables := [node.name for node in state if node.op in _VARIABLES]):
+    state = part.graph.having(binding.VARIABLES | set(binding.TABLES))
+    if is_frozen and (variables := [node.name for node in state if node.op in binding.VARIABLES]):
         raise CommandError(
             f"{location.path} is not frozen: it has no values for the variables {listing(variables)}. "
             "Name its checkpoint's .meta file or its SavedModel instead."
         )
-    resources = _snapshot(state, restore) if state else {}
-    concrete = _as_function(_bound(part, resources), graph_def.versions)
+    resources = binding.snapshot(state, restore) if state else {}
+    concrete = binding.as_function(binding.bound(part, resources), graph_def.versions)
     model = FunctionModel(location, concrete, resources)
     model.output_names = list(outputs)
     if part.graph.having(kinds.REFERENCE_VARIABLES):
@@ -146,31 +131,7 @@ def _require_whole(location: Location, graph_def: GraphDef) -> None:
 
 
 def _find_outputs(location: Location, graph: ProtoGraph, is_frozen: bool) -> list[str]:
-    """What the model computes from its inputs and reads no further, leaving out training and saving."""
-    upkeep: set[str] = set()
-    backward: set[str] = set()
-    for node in graph.ordered():
-        sources = [ref.node for ref in node.inputs]
-        is_upkeep = _UPKEEP_SCOPE.search(node.name) or _UPKEEP_OPS.search(node.op) or not node.output_types()
-        if is_upkeep or not backward.isdisjoint(sources):
-            upkeep.add(node.name)
-            if _GRADIENT_SCOPE.search(node.name) or not backward.isdisjoint(sources):
-                backward.add(node.name)
-    working = [node for node in graph.nodes.values() if node.name not in upkeep]
-    live = _fed_by_inputs(working)
-    updates = [node for node in graph.nodes.values() if node.op.startswith("Assign")]
-    read = {ref.node for node in [*working, *updates] for ref in node.inputs}
-    ends = [
-        node
-        for node in working
-        if node.name not in read
-        and node.op not in kinds.INPUTS | kinds.DATAFLOW - kinds.MERGES - kinds.EXITS
-        and not {RESOURCE, VARIANT} & set(node.output_types())
-        and not _is_pivot(node, graph)
-    ]
-    ends = [node for node in ends if node.name in live] or [n for n in ends if kinds.is_compute(n.op)]
-    ends = [node for node in ends if node.op not in kinds.EXITS] or ends
-    found = [node.name for node in ends]
+    found = likely_outputs(graph)
     if not found:
         raise CommandError(f"{location} computes nothing from its inputs. Name its results with --outputs.")
     if len(found) > 1 and not is_frozen:
@@ -180,129 +141,8 @@ def _find_outputs(location: Location, graph: ProtoGraph, is_frozen: bool) -> lis
     return found
 
 
-def _fed_by_inputs(nodes: list[ProtoNode]) -> set[str]:
-    """Not one sweep in order: a loop's result may depend on the inputs only through a back edge."""
-    readers = defaultdict(list)
-    for node in nodes:
-        for ref in node.inputs:
-            readers[ref.node].append(node.name)
-    pending = [
-        n.name for n in nodes if n.op in kinds.INPUTS or n.op.startswith(("IteratorGet", "QueueDequeue"))
-    ]
-    reached: set[str] = set()
-    while pending:
-        if (name := pending.pop()) not in reached:
-            reached.add(name)
-            pending += readers[name]
-    return reached
-
-
-def _is_pivot(node: ProtoNode, graph: ProtoGraph) -> bool:
-    """Whether the node only marks a branch of a condition, and is dead when the other one is taken."""
-    return node.op == "Identity" and graph.nodes[node.inputs[0].node].op in kinds.SWITCHES
-
-
 def _cut(traced: tracing.Traced, feeds: list[str], outputs: list[str] | None) -> tracing.Traced:
     try:
-        part = tracing.cut(traced, feeds or None, outputs)
+        return binding.standalone(tracing.cut(traced, feeds or None, outputs))
     except ValueError as error:
         raise CommandError(str(error)) from None
-    graph = part.graph
-    for argument, name in zip(graph.arguments, part.input_names):
-        ref, node = parse_input(name), graph.nodes[argument]
-        if "shape" not in node.attr and (source := graph.nodes.get(ref.node)):
-            shapes = [source.attr["shape"].shape] if "shape" in source.attr else []
-            shapes = shapes or source.get("_output_shapes").list.shape
-            if ref.output < len(shapes):
-                graph.add(replace(node, attr={**node.attr, "shape": AttrValue(shape=shapes[ref.output])}))
-    graph.prune()
-    return part
-
-
-def _snapshot(nodes: list[ProtoNode], restore: Restore) -> dict[str, Any]:
-    """An eager variable or table for each of the graph's, with the value that it was saved with."""
-    with tf.Graph().as_default() as graph, tf.compat.v1.Session() as session:
-        restore(session)
-
-        def read(node: ProtoNode) -> Any:
-            tensor = graph.get_tensor_by_name(f"{node.name}:0")
-            if node.op in _TABLES:
-                keys, values = (tf.as_dtype(node.attr[key].type) for key in ("key_dtype", "value_dtype"))
-                return tuple(tf.raw_ops.LookupTableExportV2(table_handle=tensor, Tkeys=keys, Tvalues=values))
-            if node.op == "VarHandleOp":
-                return tf.raw_ops.ReadVariableOp(resource=tensor, dtype=tf.as_dtype(node.attr["dtype"].type))
-            return tensor
-
-        saved = session.run({node.name: read(node) for node in nodes})
-
-    def revive(value: Any) -> Any:
-        if not isinstance(value, tuple):
-            return tf.Variable(value, trainable=False)
-        keys, values = map(tf.constant, value)
-        table = tf.lookup.experimental.MutableHashTable(
-            keys.dtype, values.dtype, tf.zeros(values.shape[1:], values.dtype)
-        )
-        table.insert(keys, values)
-        return table
-
-    return {name: revive(value) for name, value in saved.items()}
-
-
-def _bound(traced: tracing.Traced, resources: Mapping[str, Any]) -> tracing.Traced:
-    """The graph with a captured resource in place of each variable and table."""
-    graph, captures = traced.graph.copy(), {}
-    for name, resource in resources.items():
-        node, handle = graph.nodes[name], name
-        if node.op in kinds.REFERENCE_VARIABLES:
-            handle = graph.fresh(f"{name}/handle")
-            graph.add(node.derive(name, "ReadVariableOp", Ref(handle), dtype=node.attr["dtype"]))
-        graph.add(placeholder(handle, RESOURCE))
-        captures[handle] = getattr(resource, "resource_handle", resource)
-    for node in graph.having(_WITHOUT_REFERENCE):
-        attr = {key: value for key, value in node.attr.items() if key != "use_locking"}
-        graph.add(replace(node, op=_WITHOUT_REFERENCE[node.op], attr=attr))
-    for node in graph.having(("Assign", "PlaceholderWithDefault")):
-        graph.add(alias(node, node.name, node.inputs[-1:], node.output_types(), node.controls))
-    return replace(traced, graph=graph, captures=captures)
-
-
-def _as_function(traced: tracing.Traced, versions: Any) -> Any:
-    graph = traced.graph
-    captures = {name: value for name, value in traced.captures.items() if name in graph.nodes}
-    given = {*graph.arguments, *captures}
-    graph_def = GraphDef(versions=versions)
-    graph_def.versions.producer = versions.producer or tf.version.GRAPH_DEF_VERSION
-    graph_def.library.function.extend(traced.library.declared.values())
-    for node in graph.nodes.values():
-        if node.name not in given:
-            controls = tuple(name for name in node.controls if name not in given)
-            replace(bare(node), controls=controls).write(graph_def.node.add())
-    rename_functions(graph_def)
-    read = {ref.node for node in graph.nodes.values() for ref in node.inputs}
-    computed = [ref for ref in graph.results if ref.node not in given]
-
-    def model(*inputs: Any) -> Any:
-        tensors = dict(zip(graph.arguments, inputs))
-        for name, value in captures.items():
-            if isinstance(value, tf.Variable):
-                tf.compat.v1.get_default_graph().watch_variable(value)
-            tensors[name] = tf.compat.v1.get_default_graph().capture(getattr(value, "handle", value))
-        input_map = {f"{name}:0": tensor for name, tensor in tensors.items() if name in read}
-        fetched = tf.import_graph_def(
-            graph_def, input_map, [f"{r.node}:{r.output}" for r in computed], name=""
-        )
-        results = dict(zip(computed, fetched or ())) | {Ref(name): x for name, x in tensors.items()}
-        in_order = [results[graph.results[position]] for position in tf.nest.flatten(traced.structure)]
-        return tf.nest.pack_sequence_as(traced.structure, in_order)
-
-    specs = [
-        to_spec(_port(name, graph.nodes[argument], versions.producer))
-        for name, argument in zip(traced.input_names, graph.arguments)
-    ]
-    return tf.compat.v1.wrap_function(model, specs)
-
-
-def _port(name: str, node: ProtoNode, producer: int) -> Port:
-    shape = to_shape(node.get("shape").shape)
-    is_unknown = shape == () and 0 < producer < _OLDEST_WITH_SCALAR_PLACEHOLDERS
-    return Port(name, to_dtype(node.attr["dtype"].type), None if is_unknown else shape)

@@ -14,6 +14,8 @@ from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
+from tfbridge.bridge.graph.graph_defs import all_nodes, unpin
+from tfbridge.bridge.models import tracing
 from tfbridge.bridge.native.keras_inputs import declared_inputs
 from tfbridge.cli.command import CommandError, listing
 from tfbridge.cli.models import graphs, keras_2
@@ -21,7 +23,7 @@ from tfbridge.cli.models.base import Selection
 from tfbridge.cli.models.failures import load_failure
 from tfbridge.cli.models.functions import FunctionModel
 from tfbridge.cli.models.locating import SAVED_MODEL_FILES, FileKind, Location
-from tfbridge.cli.models.protos import all_nodes, read_proto, unpin
+from tfbridge.cli.models.protos import read_proto
 from tfbridge.cli.models.running import cause_of
 
 DEFAULT_SIGNATURE = "serving_default"
@@ -169,13 +171,7 @@ def _keras_model(location: Location, selection: Selection) -> FunctionModel:
             raise
         except ValueError as error:
             raise ValueError(str(error).replace(str(link), str(path))) from error
-    structure = _keras_inputs(model)
-    specs = tf.nest.flatten(structure)
-
-    def call(*tensors: Any) -> Any:
-        return model(tf.nest.pack_sequence_as(structure, list(tensors)), training=False)
-
-    concrete = tf.function(call, specs, autograph=False).get_concrete_function()
+    concrete = tracing.trace_keras(model, [_keras_inputs(model)], flat=True)
     return graphs.selected(FunctionModel(location, concrete, model), selection)
 
 

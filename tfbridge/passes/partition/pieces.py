@@ -1,10 +1,10 @@
 """Cuts the work on weights into pieces that share no weight."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tfbridge.ir import Graph, Value
+from tfbridge.passes.analysis.components import components
 
 
 class Piece(NamedTuple):
@@ -35,20 +35,14 @@ def independent_pieces(graph: Graph) -> list[Piece]:
     return pieces
 
 
-def _groups(sources: Sequence[tuple[int, ...]]) -> Iterator[list[int]]:
-    readers: defaultdict[int, list[int]] = defaultdict(list)
-    for output, positions in enumerate(sources):
-        for position in positions or (-1,):
-            readers[position].append(output)
-    for first in list(readers):
-        group: set[int] = set()
-        pending = [first]
-        while pending:
-            joining = set(readers.pop(pending.pop(), ())) - group
-            group |= joining
-            pending += [position for output in joining for position in sources[output]]
-        if group:
-            yield sorted(group)
+def _groups(sources: Sequence[tuple[int, ...]]) -> list[list[int]]:
+    first_reader: dict[int, int] = {}
+    edges = [
+        (output, first_reader.setdefault(position, output))
+        for output, positions in enumerate(sources)
+        for position in positions or (-1,)
+    ]
+    return components(range(len(sources)), edges)
 
 
 def _ancestors(values: Sequence[Value]) -> set[Value]:

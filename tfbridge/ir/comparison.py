@@ -1,28 +1,20 @@
-"""How far a result is from the one that was expected, and how far it may be."""
+"""How far a result is from the one that was expected."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from tfbridge.ir import Array, DType, TensorType
-from tfbridge.ir.types import BF16, C64, C128, COMPLEX, F16, F32, F64
+from tfbridge.ir import Array, TensorType
+from tfbridge.ir.types import C128, COMPLEX, F64, FLOATS
 
-TOLERANCES = {F16: 2e-3, BF16: 2e-2, F32: 1e-5, C64: 1e-5, F64: 1e-12, C128: 1e-12}
-PRECISION_TOLERANCES = {"float32": 0.0, "tf32": 2e-3, "float16": 2e-3, "bfloat16": 2e-2}
+_DOUBLE = np.finfo(F64)
 
 
 class Distance(NamedTuple):
     error: float
     """The relative L2 error; for exact types, the share of elements that differ. Infinite with a `flaw`."""
     flaw: str = ""
-
-
-def tolerance_for(dtype: DType, precision: str) -> float:
-    """Integers, bool and strings must be exact. `precision` is that of float32 products."""
-    if dtype not in TOLERANCES:
-        return 0.0
-    return max(TOLERANCES[dtype], PRECISION_TOLERANCES[precision])
 
 
 def distance(actual: Array, expected: Array) -> Distance:
@@ -33,7 +25,7 @@ def distance(actual: Array, expected: Array) -> Distance:
 
 def value_distance(actual: Array, expected: Array) -> Distance:
     """For arrays of one shape, whose float types may differ."""
-    if expected.dtype not in TOLERANCES:
+    if expected.dtype not in FLOATS and expected.dtype not in COMPLEX:
         return Distance(int(np.count_nonzero(actual != expected)) / max(expected.size, 1))
     wide = C128 if expected.dtype in COMPLEX else F64
     actual, expected = actual.astype(wide), expected.astype(wide)
@@ -41,7 +33,8 @@ def value_distance(actual: Array, expected: Array) -> Distance:
     if not (np.isfinite(actual[finite]).all() and np.array_equal(actual[~finite], expected[~finite], True)):
         return Distance(math.inf, "NaN or infinity is in other places")
     actual, expected = actual[finite], expected[finite]
-    # Scaled, so that the squares of very large or very small numbers survive.
-    scale = max(np.abs(expected).max(initial=0), np.abs(actual).max(initial=0)) or 1.0
+    # Scaled by a power of two, so that the squares of very large or very small numbers survive.
+    largest = max(np.abs(expected).max(initial=0), np.abs(actual).max(initial=0))
+    scale = 2.0 ** (math.frexp(np.clip(largest, _DOUBLE.tiny, _DOUBLE.max))[1] - 1)
     error, size = np.linalg.norm(actual / scale - expected / scale), np.linalg.norm(expected / scale)
     return Distance(float(error / size) if size else float(error > 0))
