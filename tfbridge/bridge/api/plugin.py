@@ -32,13 +32,6 @@ from tfbridge.runtime.selection import open_backend
 placement_listeners: list[Callable[[Rewritten], None]] = []
 """Each is told of every graph that the placement log would show."""
 
-PATCHES_WHILE_ON = (
-    # A cluster waits for all its inputs, so a fetch would hang on a feed that a later step is to give.
-    sessions.partial_runs_inside(lambda: bridging_this_thread(None)),
-    sessions.KEEP_GPUS_HIDDEN,
-    xla_calls.ROUTE_THROUGH_GRAPPLER,
-)
-
 _options_by_thread: dict[int, Options | None] = {}
 _loading = threading.Lock()
 
@@ -94,6 +87,14 @@ def bridging_this_thread(options: Options | None) -> Iterator[None]:
     finally:
         _options_by_thread.pop(thread, None)
         c_api.add_demand(-1)
+
+
+PATCHES_WHILE_ON = (
+    # A cluster waits for all its inputs, so a fetch would hang on a feed that a later step is to give.
+    sessions.partial_runs_inside(lambda: bridging_this_thread(None)),
+    sessions.KEEP_GPUS_HIDDEN,
+    xla_calls.ROUTE_THROUGH_GRAPPLER,
+)
 
 
 def bridge_graph(
