@@ -11,14 +11,14 @@ from tfbridge.ir import Axes, Broadcast, Op, Reshape, Shape, Transpose
 from tfbridge.ir.types import row_major_strides
 
 
-class Dim(NamedTuple):
+class StridedDim(NamedTuple):
     """A dimension of the result, and its stride in the source, which is 0 if it is broadcast."""
 
     extent: int
     stride: int
 
 
-UNIT = Dim(1, 0)
+UNIT = StridedDim(1, 0)
 
 
 def common_dimensions(first: Sequence[int], second: Sequence[int]) -> Shape | None:
@@ -51,13 +51,13 @@ class Rearrangement:
     """
 
     source: Shape
-    dims: tuple[Dim, ...]
+    dims: tuple[StridedDim, ...]
     shape: Shape
 
     @classmethod
     def of(cls, source: Shape, ops: Iterable[Op]) -> "Rearrangement | None":
         """None if a step cuts across dimensions that an earlier one has interleaved."""
-        whole: Rearrangement | None = cls(source, _merged([Dim(math.prod(source), 1)]), source)
+        whole: Rearrangement | None = cls(source, _merged([StridedDim(math.prod(source), 1)]), source)
         for op in ops:
             whole = whole and whole._then(op)
         return whole
@@ -66,14 +66,14 @@ class Rearrangement:
     def broadcasts(self) -> bool:
         return any(not dim.stride for dim in self.dims)
 
-    def split(self, shape: Sequence[int]) -> list[list[Dim]] | None:
+    def split(self, shape: Sequence[int]) -> list[list[StridedDim]] | None:
         """Where each axis comes from, if the result is seen as `shape`."""
         extents = [dim.extent for dim in self.dims]
         common = common_dimensions(extents, shape)
         if common is None:
             return None
         pieces = [
-            Dim(common[i], dim.stride * math.prod(common[i + 1 : group.stop]))
+            StridedDim(common[i], dim.stride * math.prod(common[i + 1 : group.stop]))
             for dim, group in zip(self.dims, group_dimensions(common, extents))
             for i in group
         ]
@@ -108,7 +108,7 @@ class Rearrangement:
     def _transposed(self, perm: Axes) -> "Rearrangement | None":
         # Axes that move together need no cut between them.
         strides = row_major_strides(self.shape)
-        blocks = _merged(Dim(self.shape[axis], strides[axis]) for axis in perm)
+        blocks = _merged(StridedDim(self.shape[axis], strides[axis]) for axis in perm)
         before = sorted(blocks, key=lambda block: -block.stride)
         groups = self.split([block.extent for block in before])
         if groups is None:
@@ -124,10 +124,10 @@ class Rearrangement:
             return None
         dims = groups[0]
         for axis, group in zip(stretched, groups[1:]):
-            dims += [Dim(shape[axis], 0), *group]
+            dims += [StridedDim(shape[axis], 0), *group]
         return Rearrangement(self.source, _merged(dims), shape)
 
-    def _by_result_axes(self) -> tuple[Sequence[Dim], Axes] | None:
+    def _by_result_axes(self) -> tuple[Sequence[StridedDim], Axes] | None:
         """A plan that needs no reshape at the end."""
         groups = self.split(self.shape)
         if groups is None or any(len(group) > 1 for group in groups):
@@ -146,11 +146,11 @@ class Rearrangement:
             return min((dims, direct), (dims, perm), key=lambda plan: chain_cost(self._chain(*plan)))
         return dims, perm
 
-    def _by_source_axes(self) -> tuple[Sequence[Dim], Axes] | None:
+    def _by_source_axes(self) -> tuple[Sequence[StridedDim], Axes] | None:
         """A plan that needs no reshape at the start."""
-        axes = [Dim(*axis) for axis in zip(self.source, row_major_strides(self.source))]
+        axes = [StridedDim(*axis) for axis in zip(self.source, row_major_strides(self.source))]
         units = [i for i, axis in enumerate(axes) if axis.extent == 1]
-        placed: list[tuple[int, Dim]] = []
+        placed: list[tuple[int, StridedDim]] = []
         for extent, stride in self.dims:
             if stride:
                 inside = [
@@ -164,14 +164,14 @@ class Rearrangement:
             elif units:
                 unit = next((i for i in units if placed and i > placed[-1][0]), units[0])
                 units.remove(unit)
-                placed.append((unit, Dim(extent, 0)))
+                placed.append((unit, StridedDim(extent, 0)))
             else:
                 return None
         for unit in units:
             placed.insert(sum(axis < unit for axis, _ in placed), (unit, UNIT))
         return [dim for _, dim in placed], tuple(axis for axis, _ in placed)
 
-    def _chain(self, dims: Sequence[Dim], perm: Axes) -> tuple[Op, ...]:
+    def _chain(self, dims: Sequence[StridedDim], perm: Axes) -> tuple[Op, ...]:
         narrow = tuple(dim.extent if dim.stride else 1 for dim in dims)
         start, wide = tuple(narrow[i] for i in _inverse(perm)), tuple(dim.extent for dim in dims)
         steps = [
@@ -189,18 +189,18 @@ def chain_cost(ops: Sequence[Op]) -> tuple[int, int, int]:
     return len(ops), sum(isinstance(op, Transpose) for op in ops), after_broadcasts
 
 
-def _merged(dims: Iterable[Dim]) -> tuple[Dim, ...]:
-    merged: list[Dim] = []
+def _merged(dims: Iterable[StridedDim]) -> tuple[StridedDim, ...]:
+    merged: list[StridedDim] = []
     for dim in dims:
         if dim.extent == 1:
             continue
         if merged and merged[-1].stride == dim.extent * dim.stride:
-            dim = Dim(merged.pop().extent * dim.extent, dim.stride)
+            dim = StridedDim(merged.pop().extent * dim.extent, dim.stride)
         merged.append(dim)
     return tuple(merged)
 
 
-def _sorting_perm(dims: Sequence[Dim]) -> Axes:
+def _sorting_perm(dims: Sequence[StridedDim]) -> Axes:
     """The transpose that takes the source's dimensions to the order of `dims`. Broadcast ones stay put."""
     moving = [i for i, dim in enumerate(dims) if dim.stride]
     place = dict(zip(sorted(moving, key=lambda i: -dims[i].stride), moving))

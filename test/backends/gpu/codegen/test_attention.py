@@ -245,3 +245,18 @@ def test_float16_factors_after_the_softmax_do_not_overflow():
 
     q, k, v = (x.draw(0) / 100 for x in heads(f16))
     check("INTERPRETER", scaled, q, k, v, np.full((1, 1, 1, 70), 400, "float16"), choices=[0])
+
+
+@on_both_devices
+@pytest.mark.parametrize("size", [1, 30], ids=["hidden", "showing through"])
+def test_cudnn_s_answer_is_replaced_when_scores_outgrow_a_small_mask(backend, size, short_sequences):
+    def masked(b, q, k, v):
+        seen = b.apply(Fn.LE, b.iota([130, 130], 1), b.iota([130, 130], 0))
+        return attend(b, q, k, v, lambda s: b.add(s, b.select(seen, b.constant(0, q.dtype), -300)))
+
+    # Whole numbers, so that no rounding decides which score is largest.
+    q, k = (
+        np.sign(f16[1, 130, 2, 64].draw(seed)) * np.float16(scale)
+        for seed, scale in [(0, size), (1, 8 if size > 1 else 1)]
+    )
+    check(backend, masked, q, k, f16[1, 130, 2, 64], choices=["cuDNN"])

@@ -15,7 +15,7 @@ from test.backends.gpu.codegen.test_convolutions import SAME
 from test.support.kernels import build
 from test.support.numbers import Random, bf16, f16, f32, f64, i32, i64
 from tfbridge import stats
-from tfbridge.backends.gpu.candidates.offers import candidates
+from tfbridge.backends.gpu.candidates.offers import candidates, default_launch
 from tfbridge.backends.gpu.codegen.compiler import Binary, compile_all
 from tfbridge.backends.gpu.codegen.source import Numbers
 from tfbridge.backends.gpu.disk_cache import DiskCache
@@ -133,3 +133,10 @@ def test_parallel_compiles_survive_collections_that_switch_threads(monkeypatch):
         gc.set_threshold(*thresholds)
         gc.callbacks.remove(let_another_thread_run)
     assert [result for result in results.values() if not isinstance(result, Binary)] == []
+
+
+def test_attention_in_parts_compiles_with_the_sums_that_its_gradients_need():
+    kernels = lower(optimize(build(step, *operands(f16, keys=600))[0])).kernels
+    (forward,) = (kernel for kernel in kernels if kernel.kind is Kind.ATTENTION)
+    parts, finishing = next(iter(candidates(forward, False, ASSUMED).values()))(Numbers())
+    assert_all_fit([parts.call.code, default_launch(finishing, ASSUMED, Numbers()).call.code], ASSUMED)

@@ -155,3 +155,8 @@ def test_many_small_parts_of_one_result_are_one_kernel(backend):
         return b.concat([b.mul(part, part) for part in parts], 1)
 
     check(backend, side_by_side, *[f32[5, 3]] * 12, kernels=["pointwise"])
+
+
+@on_both_devices
+def test_pairs_are_transposed_in_tiles_that_span_both_directions(backend):
+    check(backend, lambda b, x: b.transpose(x, [1, 0, 2]), f32[70, 50, 2], choices=["crossed"])

@@ -207,3 +207,22 @@ def test_the_copy_engine_fetches_either_layout_up_to_ragged_ends(backend, equati
         return b.apply(Fn.TANH, b.mul(einsum(b, equation, x, y), 0.05))
 
     check(backend, activated, *inputs, choices=["copied 128/4", "copied 128/8", "copied 256"])
+
+
+def activated(cubed):
+    def function(b, x, w, bias):
+        y = b.add(einsum(b, "mk,kn->mn", x, w), bias)
+        inner = b.mul(b.add(y, b.mul(b.apply(Fn.POW, y, 3), cubed)), 0.7978845608)
+        return b.mul(b.mul(y, 0.5), b.add(b.apply(Fn.TANH, inner), 1))
+
+    return function
+
+
+@on_both_devices
+@pytest.mark.parametrize(("cubed", "in_library"), [(0.044715, True), (0.05, False)])
+def test_the_library_applies_gelu_but_not_its_lookalike(backend, cubed, in_library):
+    x = f16[40, 32].draw(0) / 4
+    x[3, 3] = np.nan
+    (kernel,) = check(backend, activated(cubed), x, f16[32, 48], f16[48], choices=["cuBLASLt"]).kernels
+    steps = candidates(kernel, False, ASSUMED)["cuBLASLt 0"](Numbers())
+    assert (len(steps), steps[0].call.gelu) == (2 - in_library, in_library)

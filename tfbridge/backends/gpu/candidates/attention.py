@@ -1,10 +1,13 @@
 """The candidates of attention."""
 
+import math
+from dataclasses import replace
 from functools import partial
 
 from tfbridge.backends.gpu.candidates.steps import COMPILED, Offer, Step
 from tfbridge.backends.gpu.codegen.attention import Reach, attention_steps
 from tfbridge.backends.gpu.codegen.attention_tiling import (
+    SMALLEST_ATTENTION_TILING,
     AttentionTiling,
     attention_groups,
     attention_tilings,
@@ -23,10 +26,11 @@ from tfbridge.backends.gpu.kernel_ir.scalars import (
     literal,
     load,
 )
-from tfbridge.backends.gpu.libraries.attend import attend_steps
+from tfbridge.backends.gpu.libraries.attend import InLibrary, attend_steps
 from tfbridge.backends.gpu.target import Target
 from tfbridge.ir import Combine, Fn, TensorType
-from tfbridge.ir.types import I32
+from tfbridge.ir.index import ZERO, Axis
+from tfbridge.ir.types import F32, I32
 
 LEAST_SKIPPING_KEYS = 512
 LEAST_SKIPPING_SCORES = 1 << 20
@@ -47,8 +51,32 @@ def attention_offer(kernel: Kernel, tf32: bool, target: Target) -> Offer:
         name: partial(steps, each) for name, each in attention_tilings(kernel, tf32, target).items()
     }
     if kernel.operations >= LEAST_LIBRARY_OPERATIONS and (in_library := attend_steps(kernel)):
-        offer[f"cuDNN {COMPILED}"] = lambda numbers: in_library
+        offer[f"cuDNN {COMPILED}"] = partial(_checked, kernel, in_library, target)
     return offer
+
+
+def _checked(kernel: Kernel, in_library: InLibrary, target: Target, numbers: Numbers) -> list[Step]:
+    """Where a mask may be too small for the scores, a generated kernel follows that works only if it is."""
+    if in_library.largest_product == math.inf:
+        return in_library.steps
+    parts = read_attention(kernel)
+    (of_query, query), (of_key, key) = (
+        _longest(kernel, x, parts.scores.over) for x in (parts.query, parts.key)
+    )
+    safe = apply(Fn.LT, apply(Fn.MUL, query, key), literal(in_library.largest_product**2, F32))
+    tiling = next(iter(attention_tilings(kernel, False, target).values()), SMALLEST_ATTENTION_TILING)
+    again = attention_steps(kernel, replace(tiling, parts=1), False, None, numbers, unless=safe)
+    return [*of_query, *of_key, *in_library.steps, *again]
+
+
+def _longest(kernel: Kernel, vectors: Scalar, depth: frozenset[Axis]) -> tuple[list[Kernel], Scalar]:
+    """The kernels that find the largest of the vectors' squared lengths, and that number."""
+    rows, wide = [axis for axis in kernel.axes if axis in vectors.axes - depth], cast(vectors, F32)
+    squared = Reduction(F32, Combine.SUM, apply(Fn.MUL, wide, wide), depth)
+    each = Store(Buffer(TensorType(F32, (volume(rows),))), position(rows), squared)
+    largest = Reduction(F32, Combine.MAX, load(each.buffer, each.offset), frozenset(rows))
+    kept = Store(Buffer(TensorType(F32, ())), ZERO, largest)
+    return [make_kernel(rows, depth, [each]), make_kernel((), rows, [kept])], load(kept.buffer, ZERO)
 
 
 def _survey(kernel: Kernel) -> tuple[Kernel, Reach] | None:

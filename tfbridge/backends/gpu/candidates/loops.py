@@ -98,7 +98,8 @@ def _staged(kernel: Kernel, target: Target) -> Offer:
     blocks = row_blocks(kernel)
     work = row_work(kernel) // blocks
     reads_rows_again = kernel.kind is Kind.REDUCTION and kernel.passes > 1
-    if work <= LEAST_STAGED_WORK or (blocks >= 4 * target.filling_blocks and not reads_rows_again):
+    may_pay = work > LEAST_STAGED_WORK and (blocks < 4 * target.filling_blocks or reads_rows_again)
+    if not may_pay and not is_starved(kernel, target):
         return {}
     stages = reduction_stages if kernel.kind is Kind.REDUCTION else scan_stages
     share = volume(kernel.axes) // (4 * target.filling_blocks)

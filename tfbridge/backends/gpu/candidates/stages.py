@@ -67,7 +67,7 @@ def is_starved(kernel: Kernel, target: Target) -> bool:
     blocks = row_blocks(kernel)
     work = row_work(kernel) // blocks
     fill = target.filling_blocks
-    return (blocks < fill // 4 and work > 2**15) or (blocks < fill and work > 2**20)
+    return any(blocks < fill // share and work > 2**bits for share, bits in [(16, 14), (4, 15), (1, 20)])
 
 
 def _parts(kernel: Kernel, cut: Sequence[Axis], block_work: int) -> Parts:

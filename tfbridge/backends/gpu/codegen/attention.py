@@ -47,7 +47,13 @@ class Reach(NamedTuple):
 
 class _Writer:
     def __init__(
-        self, kernel: Kernel, tiling: AttentionTiling, tf32: bool, numbers: Numbers, reach: Reach | None
+        self,
+        kernel: Kernel,
+        tiling: AttentionTiling,
+        tf32: bool,
+        numbers: Numbers,
+        reach: Reach | None,
+        unless: Scalar | None,
     ) -> None:
         mapping, axes = flatten_groups(attention_groups(kernel))
         if reach:
@@ -65,6 +71,8 @@ class _Writer:
 
         self.source = source = Source(self.kernel, numbers)
         self.blocks = source.open_grid([self._batch, self._part, self._queries])
+        if unless:
+            source.go_on_if(f"{Tile(source, []).value(unless)} == 0")
         source.open_whole([self._width, self._depth])
         self._scores = Tile(source, [self._queries, self._keys])
         self._result = Tile(source, [self._queries, self._width])
@@ -216,9 +224,14 @@ class _Writer:
 
 
 def attention_steps(
-    kernel: Kernel, tiling: AttentionTiling, tf32: bool, reach: Reach | None, numbers: Numbers
+    kernel: Kernel,
+    tiling: AttentionTiling,
+    tf32: bool,
+    reach: Reach | None,
+    numbers: Numbers,
+    unless: Scalar | None = None,
 ) -> list[Kernel | Launch]:
-    writer = _Writer(kernel, tiling, tf32, numbers, reach)
+    writer = _Writer(kernel, tiling, tf32, numbers, reach, unless)
     writer.walk_keys()
     afterwards = []
     if tiling.parts > 1:

@@ -70,3 +70,13 @@ def leading_groups(kernel: Kernel) -> list[Group]:
             group = (axis, *group)
         groups.append(group)
     return groups + continuations
+
+
+def crossing_groups(kernel: Kernel) -> list[Group]:
+    """For accesses that share a very short innermost axis, as complex numbers do, and then part ways."""
+    offsets = sorted(heavy_offsets(kernel), key=lambda offset: offset != kernel.stores[0].offset)
+    runs = [run for offset in offsets if len(run := _run(kernel, offset)) > 1]
+    innermost, seconds = {run[0] for run in runs}, dict.fromkeys(run[1] for run in runs)
+    if len(innermost) != 1 or len(seconds) < 2 or volume(innermost) >= VECTOR:
+        return []
+    return [(axis,) for axis in (*innermost, *seconds)]

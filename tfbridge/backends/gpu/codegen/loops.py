@@ -62,7 +62,11 @@ class _Writer:
         if mask := self.tile.mask(self.kernel.reduced):
             identity = literal(scalar.combine.identity(scalar.dtype), scalar.dtype)
             value = f"tl.where({mask}, {value}, {self.tile.value(identity)})"
-        return self.source.let(f"tl.broadcast_to({value}, {self.tile.shape})")
+        return self.source.let(f"tl.broadcast_to({value}, {self._shape(scalar)})")
+
+    def _shape(self, scalar: Reduction | Running) -> list[int]:
+        """Size 1 along the rows that it does not vary along, as a store of it expects."""
+        return [dim.block if dim in self.inner or dim.axis in scalar.axes else 1 for dim in self.tile.dims]
 
     def _combined(self, scalar: Reduction | Running, x: str, y: str) -> str:
         return spell_function(COMBINERS[scalar.combine], scalar.dtype, [x, y])
@@ -75,7 +79,7 @@ class _Writer:
 
     def _reduce(self, reductions: Sequence[Reduction]) -> None:
         self._hoist([reduction.operand for reduction in reductions])
-        totals = {r: self._start(r, self.tile.shape) for r in reductions if self.looped}
+        totals = {r: self._start(r, self._shape(r)) for r in reductions if self.looped}
         with self.source.loop(self.inner):
             for reduction in reductions:
                 elements = self._elements(reduction)

@@ -69,6 +69,11 @@ class Source:
     def line(self, text: str) -> None:
         self._lines.append("    " * self._depth + text)
 
+    def go_on_if(self, condition: str) -> None:
+        """All that follows runs only under the condition."""
+        self.line(f"if {condition}:")
+        self._depth += 1
+
     def variable(self, text: str) -> str:
         """A new name, which may be assigned again."""
         name = f"v{len(self._lines)}"

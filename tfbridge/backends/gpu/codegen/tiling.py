@@ -8,7 +8,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tfbridge.backends.gpu.codegen.contiguity import LONG_RUN, Group, by_stride, heavy_offsets, leading_groups
+from tfbridge.backends.gpu.codegen.contiguity import (
+    LONG_RUN,
+    Group,
+    by_stride,
+    crossing_groups,
+    heavy_offsets,
+    leading_groups,
+)
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind, volume
 from tfbridge.backends.gpu.kernel_ir.scalars import Sorted
 from tfbridge.backends.gpu.target import Target
@@ -147,6 +154,8 @@ def _leads_by_name(kernel: Kernel) -> dict[str, list[Group]]:
     if kernel.kind is Kind.SCAN:
         rows = [lead for lead in leads if lead[0] in kernel.rows]
         return {"tiled": [*rows, kernel.reduced] if leads and leads[0] in rows else [kernel.reduced, *rows]}
+    if not kernel.reduced and (crossed := crossing_groups(kernel)):
+        return {"tiled": leads, "crossed": crossed}
     if all(volume(lead) % 16 == 0 for lead in leads):
         return {"tiled": leads}
     # Awkward extents waste lanes in a tile, but not when the kernel walks its main access as one run.

@@ -5,11 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tfbridge.backends.gpu.kernel_ir.evaluation import evaluate
 from tfbridge.backends.gpu.kernel_ir.scalars import (
-    Apply,
-    Inside,
     Literal,
-    Position,
     Scalar,
     apply,
     arguments_of,
@@ -18,16 +16,14 @@ from tfbridge.backends.gpu.kernel_ir.scalars import (
     postorder,
     uncast,
 )
-from tfbridge.ir import Array, DType, Fn
-from tfbridge.ir.index import Axis, Index
-from tfbridge.ir.types import BOOL, F16, F32
+from tfbridge.ir import Fn
+from tfbridge.ir.index import Axis
+from tfbridge.ir.types import F32
 
 HIGHEST_FILL = -256.0
 """A logit that is replaced by this or less has no weight beside one of half its size."""
 HIGHEST_ADDED = -9e8
 """Adding this or less hides any score that rounding has left a meaning."""
-LOWEST_FLOAT16 = -65504.0
-"""Adding this hides any float16 score that is within float16's range of the visible ones."""
 MOST_EVALUATED = 1 << 28
 EVALUATED_AT_ONCE = 1 << 20
 
@@ -42,9 +38,13 @@ class Mask:
     level: float
     constants: tuple[tuple[Scalar, bool], ...]
     """The conditions that are known where it is clear."""
+    bias: Scalar | None = None
+    """What is added, for a mask of that kind."""
 
 
-def read_mask(logit: Scalar, scores: Scalar) -> Mask | None:
+def read_mask(logit: Scalar, scores: Scalar, hiding: float = HIGHEST_ADDED) -> Mask | None:
+    """An added mask is taken to hide a key where it is at most `hiding`."""
+
     def is_given(x: Scalar) -> bool:
         return scores not in postorder([x])
 
@@ -65,30 +65,21 @@ def read_mask(logit: Scalar, scores: Scalar) -> Mask | None:
     for fn in Fn.ADD, Fn.SUB:
         match arguments_of(x, fn):
             case [inner, bias] if is_given(bias):
-                return _added(inner, bias if fn is Fn.ADD else apply(Fn.NEG, bias))
+                return _added(inner, bias if fn is Fn.ADD else apply(Fn.NEG, bias), hiding)
             case [bias, inner] if is_given(bias) and fn is Fn.ADD:
-                return _added(inner, bias)
+                return _added(inner, bias, hiding)
     return None
 
 
-def hiding_level(dtype: DType) -> float:
-    return LOWEST_FLOAT16 if dtype == F16 else HIGHEST_ADDED
-
-
-def _added(unmasked: Scalar, bias: Scalar) -> Mask:
-    wide, level = cast(bias, F32), hiding_level(bias.dtype)
+def _added(unmasked: Scalar, bias: Scalar, level: float) -> Mask:
+    wide = cast(bias, F32)
     hidden = apply(Fn.LE, wide, literal(level, F32))
-    return Mask(apply(Fn.NOT, hidden), apply(Fn.EQ, wide, literal(0, F32)), unmasked, level, ())
+    return Mask(apply(Fn.NOT, hidden), apply(Fn.EQ, wide, literal(0, F32)), unmasked, level, (), wide)
 
 
 def is_causal(condition: Scalar, queries: Axis, keys: Axis) -> bool:
     """Whether the condition is known to hold just where a key is no later than its query."""
-    scalars = list(postorder([condition]))
-    computable = all(isinstance(x, Literal | Position | Inside | Apply) for x in scalars)
-    affine = all(index.is_affine for x in scalars for index in x.indices)
-    if not (computable and affine) or condition.axes != {queries, keys} or condition.dtype != BOOL:
-        return False
-    if queries.extent * keys.extent > MOST_EVALUATED:
+    if condition.axes != {queries, keys} or queries.extent * keys.extent > MOST_EVALUATED:
         return False
     step = max(EVALUATED_AT_ONCE // keys.extent, 1)
     for start in range(0, queries.extent, step):
@@ -96,28 +87,6 @@ def is_causal(condition: Scalar, queries: Axis, keys: Axis) -> bool:
             queries: np.arange(start, min(start + step, queries.extent))[:, None],
             keys: np.arange(keys.extent),
         }
-        if not (_evaluate(scalars, at) == (at[keys] <= at[queries])).all():
+        if not np.all(evaluate(condition, at, {}) == (at[keys] <= at[queries])):
             return False
     return True
-
-
-@np.errstate(all="ignore")
-def _evaluate(scalars: list[Scalar], at: dict[Axis, Array]) -> Array:
-    def number(index: Index) -> Array:
-        return np.asarray(
-            sum((at[axis] * index.stride(axis) for axis in at if index.stride(axis)), index.constant)
-        )
-
-    values: dict[Scalar, Array] = {}
-    for x in scalars:
-        match x:
-            case Literal():
-                values[x] = np.asarray(x.value)
-            case Position(dtype, index):
-                values[x] = number(index).astype(dtype)
-            case Inside(_, guard):
-                tests = ((number(place) >= 0) & (number(place) < limit) for place, limit in guard)
-                values[x] = functools.reduce(np.logical_and, tests)
-            case Apply(_, op, arguments):
-                values[x] = op.evaluate(*(values[argument] for argument in arguments))
-    return values[scalars[-1]]

@@ -79,6 +79,8 @@ class Gemm:
     scale: float = 1.0
     addend: bool = False
     bias: bool = False
+    gelu: bool = False
+    """Whether GELU's form with tanh is applied last."""
     algorithm: int = 0
     """Which of the library's suggestions to take."""
 

@@ -1,12 +1,16 @@
 """Runs attention with cuDNN, if it has no mask or a causal one."""
 
 import math
+from typing import NamedTuple
+
+import numpy as np
 
 from tfbridge.backends.gpu.codegen.attention_tiling import attention_groups
 from tfbridge.backends.gpu.codegen.contiguity import Group, by_stride
 from tfbridge.backends.gpu.fusion.attention import Attention, read_attention
-from tfbridge.backends.gpu.fusion.masks import hiding_level, is_causal, read_mask
+from tfbridge.backends.gpu.fusion.masks import HIGHEST_ADDED, HIGHEST_FILL, Mask, is_causal, read_mask
 from tfbridge.backends.gpu.kernel_ir.calls import ALIGNMENT, Attend, Launch, Pointer
+from tfbridge.backends.gpu.kernel_ir.evaluation import evaluate
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, make_kernel, position, volume
 from tfbridge.backends.gpu.kernel_ir.scalars import (
     Buffer,
@@ -50,22 +54,40 @@ def _strides(offset: Index, groups: list[Group]) -> Shape | None:
     return tuple(step or whole for step in steps)
 
 
-def _plain_logit(parts: Attention, tokens: Group, keys: Group) -> tuple[Scalar, bool] | None:
-    """The logit without its mask, and whether that is causal."""
-    unchanged = uncast(parts.weight) is parts.softmax
-    if not (mask := read_mask(parts.logit, parts.scores)):
-        return (parts.logit, False) if unchanged else None
-    if not unchanged:
-        # Keras also zeroes the hidden weights.
-        chosen = arguments_of(uncast(parts.weight), Fn.SELECT)
-        unchanged = bool(chosen) and parts.chosen is mask.visible and parts.softmax in map(uncast, chosen)
-    if not unchanged or mask.level > hiding_level(mask.unmasked.dtype) or len(tokens + keys) != 2:
+class InLibrary(NamedTuple):
+    steps: list[Kernel | Launch]
+    largest_product: float
+    """The result is right unless a query's product with a key exceeds this, and shows through the mask."""
+
+
+def _causal_mask(parts: Attention, tokens: Group, keys: Group) -> Mask | None:
+    mask = read_mask(parts.logit, parts.scores)
+    if not mask or len(tokens + keys) != 2:
         return None
-    causal = all(is_causal(each, *tokens, *keys) for each in {mask.visible, mask.clear})
-    return (mask.unmasked, True) if causal else None
+    if mask.bias:
+        corner = evaluate(mask.bias, {tokens[0]: np.array(0), keys[0]: np.array(keys[0].extent - 1)}, {})
+        mask = (
+            None
+            if corner is None
+            else read_mask(parts.logit, parts.scores, max(float(corner), HIGHEST_ADDED))
+        )
+    hides = mask and mask.level <= HIGHEST_FILL
+    return (
+        mask
+        if mask and hides and all(is_causal(x, *tokens, *keys) for x in {mask.visible, mask.clear})
+        else None
+    )
 
 
-def attend_steps(kernel: Kernel) -> list[Kernel | Launch] | None:
+def _takes_softmax_as_it_is(parts: Attention, mask: Mask | None) -> bool:
+    """Keras also zeroes the hidden weights, which changes nothing."""
+    choices = map(uncast, arguments_of(uncast(parts.weight), Fn.SELECT))
+    return uncast(parts.weight) is parts.softmax or bool(
+        mask and parts.chosen is mask.visible and parts.softmax in choices
+    )
+
+
+def attend_steps(kernel: Kernel) -> InLibrary | None:
     parts, (batch, queries, width, keys, depth) = read_attention(kernel), attention_groups(kernel)
     query, key, value, dtype = parts.query, parts.key, parts.value, parts.value.dtype
     assert isinstance(query, Load) and isinstance(key, Load) and isinstance(value, Load)
@@ -79,10 +101,9 @@ def attend_steps(kernel: Kernel) -> list[Kernel | Launch] | None:
     sharing = by_stride([axis for axis in queries if axis not in tokens], query.offset)
     batch = by_stride(batch, query.offset)
     samples, heads = batch[:-1], batch[-1:]
-    if not (plain := _plain_logit(parts, tokens, keys)):
-        return None
-    scale = _scale(plain[0], parts.scores)
-    if scale is None or not 0 < scale < math.inf:
+    mask = _causal_mask(parts, tokens, keys)
+    scale = _scale(mask.unmasked if mask else parts.logit, parts.scores)
+    if scale is None or not 0 < scale < math.inf or not _takes_softmax_as_it_is(parts, mask):
         return None
 
     store, result = kernel.stores[0], [samples, heads + sharing, tokens, width]
@@ -111,5 +132,7 @@ def attend_steps(kernel: Kernel) -> list[Kernel | Launch] | None:
         (volume(samples), volume(heads), volume(keys), volume(width)),
         tuple(map(volume, result)),
     )
-    call = Attend(dtype, shapes, (query_strides, key_strides, value_strides, out_strides), scale, plain[1])
-    return [Launch(call, (*(pointer_to(x.buffer, x.offset) for x in (query, key, value)), out)), *afterwards]
+    call = Attend(dtype, shapes, (query_strides, key_strides, value_strides, out_strides), scale, bool(mask))
+    launch = Launch(call, (*(pointer_to(x.buffer, x.offset) for x in (query, key, value)), out))
+    may_show = mask and mask.level > HIGHEST_ADDED
+    return InLibrary([launch, *afterwards], -mask.level / 4 / scale if mask and may_show else math.inf)

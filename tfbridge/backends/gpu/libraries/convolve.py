@@ -47,7 +47,7 @@ def convolve_steps(
     if epilogue and epilogue != Epilogue(epilogue.out) and not fused:
         epilogue = None
     afterwards = []
-    if not epilogue or epilogue.scale != 1:
+    if not epilogue or epilogue.scale != 1 or epilogue.gelu:
         epilogue = Epilogue(Pointer(Buffer(result)))
         afterwards.append(epilogue_kernel(kernel, epilogue.out.buffer, place))
     call = Convolve(

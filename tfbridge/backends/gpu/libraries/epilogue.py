@@ -3,7 +3,11 @@
 import math
 from dataclasses import dataclass, replace
 
+import ml_dtypes
+import numpy as np
+
 from tfbridge.backends.gpu.kernel_ir.calls import Pointer
+from tfbridge.backends.gpu.kernel_ir.evaluation import evaluate
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, make_kernel
 from tfbridge.backends.gpu.kernel_ir.scalars import (
     Apply,
@@ -12,23 +16,30 @@ from tfbridge.backends.gpu.kernel_ir.scalars import (
     Literal,
     Load,
     Scalar,
+    arguments_of,
     cast,
     load,
+    postorder,
     uncast,
 )
-from tfbridge.ir import Elementwise, Fn
+from tfbridge.ir import Cast, Elementwise, Fn
 from tfbridge.ir.index import Index
+from tfbridge.ir.types import HALVES
+
+_GELU_STEPS = {Elementwise(fn) for fn in (Fn.ADD, Fn.MUL, Fn.DIV, Fn.POW, Fn.TANH)}
 
 
 @dataclass(frozen=True)
 class Epilogue:
-    """out = relu(scale * product + bias + addend)."""
+    """out = activation(scale * product + bias + addend)."""
 
     out: Pointer
     scale: float = 1.0
     bias: Pointer | None = None
     addend: Pointer | None = None
     relu: bool = False
+    gelu: bool = False
+    """The form with tanh."""
 
     @property
     def pointers(self) -> tuple[Pointer, ...]:
@@ -48,6 +59,24 @@ def _split(value: Scalar, fn: Fn, kind: type[Literal | Load]) -> tuple[Scalar, S
     return value, None
 
 
+def _before_gelu(value: Scalar) -> Scalar | None:
+    """x, if the value is GELU's form with tanh of it, however that is spelled."""
+    scalars = list(postorder([value]))
+    smooth = all(isinstance(x.op, Cast) or x.op in _GELU_STEPS for x in scalars if isinstance(x, Apply))
+    if not smooth or not any(arguments_of(x, Fn.TANH) for x in scalars):
+        return None
+    points = np.concatenate([np.linspace(-12, 12, 481), [-200, -50, 50, 200]])
+    wanted = points / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (points + 0.044715 * points**3)))
+    for x in scalars:
+        found = evaluate(value, {}, {x: points}) if x.axes else None
+        # The constants are rounded to the half type.
+        if found is not None and np.allclose(
+            found, wanted, rtol=1e-4, atol=ml_dtypes.finfo(value.dtype).eps / 4
+        ):
+            return uncast(x)
+    return None
+
+
 def read_epilogue(kernel: Kernel, columns: Index) -> Epilogue | None:
     """All that the kernel does after its contraction, or None if that is more than an Epilogue can say."""
     (contraction,), store = kernel.every(Contraction), kernel.stores[0]
@@ -56,10 +85,11 @@ def read_epilogue(kernel: Kernel, columns: Index) -> Epilogue | None:
         return None
     if any(scalar.dtype not in (dtype, contraction.dtype) for scalar in kernel.scalars):
         return None
-    value, floor = _split(uncast(store.value), Fn.MAX, Literal)
+    before_gelu = _before_gelu(store.value) if dtype in HALVES else None
+    value, floor = (before_gelu, None) if before_gelu else _split(uncast(store.value), Fn.MAX, Literal)
     if isinstance(floor, Literal) and floor.value != 0:
         return None
-    found = Epilogue(pointer_to(store.buffer, store.offset), relu=floor is not None)
+    found = Epilogue(pointer_to(store.buffer, store.offset), relu=floor is not None, gelu=bool(before_gelu))
     while True:
         value, added = _split(value, Fn.ADD, Load)
         if not isinstance(added, Load):

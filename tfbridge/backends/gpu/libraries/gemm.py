@@ -124,6 +124,7 @@ def gemm_steps(kernel: Kernel, tf32: bool, aligned: bool, algorithm: int) -> lis
         scale=epilogue.scale,
         bias=bool(epilogue.bias),
         addend=bool(epilogue.addend),
+        gelu=epilogue.gelu,
         algorithm=algorithm,
     )
     return [*copies, Launch(gemm, pointers), *afterwards]

@@ -23,7 +23,7 @@ TRAILING_POINTERS = 2
 """Triton adds parameters for scratch memory, where it keeps descriptors, and for profiling."""
 
 
-class Compiled(NamedTuple):
+class Assembly(NamedTuple):
     cubin: bytes
     ptx: str
     shared_bytes: int
@@ -41,7 +41,7 @@ def own_settings() -> Iterator[None]:
         yield
 
 
-def compile_function(function: Callable[..., Any], code: Code, architecture: int) -> Compiled:
+def compile_function(function: Callable[..., Any], code: Code, architecture: int) -> Assembly:
     signature = {argument.name: argument.type for argument in code.arguments}
     hints = {(i,): [["tt.divisibility", 16]] for i, argument in enumerate(code.arguments) if argument.aligned}
     options = {"num_warps": code.warps, "num_stages": code.stages, "enable_fp_fusion": code.contract}
@@ -54,4 +54,4 @@ def compile_function(function: Callable[..., Any], code: Code, architecture: int
             f"Triton {triton.__version__} passes a kernel's arguments in a way that tfbridge lacks"
         )
     found = compiled.metadata
-    return Compiled(compiled.asm["cubin"], ptx, found.shared, found.num_warps, found.global_scratch_size)
+    return Assembly(compiled.asm["cubin"], ptx, found.shared, found.num_warps, found.global_scratch_size)

@@ -97,8 +97,9 @@ class _Matmul:
         self._cleanup.callback(lt.matmul_desc_destroy, self._description)
         self._describe_as("TRANSA", _is_transposed(call.y))
         self._describe_as("TRANSB", _is_transposed(call.x))
+        if epilogue := "_".join(["GELU"] * call.gelu + ["BIAS"] * call.bias):
+            self._describe_as("EPILOGUE", lt.Epilogue[epilogue])
         if call.bias:
-            self._describe_as("EPILOGUE", lt.Epilogue.BIAS)
             # Suggestions depend on the bias's alignment, which cuBLASLt reads from this pointer's value.
             self._describe_as("BIAS_POINTER", ALIGNMENT, "uint64")
         return self._description

@@ -36,6 +36,8 @@ def gemm(call: Gemm, addresses: Sequence[int]) -> None:
         result += at_address(extras.pop(0), TensorType(dtype, (columns,))).astype(result.dtype)
     if call.addend:
         result += _strided(extras.pop(0), dtype, result.shape, call.out).astype(result.dtype)
+    if call.gelu:
+        result = result / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (result + 0.044715 * result**3)))
     _strided(out, dtype, result.shape, call.out)[...] = result
 
 
@@ -63,7 +65,7 @@ def attend(call: Attend, addresses: Sequence[int]) -> None:
     query, key, value = (np.repeat(x, out.shape[1] // x.shape[1], 1).astype(np.float32) for x in operands)
     logits = call.scale * query @ key.mT
     if call.causal:
-        logits = np.where(np.tri(*logits.shape[-2:], dtype=bool), logits, -np.inf)
+        logits = np.where(np.tri(logits.shape[-2], logits.shape[-1], dtype=bool), logits, -np.inf)
     powers = np.exp(logits - logits.max(-1, keepdims=True))
     out[...] = powers @ value / powers.sum(-1, keepdims=True)
 
