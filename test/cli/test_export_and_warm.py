@@ -28,7 +28,7 @@ def test_export_keeps_unknown_sizes_unless_told(source, request):
 
 @pytest.mark.parametrize("flags", [[], ["--shape", "2,4"]], ids=["plain", "fixed_shape"])
 def test_the_tensors_that_a_refusal_names_can_be_passed_back(flags):
-    model = save_function(Path("m"), lambda x: tf.tanh(tf.debugging.check_numerics(x, "")), spec(None, 4))
+    model = save_function(Path("m"), lambda x: tf.tanh(tf.raw_ops.DeepCopy(x=x)), spec(None, 4))
     names = dict(re.findall(r"(inputs|outputs): (\S+)", command("export", model, "out", *flags, code=1).err))
     command("export", model, "out", "--feeds", names["inputs"], "--outputs", names["outputs"], *flags)
     x = f32[2, 4].draw(0)

@@ -246,7 +246,7 @@ def test_a_bfloat16_reproducer_can_be_read_back(monkeypatch, tmp_path):
 
 
 def test_a_random_model_is_called_that():
-    model = save_function(Path("m"), lambda x: x * tf.random.normal([8]), spec(8))
+    model = save_function(Path("m"), lambda x: x * tf.random.gamma([8], 2.0), spec(8))
     verification = result("verify", model, code=1)
     assert verification["fault"] is None
     (note,) = verification["notes"]

@@ -9,6 +9,7 @@ from tfbridge.ir.types import BF16, COMPLEX, F32, F64, FLOATS, INTEGERS, SIGNED
 
 USES_ONEDNN = IsMklEnabled()
 
+_MOST_IN_ONE_THREAD = 80
 _DIVISIONS = {"Div", "FloorDiv", "FloorMod", "Mod", "TruncateDiv", "TruncateMod"}
 _COMPARISONS = {"Equal", "Greater", "GreaterEqual", "Less", "LessEqual", "NotEqual"}
 _ONEDNN_LOSES_NAN = ("Elu", "FusedBatchNorm", "LeakyRelu", "MaxPool", "Relu", "Softmax", "Tanh")
@@ -82,6 +83,8 @@ def _why_undefined(op, arrays, attrs):
         return "one rounding decides a comparison"
     if op in _DIVISIONS | {"RealDiv"} and x.dtype in FLOATS and (x == 0).any() and _nearly_tie(arrays[1], 0):
         return "one rounding decides whether zero is divided by zero"
+    if op == "StatelessMultinomial" and x.size * max(arrays[1].max(initial=0), 1) > _MOST_IN_ONE_THREAD:
+        return "the samples depend on how TensorFlow deals the rows to its threads"
     if op == "Range" and not _is_finite(*arrays):
         return "the length is undefined"
     return None
@@ -91,9 +94,9 @@ def _why_tensorflow_slips(op, arrays, attrs):
     x = arrays[0]
     if op in ("Erf", "Erfc") and x.dtype == F64 and np.isinf(x).any():
         return "Eigen's float64 erf of infinity is NaN"
-    if op in ("MaxPool3D", "AvgPool3D") and not _is_finite(x):
+    if op in ("MaxPool3D", "MaxPool3DGrad", "AvgPool3D") and not _is_finite(x):
         return "Eigen's 3D pools keep or drop NaN and infinity by their place in the window"
-    if op == "LRN" and not _is_finite(x):
+    if op.startswith("LRN") and not _is_finite(*arrays):
         return "a band matrix spreads NaN to channels outside the window"
     if "Pool3D" in op and _starts_inside(x.tolist() if "Grad" in op and x.ndim == 1 else x.shape, attrs):
         return "Eigen pads by a negative amount, against the documented rule"
@@ -109,7 +112,11 @@ def _why_tensorflow_slips(op, arrays, attrs):
         return "whether the kernel takes this layout depends on oneDNN and on is_training"
     if USES_ONEDNN and "BatchNorm" in op and x.ndim == 5 and "D" not in attrs.get("data_format", "NHWC"):
         return "oneDNN refuses a rank of 5 in a 2-D layout, which TensorFlow's own kernel takes"
-    if op == "QuantizeAndDequantizeV2" and attrs["axis"] != -1 and attrs["range_given"]:
+    if (
+        op in ("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV4")
+        and attrs["axis"] != -1
+        and attrs["range_given"]
+    ):
         return "the kernel refuses all but a few such ranges, so the op is left to TensorFlow"
     if op.startswith("FusedBatchNorm") and x.ndim == 5 and not x.size:
         return "the result has rank 4, against the op's shape function"

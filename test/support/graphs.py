@@ -12,7 +12,12 @@ tf = pytest.importorskip("tensorflow")
 
 def foreign(x):
     """An op that has no translator, and leaves a float32 tensor as it is."""
-    return tf.raw_ops.CheckNumerics(tensor=x, message="foreign")
+    return tf.raw_ops.DeepCopy(x=x)
+
+
+def foreign_for_xla(x):
+    """The same for rows of four, by an op that XLA can compile."""
+    return tf.raw_ops.BiasAddV1(value=x, bias=[0.0] * 4)
 
 
 def rewritten(graph, fetches, options=None, **keywords):

@@ -93,3 +93,11 @@ def test_local_response_norm(attrs):
         return raw.LRN(x, **attrs)
 
     check_dtypes("LRN", norm, (2, 2, 3, 9), reference=rounded_once(norm))
+
+
+@pytest.mark.parametrize("radius", [0, 2, 20])
+def test_local_response_norm_gradient(radius):
+    def gradient(dy, x, y):
+        return raw.LRNGrad(dy, x, y, depth_radius=radius, bias=2.0, alpha=0.25, beta=0.75)
+
+    check_dtypes("LRNGrad", gradient, *[(2, 2, 3, 9)] * 3, reference=rounded_once(gradient))

@@ -9,6 +9,7 @@ from test.support.oracle import check_error, tf
 from test.translate.helpers import raw
 from tfbridge.ir.types import format_shape
 
+u64 = Random(np.dtype("uint64"))
 IMAGE, ONES = (1, 4, 4, 2), [1, 1, 1, 1]
 SLIDING = {"strides": ONES, "padding": "VALID"}
 POOLING = SLIDING | {"ksize": [1, 2, 2, 1]}
@@ -123,6 +124,25 @@ FAULTS = [
     fault("CropAndResize", IMAGE, (1, 3), [0], [2, 2], says="3 vs 4"),
     fault("FakeQuantWithMinMaxVars", (2,), (2,), (), says="min must have rank 0"),
     fault("QuantizeAndDequantizeV3", (2,), np.float32(0), np.float32(1), 0, says="num_bits must be from 1"),
+    fault("BitwiseAnd", [1, 2], [1, 2, 3], says="2 vs 3"),
+    fault("LeftShift", [1, 2], [1, 2, 3], says="2 vs 3"),
+    fault("StatelessRandomGetKeyCounter", [1, 2, 3], says="seed must have the shape [2], but has [3]"),
+    fault("StatelessRandomUniform", [2, -3], [1, 2], says="cannot be negative, but is -3 for dimension 1"),
+    fault("StatelessRandomNormalV2", [2], u64[2], u64[2], 1, says="key must have the shape [1], but has [2]"),
+    fault("StatelessRandomUniformV2", [2], u64[1], u64[1, 2], 1, says="counter must have rank 1"),
+    fault("StatelessRandomUniformInt", [2], [1, 2], [0], 5, says="minval must have rank 0"),
+    fault("StatelessMultinomial", (3,), 2, [1, 2], says="logits must have rank 2"),
+    fault("StatelessMultinomial", (3, 2), -2, [1, 2], says="num_samples cannot be negative"),
+    fault("ResizeBilinearGrad", (4, 4, 2), IMAGE, says="grads must have rank 4"),
+    fault("ResizeNearestNeighborGrad", IMAGE, [2, 2, 2], says="a positive height and width"),
+    fault("CropAndResizeGradImage", IMAGE, (1, 4), [0], [1, 4, 4], T="float32", says="must be 4 sizes"),
+    fault("MirrorPadGrad", (3,), [[2, 2]], mode="REFLECT", says="2 and 2 for dimension 0, which is 3"),
+    fault("MaxPoolV2", IMAGE, [1, 2, 2], ONES, padding="VALID", says="ksize must be 4 positive numbers"),
+    fault("LRNGrad", IMAGE, (1, 4, 4, 3), IMAGE, says="dimension 3 differs: 3 vs 2"),
+    fault("FakeQuantWithMinMaxVarsGradient", (2,), (3,), (), (), says="dimension 0 differs: 2 vs 3"),
+    fault("FakeQuantWithMinMaxVarsPerChannel", (2, 3), (2,), (3,), says="the last dimension of inputs"),
+    fault("QuantizeAndDequantizeV4Grad", (2,), (3,), (), (), says="dimension 0 differs: 2 vs 3"),
+    fault("InTopKV2", (2, 3), [0, 1, 2], 1, says="each row of predictions: 3 vs 2"),
 ]
 
 

@@ -110,3 +110,43 @@ def test_unknown_sizes():
         f32[2, 9, 3],
         dynamic=True,
     )
+
+
+def fed_max_pool(x, ksize, strides, **attrs):
+    y = raw.MaxPoolV2(x, ksize, strides, **attrs)
+    return y, raw.MaxPoolGradV2(x, y, y, ksize, strides, **attrs)
+
+
+@pytest.mark.parametrize("window", ["overlapping", "with_gaps"])
+def test_a_window_that_is_an_input(window):
+    check_both_layouts(fed_max_pool, f32[2, 7, 8, 3], *WINDOWS[window])
+
+
+def test_a_fed_window_in_every_dtype():
+    window = np.int32([1, 2, 3, 1]), np.int32([1, 2, 2, 1])
+    check_dtypes("MaxPoolV2", lambda *x: fed_max_pool(*x, padding="SAME"), (1, 4, 5, 2), *window)
+
+
+def max_pool_3d_gradient(x, **attrs):
+    y = raw.MaxPool3D(x, **attrs)
+    return [raw.MaxPool3DGrad(x, y, y, **attrs)]
+
+
+@pytest.mark.parametrize(
+    "window",
+    [((2, 2, 2), (2, 2, 2), "VALID"), ((3, 2, 3), (2, 1, 2), "SAME"), ((1, 2, 1), (2, 3, 3), "VALID")],
+)
+def test_gradient_of_a_volume(window):
+    check_both_layouts(max_pool_3d_gradient, f32[2, 4, 5, 5, 2], *window)
+
+
+def test_every_tie_in_a_volume_gets_the_gradient():
+    """TensorFlow's own kernel does that. oneDNN's picks one."""
+    x = np.array([1, 1, 0, 1, 2, -1, 2, 0]).reshape(1, 2, 2, 2, 1)
+    expected = np.array([1, 1, 0, 1, 2, 0, 2, 0]).reshape(x.shape)
+    check_dtypes(
+        "MaxPool3DGrad",
+        lambda x: max_pool_3d_gradient(x, **attrs((1, 2, 2), (1, 1, 1), "VALID")),
+        x.tolist(),
+        reference=lambda x: tf.cast(expected, x.dtype),
+    )

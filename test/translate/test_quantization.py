@@ -71,3 +71,32 @@ def test_no_range_to_measure(x):
 def test_crossed_range():
     inputs = f32[3], *np.float32([1, -1])
     check_error(lambda *x: raw.QuantizeAndDequantizeV2(*x, range_given=True), *inputs, match="input_min")
+
+
+@pytest.mark.parametrize("bounds", [*RANGES, (0.0, 0.0)], ids=str)
+def test_fake_quant_gradients(bounds):
+    def gradients(dy, x, low, high):
+        attrs = {"num_bits": 3, "narrow_range": True}
+        by_attributes = [raw.FakeQuantWithMinMaxArgsGradient(dy, x, *bounds, **attrs)] if any(bounds) else []
+        return by_attributes, list(raw.FakeQuantWithMinMaxVarsGradient(dy, x, low, high, **attrs))
+
+    check(gradients, f32[8, 8], f32[8, 8], *np.float32(bounds))
+
+
+@pytest.mark.parametrize("shape", [(6,), (9, 6), (2, 3, 4, 6)], ids=str)
+def test_fake_quant_for_each_channel(shape):
+    def both(dy, *inputs):
+        gradients = raw.FakeQuantWithMinMaxVarsPerChannelGradient(dy, *inputs, num_bits=4)
+        return raw.FakeQuantWithMinMaxVarsPerChannel(*inputs, num_bits=4), list(gradients)
+
+    check(both, f32[shape], f32[shape], *np.float32([*RANGES, (0, 0)]).T)
+
+
+@pytest.mark.parametrize(("axis", "range_given"), [(-1, False), (-1, True), (1, False)])
+def test_version_4_and_its_gradient(axis, range_given):
+    def both(dy, *inputs):
+        rounded = raw.QuantizeAndDequantizeV4(*inputs, num_bits=5, range_given=range_given, axis=axis)
+        return rounded, list(raw.QuantizeAndDequantizeV4Grad(dy, *inputs, axis=axis))
+
+    bounds = ([-1, -0.5, 0], [1, 2, 0.7]) if axis == 1 else (lambda t: t.type(-0.3), lambda t: t.type(1.1))
+    check_dtypes("QuantizeAndDequantizeV4", both, (4, 3, 5), (4, 3, 5), *bounds)

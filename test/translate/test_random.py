@@ -137,3 +137,15 @@ def test_multinomial(shape, samples):
 def test_multinomial_never_draws_a_logit_that_is_not_finite():
     logits = np.float32([[-INF, 0, NAN, 1, INF], [-INF] * 5, [3e38, 0, -3e38, 3e38, -INF]])
     check(lambda x, seed: raw.StatelessMultinomial(x, 9, seed, output_dtype="int32"), logits, SEED)
+
+
+@pytest.mark.parametrize(
+    ("counter", "alg", "says"),
+    [
+        (COUNTER, 2, "ThreeFry only under XLA"),
+        (COUNTER, 7, "but is 7"),
+        (COUNTER[:1], 1, "at least 2 elements"),
+    ],
+)
+def test_a_generator_that_tensorflow_lacks(counter, alg, says):
+    check_error(lambda *x: raw.StatelessRandomUniformV2([3], *x), KEY, counter, np.int32(alg), match=says)

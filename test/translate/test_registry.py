@@ -39,12 +39,22 @@ PROMISED = {
     "images": "CropAndResize ResizeBilinear ResizeNearestNeighbor",
     "quantization": """FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars QuantizeAndDequantizeV2
         QuantizeAndDequantizeV3""",
+    "random": """Multinomial RandomStandardNormal RandomUniform RandomUniformInt StatelessMultinomial
+        StatelessRandomGetAlg StatelessRandomGetKeyCounter StatelessRandomNormal StatelessRandomNormalV2
+        StatelessRandomUniform StatelessRandomUniformFullIntV2 StatelessRandomUniformInt
+        StatelessRandomUniformIntV2 StatelessRandomUniformV2 StatelessTruncatedNormalV2 TruncatedNormal""",
+    "bits": "BitwiseAnd BitwiseOr BitwiseXor Invert LeftShift PopulationCount RightShift",
+    "gradients": """CheckNumerics CropAndResizeGradImage FakeQuantWithMinMaxArgsGradient
+        FakeQuantWithMinMaxVarsGradient FakeQuantWithMinMaxVarsPerChannel
+        FakeQuantWithMinMaxVarsPerChannelGradient InTopKV2 LRNGrad MaxPool3DGrad MaxPoolGradV2 MaxPoolV2
+        MirrorPadGrad QuantizeAndDequantizeV4 QuantizeAndDequantizeV4Grad ResizeBilinearGrad
+        ResizeNearestNeighborGrad""",
 }
 OPS = " ".join(PROMISED.values()).split()
 
 
 def test_every_promised_op_is_registered():
-    assert len(set(OPS)) == len(OPS) == 190
+    assert len(set(OPS)) == len(OPS) == 229
     assert set(OPS) - tfbridge.supported_ops() == set()
 
 

@@ -10,7 +10,7 @@ from test.support import oracle
 from test.support.numbers import f32
 from test.support.oracle import tf
 from test.translate import helpers
-from test.translate.helpers import raw
+from test.translate.helpers import raw, rounded_once
 
 check = functools.partial(oracle.check, tolerance=0)
 check_dtypes = functools.partial(helpers.check_dtypes, tolerance=0)
@@ -256,3 +256,13 @@ def test_broadcast_gradient_args():
     shapes = [NONE, [1], [3], [1, 1], [2, 3], [2, 1], [1, 3], [4, 1, 1], [0, 1, 3]]
     pairs = [pair for pair in itertools.product(shapes, repeat=2) if not {4, 0} <= {*pair[0], *pair[1]}]
     check(lambda: [raw.BroadcastGradientArgs(*pair) for pair in pairs])
+
+
+@pytest.mark.parametrize(
+    ("mode", "paddings"), [("REFLECT", [[2, 1], [0, 0], [1, 3]]), ("SYMMETRIC", [[2, 2], [1, 0], [0, 4]])]
+)
+def test_mirror_pad_gradient(mode, paddings):
+    def gradient(x):
+        return raw.MirrorPadGrad(x, paddings, mode)
+
+    check_dtypes("MirrorPadGrad", gradient, (6, 2, 8), reference=rounded_once(gradient))

@@ -21,13 +21,13 @@ def cluster_nodes(result):
 
 
 def test_an_op_without_a_translator_splits_the_graph_and_has_a_reason():
-    result = check_rewrite(lambda x: foreign(x @ x) @ x, SQUARE, clusters=2, left=["CheckNumerics"])
-    assert "no translator for CheckNumerics" in result.fallbacks[0].reason
+    result = check_rewrite(lambda x: foreign(x @ x) @ x, SQUARE, clusters=2, left=["DeepCopy"])
+    assert "no translator for DeepCopy" in result.fallbacks[0].reason
     assert "2 of 3 compute ops" in result.describe()
 
 
 def test_a_path_around_a_foreign_op_makes_no_cycle():
-    check_rewrite(lambda x: (y := x @ x) + foreign(y), SQUARE, clusters=2, left=["CheckNumerics"])
+    check_rewrite(lambda x: (y := x @ x) + foreign(y), SQUARE, clusters=2, left=["DeepCopy"])
 
 
 def test_independent_towers_share_a_cluster():
@@ -128,7 +128,7 @@ def test_a_shape_taken_from_data_cuts_the_cluster_and_a_fed_one_does_not():
 
 
 def test_strict_names_what_would_stay():
-    with pytest.raises(UnsupportedError, match="CheckNumerics 'CheckNumerics'"):
+    with pytest.raises(UnsupportedError, match="DeepCopy 'DeepCopy'"):
         check_rewrite(lambda x: foreign(x @ x), SQUARE, options={"strict": True})
 
 

@@ -29,9 +29,9 @@ def test_a_report_lists_kernels_with_their_nodes(x):
 def test_a_fallback_has_its_reason_and_its_bytes():
     report = tfbridge.explain(lambda x: foreign(x @ x) @ x, X)
     (fallback,) = report.fallbacks
-    assert (fallback.op, fallback.bytes_crossing, len(report.plans)) == ("CheckNumerics", 2 * X.nbytes, 2)
-    assert "no translator for CheckNumerics; 32.8 kB cross PCIe" in str(report)
-    with pytest.raises(UnsupportedError, match="CheckNumerics"):
+    assert (fallback.op, fallback.bytes_crossing, len(report.plans)) == ("DeepCopy", 2 * X.nbytes, 2)
+    assert "no translator for DeepCopy; 32.8 kB cross PCIe" in str(report)
+    with pytest.raises(UnsupportedError, match="DeepCopy"):
         tfbridge.explain(lambda x: foreign(x @ x), X, strict=True)
 
 
@@ -149,7 +149,7 @@ def test_a_function_for_xla_is_counted_whole_or_not_at_all():
     partly = tf.function(lambda x: foreign(x @ x), jit_compile=True)
     for model in (partly, partly.get_concrete_function(X)):
         report = tfbridge.explain(model, X)
-        assert not report.clusters and [each.op for each in report.fallbacks] == ["CheckNumerics", "MatMul"]
+        assert not report.clusters and [each.op for each in report.fallbacks] == ["DeepCopy", "MatMul"]
 
 
 def test_the_headline_says_100_percent_only_for_all():

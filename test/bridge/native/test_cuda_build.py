@@ -7,7 +7,7 @@ from tensorflow.python.eager import context
 
 import tfbridge
 from test.support.bridge import ON_CPU, counted, warnings_in
-from test.support.graphs import foreign
+from test.support.graphs import foreign_for_xla
 from test.support.numbers import assert_close, f32
 
 keras, v1 = tf.keras, tf.compat.v1
@@ -88,7 +88,7 @@ def test_a_session_with_its_own_config_keeps_the_gpu_hidden():
 
 
 def partly_translated(**compiled):
-    model = keras.Sequential([keras.Input([4]), keras.layers.Lambda(foreign), keras.layers.Dense(2)])
+    model = keras.Sequential([keras.Input([4]), keras.layers.Lambda(foreign_for_xla), keras.layers.Dense(2)])
     if compiled:
         model.compile("sgd", **compiled)
     return model
@@ -124,7 +124,7 @@ def test_a_keras_model_that_asked_for_xla_is_taken_whole_or_not_at_all(listed_gp
     tfbridge.enable(**ON_CPU)
     with counted(cluster_runs=0):
         partly.predict_on_batch(X)
-    assert partly.jit_compile and len(warnings_in(caplog, "no translator for CheckNumerics")) == 1
+    assert partly.jit_compile and len(warnings_in(caplog, "no translator for BiasAddV1")) == 1
     assert tfbridge.explain(partly, X).offloaded == 0
     with counted() as added:
         before, after = whole.train_on_batch(X, X), whole.train_on_batch(X, X)

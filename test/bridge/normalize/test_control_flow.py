@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import tfbridge
-from test.support.graphs import check_one_cluster, check_rewrite, foreign
+from test.support.graphs import check_one_cluster, check_rewrite, foreign, foreign_for_xla
 from test.support.numbers import assert_close, f32
 from tfbridge.errors import InputError, UnsupportedError
 from tfbridge.translate.ops import control_flow
@@ -197,7 +197,7 @@ def test_a_result_that_a_loop_reaches_only_through_its_back_edge_is_not_merged_w
 
     with dataflow_control():
         result = check_rewrite(build, SQUARE, clusters=4, left=None, runs=2 + 3 + 2)
-    assert any("CheckNumerics" in each.reason for each in result.fallbacks if each.op == "LoopCond")
+    assert any("DeepCopy" in each.reason for each in result.fallbacks if each.op == "LoopCond")
 
 
 def test_a_loop_beyond_the_limit_is_refused_and_tensorflow_runs_it(tmp_path, monkeypatch):
@@ -220,9 +220,9 @@ def test_a_call_marked_for_xla_is_taken_in_whole_or_not_at_all(tmp_path):
     weight = tf.Variable(SQUARE.draw(1))
     inner = tf.function(lambda x: tf.tanh(x @ weight), jit_compile=True)
     check_one_cluster(lambda x: inner(inner(x) @ x), SQUARE, tmp_path=tmp_path)
-    partly = tf.function(lambda x: foreign(x @ x), jit_compile=True)
-    result = check_rewrite(lambda x: partly(x) @ x, SQUARE, left=["StatefulPartitionedCall"])
-    assert "CheckNumerics" in result.fallbacks[0].reason
+    partly = tf.function(lambda x: foreign_for_xla(x @ x), jit_compile=True)
+    result = check_rewrite(lambda x: partly(x) @ x, SQUARE, left=["PartitionedCall"])
+    assert "BiasAddV1" in result.fallbacks[0].reason
 
 
 def test_an_inlined_call_keeps_its_effects_and_their_order():

@@ -9,8 +9,8 @@ from tfbridge.ir.types import BOOL, C64, C128, COMPLEX, DTYPES, F32, F64, FLOATS
 @generates("Exp Neg Relu Sigmoid Square Tanh", weight=2)
 @generates(
     """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Conj Cos Cosh Elu Erf Erfc Expm1 Floor Identity IsFinite
-    IsInf IsNan Log Log1p LogicalNot OnesLike PreventGradient Reciprocal Relu6 Rint Round Rsqrt Selu Sign
-    Sin Sinh Snapshot Softplus Softsign Sqrt StopGradient Tan ZerosLike"""
+    Invert IsInf IsNan Log Log1p LogicalNot OnesLike PopulationCount PreventGradient Reciprocal Relu6 Rint
+    Round Rsqrt Selu Sign Sin Sinh Snapshot Softplus Softsign Sqrt StopGradient Tan ZerosLike"""
 )
 def unary(g, op):
     x = g.operand()
@@ -29,6 +29,7 @@ def leaky_relu(g, op):
     """Add Atan2 Div DivNoNan FloorDiv FloorMod Greater GreaterEqual Less LessEqual LogicalAnd LogicalOr
     Maximum Minimum Mod MulNoNan Pow RealDiv SquaredDifference TruncateDiv TruncateMod Xdivy Xlog1py Xlogy"""
 )
+@generates("BitwiseAnd BitwiseOr BitwiseXor LeftShift RightShift")
 def binary(g, op):
     x = g.operand()
     is_partial = any(word in op for word in ("Div", "Mod", "Pow", "Xlog"))
@@ -134,7 +135,39 @@ def fake_quant_vars(g, op):
     g.emit(op, g.operand(), *map(g.leaf, _bounds(g)), **_levels(g))
 
 
-@generates("QuantizeAndDequantizeV2 QuantizeAndDequantizeV3")
+@generates("FakeQuantWithMinMaxArgsGradient")
+def fake_quant_args_gradient(g, op):
+    x, (low, high) = g.operand(), _bounds(g)
+    g.emit(op, g.like(F32, x.shape), x, min=float(low), max=float(high), **_levels(g))
+
+
+@generates("FakeQuantWithMinMaxVarsGradient")
+def fake_quant_vars_gradient(g, op):
+    x = g.operand()
+    g.emit(op, g.like(F32, x.shape), x, *map(g.leaf, _bounds(g)), **_levels(g))
+
+
+@generates("FakeQuantWithMinMaxVarsPerChannel FakeQuantWithMinMaxVarsPerChannelGradient")
+def fake_quant_for_each_channel(g, op):
+    x = g.operand(rank=g.between(1, 4))
+    gradient = [g.like(F32, x.shape)] if op.endswith("Gradient") else []
+    g.emit(op, *gradient, x, *map(g.leaf, _bounds(g, F32, x.shape[-1:])), **_levels(g))
+
+
+@generates("QuantizeAndDequantizeV4Grad")
+def quantize_gradient(g, op):
+    x = g.operand()
+    axis = g.between(-1, x.rank - 1)
+    bounds = _bounds(g, x.dtype, () if axis < 0 else (x.shape[axis],))
+    g.emit(op, g.like(x.dtype, x.shape), x, *map(g.leaf, bounds), axis=axis)
+
+
+@generates("CheckNumerics")
+def check_numerics(g, op):
+    g.emit(op, g.operand(), message="drawn")
+
+
+@generates("QuantizeAndDequantizeV2 QuantizeAndDequantizeV3 QuantizeAndDequantizeV4")
 def quantize(g, op):
     x = g.operand()
     axis = g.between(-1, x.rank - 1)

@@ -55,7 +55,7 @@ def convolution(g, op):
         g.emit(op, x, g.like(x.dtype, filters), **attrs)
 
 
-@generates("AvgPool AvgPool3D AvgPool3DGrad AvgPoolGrad MaxPool MaxPool3D MaxPoolGrad")
+@generates("AvgPool AvgPool3D AvgPool3DGrad AvgPoolGrad MaxPool MaxPool3D MaxPool3DGrad MaxPoolGrad")
 def pool(g, op):
     x = g.operand(rank=5 if "3D" in op else 4)
     window, attrs = sliding(g, x.shape, explicit=op in ("MaxPool", "MaxPoolGrad"))
@@ -64,8 +64,18 @@ def pool(g, op):
         g.emit(op, x, **attrs)
         return
     gradient = g.like(x.dtype, (x.shape[0], *_positions(x.shape, window, attrs), x.shape[-1]))
-    forward = [x, g.emit("MaxPool", x, **attrs)] if op == "MaxPoolGrad" else [g.ints(x.shape, I32)]
+    forward = [x, g.emit(op.removesuffix("Grad"), x, **attrs)] if "Max" in op else [g.ints(x.shape, I32)]
     g.emit(op, *forward, gradient, **attrs)
+
+
+@generates("MaxPoolV2 MaxPoolGradV2")
+def pool_with_a_window_as_input(g, op):
+    x = g.operand(rank=4)
+    window, attrs = sliding(g, x.shape)
+    sizes = g.ints([1, *window, 1], I32), g.ints(attrs.pop("strides"), I32)
+    y = g.emit("MaxPoolV2", x, *sizes, **attrs)
+    if op == "MaxPoolGradV2":
+        g.emit(op, x, y, g.like(x.dtype, y.shape), *sizes, **attrs)
 
 
 @generates("BiasAdd", weight=3)
@@ -103,25 +113,45 @@ def batch_norm(g, op):
         )
 
 
-@generates("LRN")
+@generates("LRN LRNGrad")
 def local_response_norm(g, op):
     attrs = {"bias": g.pick([1.0, 2.0]), "alpha": g.pick([1.0, 0.1]), "beta": g.pick([0.5, 0.75, 1.0])}
-    g.emit(op, g.operand(rank=4), depth_radius=g.between(0, 5), **attrs)
+    x, attrs["depth_radius"] = g.operand(rank=4), g.between(0, 5)
+    y = g.emit("LRN", x, **attrs)
+    if op == "LRNGrad":
+        g.emit(op, g.like(x.dtype, x.shape), x, y, **attrs)
 
 
 def _new_size(g):
     return g.ints([g.between(1, 7), g.between(1, 7)], I32)
 
 
-@generates("ResizeBilinear ResizeNearestNeighbor")
+@generates("ResizeBilinear ResizeBilinearGrad ResizeNearestNeighbor ResizeNearestNeighborGrad")
 def resize(g, op):
     alignment = g.pick([{}, {"align_corners": True}, {"half_pixel_centers": True}])
-    g.emit(op, g.operand(rank=4), _new_size(g), **alignment)
+    if op == "ResizeBilinearGrad":
+        x = g.operand(rank=4, dtypes={F32})
+        original = g.like(g.dtype(), (x.shape[0], g.between(1, 5), g.between(1, 5), x.shape[3]))
+        g.emit(op, x, original, **alignment)
+    else:
+        g.emit(op, g.operand(rank=4), _new_size(g), **alignment)
+
+
+def _boxes(g, count):
+    return g.leaf(np.asarray(g.arrays.uniform(-0.2, 1.2, (count, 4)), F32))
+
+
+@generates("CropAndResizeGradImage")
+def crop_and_resize_gradient(g, op):
+    x, batch = g.operand(rank=4, dtypes={F32}), g.between(1, 2)
+    image = g.ints([batch, g.between(1, 5), g.between(1, 5), x.shape[3]], I32)
+    boxes = _boxes(g, x.shape[0]), g.indices(x.shape[:1], batch, I32)
+    g.emit(op, x, *boxes, image, T=g.dtype(), method=g.pick(["bilinear", "nearest"]))
 
 
 @generates("CropAndResize")
 def crop_and_resize(g, op):
     x, count = g.operand(rank=4), min(g.size(), 3)
-    boxes = g.leaf(np.asarray(g.arrays.uniform(-0.2, 1.2, (count, 4)), F32))
+    boxes = _boxes(g, count)
     attrs = {"method": g.pick(["bilinear", "nearest"]), "extrapolation_value": g.pick([0.0, -2.0])}
     g.emit(op, x, boxes, g.indices([count], x.shape[0], I32), _new_size(g), **attrs)

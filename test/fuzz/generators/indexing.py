@@ -3,7 +3,7 @@
 import numpy as np
 
 from test.fuzz.generators.registry import generates
-from tfbridge.ir.types import I32, I64, U8
+from tfbridge.ir.types import F32, I32, I64, U8
 
 
 def _few(g, least_rank=0):
@@ -81,6 +81,13 @@ def one_hot(g, op):
     indices = g.operand(dtypes={I32, I64, U8})
     values = g.like(dtype, ()), g.like(dtype, ())
     g.emit(op, indices, g.ints(depth, I32), *values, axis=g.between(-1, indices.rank))
+
+
+@generates("InTopKV2")
+def in_top_k(g, op):
+    x, dtype = g.operand(rank=2, dtypes={F32}), g.dtype()
+    targets = g.indices(x.shape[:1], x.shape[1] + 1, dtype)
+    g.emit(op, x, targets, g.leaf(np.asarray(g.between(0, 3), dtype)))
 
 
 @generates("TopKV2")

@@ -1,12 +1,11 @@
 """Ops without a translator, which cut a graph into several clusters."""
 
 from test.fuzz.generators.registry import generates
-from tfbridge.ir.types import BOOL, F32, F64, I32, I64, INTEGERS
+from tfbridge.ir.types import BOOL, F32, F64, I32, I64
 
 _DTYPES = {
     "BesselI0e": {F32, F64},
     "DeepCopy": None,
-    "Invert": INTEGERS,
     "Where": {BOOL, F32, I32},
 }
 

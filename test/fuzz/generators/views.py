@@ -221,10 +221,12 @@ def pad(g, op):
     g.emit(op, x, margins, *([g.like(x.dtype, ())] if op == "PadV2" else []))
 
 
-@generates("MirrorPad")
+@generates("MirrorPad MirrorPadGrad")
 def mirror_pad(g, op):
     x, mode = g.operand(), g.pick(["REFLECT", "SYMMETRIC"])
     margins = [[g.between(0, max(min(n - (mode == "REFLECT"), 2), 0)) for _ in "ba"] for n in x.shape]
+    if op == "MirrorPadGrad":
+        x = g.like(x.dtype, [size + sum(pair) for size, pair in zip(x.shape, margins)])
     g.emit(op, x, g.ints(np.reshape(margins, (x.rank, 2))), mode=mode)
 
 

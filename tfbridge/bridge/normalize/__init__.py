@@ -12,6 +12,7 @@ from tfbridge.bridge.normalize.captures import simplify_captures
 from tfbridge.bridge.normalize.conditions import raise_conditions
 from tfbridge.bridge.normalize.frames import raise_frames
 from tfbridge.bridge.normalize.fused import expand_fused_ops
+from tfbridge.bridge.normalize.random import split_random_ops
 from tfbridge.bridge.normalize.variables import chain_updates, free_weights, split_gathers
 from tfbridge.runtime.options import Options
 
@@ -27,6 +28,7 @@ class Normalizer:
     def __call__(self, source: ProtoGraph) -> ProtoGraph:
         graph = source.copy()
         self._simplify(graph, self.keep, depth=0)
+        split_random_ops(graph, self.keep)
         chain_updates(graph)
         free_weights(graph)
         graph.prune()

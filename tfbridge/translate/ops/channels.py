@@ -1,5 +1,6 @@
 """Ops with a parameter for each channel: biases and batch norms. Also LRN, which mixes nearby channels."""
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -152,19 +153,58 @@ def batch_norm_gradient_v3(
     return batch_norm_gradient(b, y_backprop, x, scale, mean, variance, **attrs)
 
 
-@translates(
-    "LRN",
+_across_channels = functools.partial(
+    translates,
     dtypes=frozenset({F16, F32}),
     refuses=lambda attrs: "LRN's depth_radius is negative" if attrs["depth_radius"] < 0 else None,
 )
+
+
+def _neighbours(b: Builder, x: Value, depth_radius: int) -> Value:
+    """The channels around each one, along a new last axis."""
+    radius = min(depth_radius, x.shape[3] - 1)
+    margin = 0, 0, 0, radius
+    return b.emit(Window(3, 2 * radius + 1), b.pad(x, margin, margin))
+
+
+def _local_norm(b: Builder, x: Value, depth_radius: int, bias: float, alpha: float) -> Value:
+    neighbours = _neighbours(b, x, depth_radius)
+    energy = b.reduce(Combine.SUM, b.mul(neighbours, neighbours), [-1], keep_dims=False)
+    return b.add(b.mul(energy, alpha), bias)
+
+
+@_across_channels("LRN")
 def local_response_norm(
     b: Builder, input: Value, *, depth_radius: int, bias: float, alpha: float, beta: float
 ) -> Value:
     require_rank("input", input, 4)
     if input.size == 0:
         return input
-    x, radius = widen(b, input), min(depth_radius, input.shape[3] - 1)
-    margin = 0, 0, 0, radius
-    neighbours = b.emit(Window(3, 2 * radius + 1), b.pad(x, margin, margin))
-    energy = b.reduce(Combine.SUM, b.mul(neighbours, neighbours), [-1], keep_dims=False)
-    return b.cast(b.mul(x, b.apply(Fn.POW, b.add(b.mul(energy, alpha), bias), -beta)), input.dtype)
+    x = widen(b, input)
+    norm = _local_norm(b, x, depth_radius, bias, alpha)
+    return b.cast(b.mul(x, b.apply(Fn.POW, norm, -beta)), input.dtype)
+
+
+@_across_channels("LRNGrad")
+def local_response_norm_gradient(
+    b: Builder,
+    input_grads: Value,
+    input_image: Value,
+    output_image: Value,
+    *,
+    depth_radius: int,
+    bias: float,
+    alpha: float,
+    beta: float,
+) -> Value:
+    require_rank("input_grads", input_grads, 4)
+    for name, image in ("input_image", input_image), ("output_image", output_image):
+        require_same_shape(name, image.shape, "input_grads", input_grads.shape)
+    if input_grads.size == 0:
+        return input_grads
+    dy, x, y = (widen(b, each) for each in (input_grads, input_image, output_image))
+    norm, is_idle = _local_norm(b, x, depth_radius, bias, alpha), b.apply(Fn.EQ, dy, 0)
+    direct = b.select(is_idle, 0, b.mul(dy, b.apply(Fn.POW, norm, -beta)))
+    shares = b.select(is_idle, 0, b.mul(dy, b.div(b.mul(y, -2 * alpha * beta), norm)))
+    through_norms = b.reduce(Combine.SUM, _neighbours(b, shares, depth_radius), [-1], keep_dims=False)
+    return b.cast(b.add(direct, b.mul(x, through_norms)), input_grads.dtype)

@@ -1,8 +1,10 @@
 """Ops that put a border around a tensor."""
 
 from tfbridge.ir import Array, Builder, Value
+from tfbridge.ir.types import NUMBERS
 from tfbridge.translate.mismatch import Mismatch
-from tfbridge.translate.ops._shared import host_margins, require_rank
+from tfbridge.translate.ops._numerics import widen
+from tfbridge.translate.ops._shared import host_margins, replaced, require_rank
 from tfbridge.translate.registry import translates
 
 
@@ -17,19 +19,49 @@ def pad_v2(b: Builder, input: Value, paddings: Array, constant_values: Value) ->
     return b.pad(input, *host_margins("paddings", paddings, input.rank), fill=constant_values)
 
 
-@translates("MirrorPad", host_inputs=("paddings",))
-def mirror_pad(b: Builder, input: Value, paddings: Array, *, mode: str) -> Value:
+def _require_reflectable(margins: list[tuple[int, int, int]], mode: str) -> None:
+    """Each margin is the amounts before and after an axis, and its size without them."""
     skipped = int(mode == "REFLECT")
-    margins = list(zip(*host_margins("paddings", paddings, input.rank), input.shape))
     for axis, (before, after, size) in enumerate(margins):
         if max(before, after) > size - skipped:
             raise Mismatch(
                 f"in mode {mode}, paddings must be {'less than' if skipped else 'at most'} the size, "
                 f"but are {before} and {after} for dimension {axis}, which is {size}"
             )
+
+
+@translates("MirrorPad", host_inputs=("paddings",))
+def mirror_pad(b: Builder, input: Value, paddings: Array, *, mode: str) -> Value:
+    skipped = int(mode == "REFLECT")
+    margins = list(zip(*host_margins("paddings", paddings, input.rank), input.shape))
+    _require_reflectable(margins, mode)
     for axis, (before, after, size) in enumerate(margins):
         if before or after:
             head = b.slice_axis(input, axis, range(skipped, skipped + before)[::-1])
             tail = b.slice_axis(input, axis, range(size - skipped - after, size - skipped)[::-1])
             input = b.concat([head, input, tail], axis)
     return input
+
+
+@translates("MirrorPadGrad", dtypes=NUMBERS, host_inputs=("paddings",))
+def mirror_pad_gradient(b: Builder, input: Value, paddings: Array, *, mode: str) -> Value:
+    """Folds each border back onto the elements that it mirrors."""
+    skipped, x, zeros = int(mode == "REFLECT"), widen(b, input), (0,) * input.rank
+    padded = zip(*host_margins("paddings", paddings, input.rank), input.shape)
+    margins = [(before, after, size - before - after) for before, after, size in padded]
+    for axis, (before, after, size) in enumerate(margins):
+        if size < 0:
+            raise Mismatch(
+                f"input must hold its paddings, but they are {before} and {after} "
+                f"for dimension {axis}, which is {input.shape[axis]}"
+            )
+    _require_reflectable(margins, mode)
+    for axis, (before, after, size) in enumerate(margins):
+        borders = (range(before), skipped), (range(before + size, x.shape[axis]), size - skipped - after)
+        total = b.slice_axis(x, axis, range(before, before + size))
+        for border, start in borders:
+            if border:
+                ends = (replaced(zeros, axis, count) for count in (start, size - start - len(border)))
+                total = b.add(total, b.pad(b.slice_axis(x, axis, border[::-1]), *ends))
+        x = total
+    return b.cast(x, input.dtype)

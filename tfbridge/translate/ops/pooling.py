@@ -2,21 +2,24 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
+from tfbridge.errors import UnsupportedError
 from tfbridge.ir import Array, Builder, Combine, DType, Fn, Shape, Value, Window
 from tfbridge.ir.types import BF16, F32, FLOATS, I32, I64, REALS, U32, U64
 from tfbridge.translate.mismatch import Mismatch
 from tfbridge.translate.nodes import TFNode
 from tfbridge.translate.ops._numerics import repeat, widen, without_nan
-from tfbridge.translate.ops._shared import host_sizes
+from tfbridge.translate.ops._shared import host_ints, host_sizes
 from tfbridge.translate.ops._sliding import Slide, Sliding, require_result_shape, unsupported_window
 from tfbridge.translate.registry import translates
 
 _pools = functools.partial(translates, refuses=unsupported_window)
 _DTYPES_3D = frozenset({BF16, F32})
+_TIE_3D = 1e-5
 
 
 def _plan(node: TFNode, image: Shape) -> tuple[Sliding, list[Slide], Shape]:
@@ -61,6 +64,18 @@ def _covering(b: Builder, pooled: Value, slides: Sequence[Slide], fill: float) -
     return x
 
 
+def _sum_of_shares(b: Builder, shares: Value, slides: Sequence[Slide]) -> Value:
+    """Adds up what `_covering` gives. The earliest of an element's windows may end before it."""
+    for axis, slide in enumerate(slides, 1):
+        if slide.window % slide.stride:
+            offsets = (np.arange(slide.size) + slide.before) % slide.stride
+            taps = offsets[:, None] + np.arange(_overlap(slide))[::-1] * slide.stride
+            shape = [1] * shares.rank
+            shape[axis], shape[len(slides) + 1 + axis] = taps.shape
+            shares = b.select(b.constant((taps < slide.window).reshape(shape)), shares, 0)
+    return _reduce_windows(b, Combine.SUM, shares)
+
+
 def _counts(b: Builder, slides: Sequence[Slide], dtype: DType) -> Value:
     """How many elements of each window are not padding."""
     counts = np.ones((), np.int64)
@@ -101,15 +116,7 @@ def average_pool_gradient(b: Builder, orig_input_shape: Array, grad: Value, *, n
         return b.full(image, 0, grad.dtype)
     wide = widen(b, sliding.channels_last(b, grad))
     shares = _covering(b, b.div(wide, _counts(b, slides, wide.dtype)), slides, 0)
-    for axis, slide in enumerate(slides, 1):
-        if slide.window % slide.stride:
-            # The earliest of an element's windows may end before it.
-            offsets = (np.arange(slide.size) + slide.before) % slide.stride
-            taps = offsets[:, None] + np.arange(_overlap(slide))[::-1] * slide.stride
-            shape = [1] * shares.rank
-            shape[axis], shape[wide.rank + axis - 1] = taps.shape
-            shares = b.select(b.constant((taps < slide.window).reshape(shape)), shares, 0)
-    return sliding.restored(b, b.cast(_reduce_windows(b, Combine.SUM, shares), grad.dtype))
+    return sliding.restored(b, b.cast(_sum_of_shares(b, shares, slides), grad.dtype))
 
 
 @_pools("MaxPoolGrad", dtypes=REALS, shape_inputs=("orig_output",))
@@ -145,3 +152,65 @@ def _first_places(b: Builder, slides: Sequence[Slide], dtype: DType) -> Value:
         starts = np.maximum(np.arange(slide.positions) * slide.stride - slide.before, 0)
         places = np.add.outer(places * slide.size, starts)
     return b.constant(places.reshape(places.shape + (1,) * (1 + len(slides))), dtype)
+
+
+def _unsupported_3d_gradient(attrs: Mapping[str, Any]) -> str | None:
+    return unsupported_window(attrs) if attrs["T"] == attrs["TInput"] else "T and TInput must be one dtype"
+
+
+@translates("MaxPool3DGrad", dtypes=_DTYPES_3D, refuses=_unsupported_3d_gradient)
+def max_pool_3d_gradient(
+    b: Builder, orig_input: Value, orig_output: Value, grad: Value, *, node: TFNode
+) -> Value:
+    """Unlike in two dimensions, each element that ties with a window's largest gets all of its gradient."""
+    sliding, slides, result = _plan(node, orig_input.shape)
+    require_result_shape("orig_output", orig_output, result)
+    require_result_shape("grad", grad, result)
+    if 0 in orig_input.shape + result:
+        return b.full(orig_input.shape, 0, grad.dtype)
+    x, largest, shares = (sliding.channels_last(b, each) for each in (orig_input, orig_output, grad))
+    gap = b.sub(b.reshape(x, x.shape + (1,) * len(slides)), _covering(b, largest, slides, 0))
+    shares = b.select(b.apply(Fn.LT, b.apply(Fn.ABS, gap), _TIE_3D), _covering(b, shares, slides, 0), 0)
+    return sliding.restored(b, _sum_of_shares(b, shares, slides))
+
+
+def _unsupported_format(attrs: Mapping[str, Any]) -> str | None:
+    return unsupported_window({"strides": (1, 1, 1, 1), **attrs})
+
+
+def _with_window(ksize: Array, strides: Array, padding: str, data_format: str) -> TFNode:
+    """A pool that has its window as attributes."""
+    window = {"ksize": host_ints("ksize", ksize), "strides": host_ints("strides", strides)}
+    for name, sizes in window.items():
+        if len(sizes) != 4 or min(sizes) < 1:
+            raise Mismatch(f"{name} must be 4 positive numbers, but is {list(sizes)}")
+    attrs = {**window, "padding": padding, "data_format": data_format}
+    if reason := unsupported_window(attrs):
+        raise UnsupportedError(f"In a max pool, {reason}.")
+    return TFNode("", "MaxPool", attrs=attrs)
+
+
+_fed_pools = functools.partial(translates, host_inputs=("ksize", "strides"), refuses=_unsupported_format)
+
+
+@_fed_pools("MaxPoolV2", dtypes=REALS - {U32, U64})
+def max_pool_v2(
+    b: Builder, input: Value, ksize: Array, strides: Array, *, padding: str, data_format: str
+) -> Value:
+    return max_pool(b, input, node=_with_window(ksize, strides, padding, data_format))
+
+
+@_fed_pools("MaxPoolGradV2", dtypes=REALS, shape_inputs=("orig_output",))
+def max_pool_gradient_v2(
+    b: Builder,
+    orig_input: Value,
+    orig_output: Value,
+    grad: Value,
+    ksize: Array,
+    strides: Array,
+    *,
+    padding: str,
+    data_format: str,
+) -> Value:
+    node = _with_window(ksize, strides, padding, data_format)
+    return max_pool_gradient(b, orig_input, orig_output, grad, node=node)

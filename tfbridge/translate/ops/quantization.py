@@ -1,4 +1,4 @@
-"""Ops that round floats to the values that a few bits could hold."""
+"""QuantizeAndDequantize, which rounds floats to the values that a few bits could hold."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,40 +11,6 @@ from tfbridge.translate.nodes import TFNode
 from tfbridge.translate.ops._numerics import along, clip, finite_range, round_half_up, without_nan
 from tfbridge.translate.ops._shared import host_int, normalize_axis, require_rank, require_same_shape
 from tfbridge.translate.registry import translates
-
-
-def _invalid_fake_quant(attrs: Mapping[str, Any]) -> str | None:
-    if not 2 <= attrs["num_bits"] <= 16:
-        return "num_bits must be from 2 to 16"
-    return "min must be less than max" if "min" in attrs and not attrs["min"] < attrs["max"] else None
-
-
-def _fake_quant(b: Builder, x: Value, low: Value, high: Value, num_bits: int, narrow_range: bool) -> Value:
-    first, last = int(narrow_range), 2**num_bits - 1
-    step, inverse_step = b.div(b.sub(high, low), last - first), b.div(last - first, b.sub(high, low))
-    # The range is moved a little, so that zero is one of its levels.
-    zero_level = round_half_up(b, clip(b, b.sub(first, b.div(low, step)), first, last))
-    low, high = (b.mul(b.sub(level, zero_level), step) for level in (first, last))
-    levels_below_zero = round_half_up(b, b.mul(b.apply(Fn.NEG, low), inverse_step))
-    level = b.sub(b.mul(b.sub(clip(b, x, low, high), low), inverse_step), levels_below_zero)
-    return b.mul(round_half_up(b, level), step)
-
-
-@translates("FakeQuantWithMinMaxArgs", dtypes=frozenset({F32}), refuses=_invalid_fake_quant)
-def fake_quant_args(
-    b: Builder, inputs: Value, *, min: float, max: float, num_bits: int, narrow_range: bool
-) -> Value:
-    return _fake_quant(b, inputs, b.constant(min, F32), b.constant(max, F32), num_bits, narrow_range)
-
-
-@translates("FakeQuantWithMinMaxVars", dtypes=frozenset({F32}), refuses=_invalid_fake_quant)
-def fake_quant_vars(
-    b: Builder, inputs: Value, min: Value, max: Value, *, num_bits: int, narrow_range: bool
-) -> Value:
-    require_rank("min", min, 0)
-    require_rank("max", max, 0)
-    is_unset = b.apply(Fn.AND, b.apply(Fn.EQ, min, 0), b.apply(Fn.EQ, max, 0))
-    return b.select(is_unset, 0, _fake_quant(b, inputs, min, max, num_bits, narrow_range))
 
 
 def _invalid_bits(num_bits: int, signed: bool) -> str | None:
@@ -64,21 +30,29 @@ def _invalid_quantize_v2(attrs: Mapping[str, Any]) -> str | None:
     return _invalid_quantize(attrs) or _invalid_bits(attrs["num_bits"], attrs["signed_input"])
 
 
-def _range(b: Translation, x: Value, low: Value, high: Value, node: TFNode) -> tuple[Value, Value]:
-    """The given or measured range, for the whole tensor or for each slice along the axis."""
-    axis = None if node.attrs["axis"] == -1 else normalize_axis(node.attrs["axis"], x.rank)
-    if not node.attrs["range_given"]:
-        others = [each for each in range(x.rank) if each != axis]
-        low, high = (b.reduce(end, without_nan(b, x, end), others) for end in (Combine.MIN, Combine.MAX))
-        return low, high
+def _sliced_axis(axis: int, x: Value) -> int | None:
+    return None if axis == -1 else normalize_axis(axis, x.rank)
+
+
+def _given_range(b: Builder, x: Value, low: Value, high: Value, axis: int | None) -> tuple[Value, Value]:
     for name, bound in ("input_min", low), ("input_max", high):
         if axis is None:
             require_rank(name, bound, 0)
         else:
             require_same_shape(name, bound.shape, f"dimension {axis} of input", (x.shape[axis],))
-    if axis is not None:
-        return along(b, low, axis, x.rank), along(b, high, axis, x.rank)
-    b.require(b.apply(Fn.LE, low, high), "input_min cannot be greater than input_max")
+    return (low, high) if axis is None else (along(b, low, axis, x.rank), along(b, high, axis, x.rank))
+
+
+def _range(b: Translation, x: Value, low: Value, high: Value, node: TFNode) -> tuple[Value, Value]:
+    """The given or measured range, for the whole tensor or for each slice along the axis."""
+    axis = _sliced_axis(node.attrs["axis"], x)
+    if not node.attrs["range_given"]:
+        others = [each for each in range(x.rank) if each != axis]
+        low, high = (b.reduce(end, without_nan(b, x, end), others) for end in (Combine.MIN, Combine.MAX))
+        return low, high
+    low, high = _given_range(b, x, low, high, axis)
+    if axis is None:
+        b.require(b.apply(Fn.LE, low, high), "input_min cannot be greater than input_max")
     return low, high
 
 
@@ -88,7 +62,12 @@ def _scale_to_reach(b: Builder, level: float, bound: Value) -> Value:
     return b.select(same_sign, b.div(level, bound), finite_range(bound.dtype)[1])
 
 
-@translates("QuantizeAndDequantizeV2", dtypes=frozenset({F32, F64}), refuses=_invalid_quantize_v2)
+@translates(
+    "QuantizeAndDequantizeV2",
+    "QuantizeAndDequantizeV4",
+    dtypes=frozenset({F32, F64}),
+    refuses=_invalid_quantize_v2,
+)
 def quantize_and_dequantize(
     b: Translation, input: Value, input_min: Value, input_max: Value, *, num_bits: int, node: TFNode
 ) -> Value:
@@ -123,3 +102,15 @@ def quantize_and_dequantize_v3(
     if rule := _invalid_bits(bits, node.attrs["signed_input"]):
         raise Mismatch(rule)
     return quantize_and_dequantize(b, input, input_min, input_max, num_bits=bits, node=node)
+
+
+@translates("QuantizeAndDequantizeV4Grad", dtypes=frozenset({F32, F64}), refuses=_invalid_quantize)
+def quantize_and_dequantize_gradient(
+    b: Builder, gradients: Value, input: Value, input_min: Value, input_max: Value, *, axis: int
+) -> list[Value]:
+    """The gradient passes inside the range, and the range gets none."""
+    require_same_shape("gradients", gradients.shape, "input", input.shape)
+    low, high = _given_range(b, input, input_min, input_max, _sliced_axis(axis, input))
+    inside = b.apply(Fn.AND, b.apply(Fn.GE, input, low), b.apply(Fn.LE, input, high))
+    zeros = b.full(input_min.shape, 0, input.dtype)
+    return [b.mul(gradients, b.cast(inside, input.dtype)), zeros, zeros]

@@ -1,0 +1,91 @@
+"""Where resizes and crops sample an image. Coordinates are computed in float32, as TensorFlow does."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tfbridge.ir import Array, Builder, Fn, Gather, Shape, Value
+from tfbridge.ir.types import F32, I32
+from tfbridge.translate.driver import Translation
+from tfbridge.translate.mismatch import Mismatch
+from tfbridge.translate.ops._indices import require_in_range
+from tfbridge.translate.ops._numerics import along, is_finite, repeat
+from tfbridge.translate.ops._shared import host_ints, index_dtype, replaced, require_rank, require_same_shape
+
+
+def conflicting_alignment(attrs: Mapping[str, Any]) -> str | None:
+    if attrs["align_corners"] and attrs.get("half_pixel_centers"):
+        return "align_corners and half_pixel_centers exclude each other"
+    return None
+
+
+def height_and_width(name: str, size: Array) -> Shape:
+    sizes = host_ints(name, size)
+    if len(sizes) != 2 or min(sizes) < 1:
+        raise Mismatch(f"{name} must be a positive height and width, but is {list(sizes)}")
+    return sizes
+
+
+def require_pixels(name: str, images: Value, *axes: int) -> None:
+    require_rank(name, images, 4)
+    for axis in axes:
+        if images.shape[axis] == 0:
+            raise Mismatch(f"{name} must have pixels, but dimension {axis} is 0")
+
+
+def _coordinates(old: int, new: int, align_corners: bool, half_pixel_centers: bool) -> Array:
+    inset = int(align_corners and new > 1)
+    scale = np.float32(old - inset) / np.float32(new - inset)
+    return (np.arange(new, dtype=F32) + np.float32(0.5 * half_pixel_centers)) * scale
+
+
+def take_pixels(b: Builder, x: Value, axis: int, positions: Array) -> Value:
+    size, count = x.shape[axis], len(positions)
+    indices = np.clip(positions, 0, size - 1).astype(I32)
+    if count % size == 0 and np.array_equal(indices, np.arange(count) // (count // size)):
+        return repeat(b, x, axis, count // size)
+    spread = b.broadcast(along(b, b.constant(indices), axis, x.rank), replaced(x.shape, axis, count))
+    return b.emit(Gather(axis), x, spread)
+
+
+def box_coordinates(b: Builder, boxes: Value, axis: int, size: int, count: int) -> Value:
+    """Where each box samples the image's `axis`, shaped to broadcast over the result."""
+    start, end = (
+        along(b, b.slice_axis(boxes, 1, range(column, column + 1)), 0, 4) for column in (axis - 1, axis + 1)
+    )
+    if count == 1:
+        return b.mul(b.mul(b.add(start, end), 0.5), size - 1)
+    step = b.div(b.mul(b.sub(end, start), size - 1), count - 1)
+    return b.add(b.mul(start, size - 1), b.mul(along(b, b.constant(np.arange(count), F32), axis, 4), step))
+
+
+def nearest_pixels(old: int, new: int, align_corners: bool, half_pixel_centers: bool) -> Array:
+    """For each new pixel along an axis, the old one that it copies. It may lie beyond the edge."""
+    return np.floor(
+        _coordinates(old, new, align_corners, half_pixel_centers).astype(float) + 0.5 * align_corners
+    )
+
+
+def bilinear_coordinates(old: int, new: int, align_corners: bool, half_pixel_centers: bool) -> Array:
+    """For each new pixel along an axis, where it lies among the old ones."""
+    return _coordinates(old, new, align_corners, half_pixel_centers) - np.float32(0.5 * half_pixel_centers)
+
+
+def require_boxes(b: Translation, boxes: Value, box_ind: Value, batch: int) -> None:
+    require_rank("box_ind", box_ind, 1)
+    require_same_shape("boxes", boxes.shape, "four corners for each of box_ind", (box_ind.size, 4))
+    require_in_range(b, box_ind, batch, "dimension 0 of image")
+    b.require(is_finite(b, boxes), "boxes must be finite")
+
+
+def is_inside(b: Builder, coordinates: Value, size: int) -> Value:
+    return b.apply(Fn.AND, b.apply(Fn.GE, coordinates, 0), b.apply(Fn.LE, coordinates, size - 1))
+
+
+def pixel_numbers(b: Builder, image: Shape, box_ind: Value, y: Value, x: Value) -> Value:
+    """Each sample's place among the pixels of the whole batch."""
+    batch, height, width, _ = image
+    dtype = index_dtype(batch * height * width)
+    first_row = b.mul(along(b, b.cast(box_ind, dtype), 0, 4), height)
+    return b.add(b.mul(b.add(first_row, b.cast(y, dtype)), width), b.cast(x, dtype))
