@@ -142,9 +142,20 @@ def _why_tensorflow_slips(op, arrays, attrs):
     return None
 
 
+def _crashes(op, arrays):
+    """Whether these operands are so faulty that the kernel ends the process."""
+    if op in ("MaxPoolV2", "MaxPoolGradV2"):
+        return any(sizes.shape == (4,) and sizes.min() < 1 for sizes in arrays[-2:])
+    if op == "CropAndResizeGradImage":
+        return not arrays[1].size and (arrays[1].ndim, arrays[2].ndim) != (2, 1)
+    return op == "LRNGrad" and arrays[2].ndim < 4
+
+
 def why_not_compared(op, inputs, attrs):
     """Why the op must not be compared on these inputs, or None."""
     if op == "TensorListGather" and 0 in inputs[2]:
         return "the kernel does not check the indices of empty elements"
     arrays = [x for x in flat(inputs) if isinstance(x, np.ndarray)]
+    if _crashes(op, arrays):
+        return "the kernel does not check this fault, and crashes"
     return (_why_undefined(op, arrays, attrs) or _why_tensorflow_slips(op, arrays, attrs)) if arrays else None
