@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from tfbridge.ir import Array, Graph
+from tfbridge.ir import Array, Graph, TensorType
 
 Resident: TypeAlias = Any
 """An array in the backend's own memory, with `dtype` and `shape`. It is freed with its last reference."""
@@ -48,7 +48,12 @@ class Program(Protocol):
         """The weights that it needs, and how. It may need one in several arrangements, or not at all."""
 
     def run(self, inputs: Sequence[Array | Resident], weights: WeightSet, to_host: bool) -> list[Any]:
-        """Return new arrays, NumPy's if `to_host` and resident otherwise. Safe to call from any thread."""
+        """Return new arrays, NumPy's if `to_host` and resident otherwise. Safe to call from any thread.
+
+        The inputs that the graph updates are resident and overlap no other operand. They are written in
+        place, unless the verdict is false, and their outputs are None. Once a write has begun, any failure
+        is a StateError.
+        """
 
 
 class Backend(Protocol):
@@ -66,6 +71,15 @@ class Backend(Protocol):
     def upload(self, array: Array, settings: Settings) -> Resident: ...
 
     def download(self, array: Resident) -> Array: ...
+
+    def overwrite(self, target: Resident, array: Array) -> None: ...
+
+    def copy(self, array: Resident) -> Resident: ...
+
+    def view(self, address: int, type: TensorType, owner: object) -> Resident:
+        """An array over the caller's memory, which `owner` keeps alive."""
+
+    def address_of(self, array: Resident) -> int: ...
 
     def adopt(self, array: Any) -> Resident:
         """View another library's device array, without a copy where its strides allow."""

@@ -1,6 +1,6 @@
 """Ops, nodes, values and graphs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -73,6 +73,8 @@ class Graph:
     inputs: list[Value]
     outputs: list[Value]
     weights: list[Value] = field(default_factory=list)
+    updates: Mapping[int, int] = field(default_factory=dict)
+    """By an output's position, that of the input whose place it takes. The graph's meaning stays pure."""
 
     def users(self) -> dict[Value, list[Node]]:
         """The nodes that read each value, once per read. Being an output is not a use."""

@@ -17,3 +17,7 @@ def verify(graph: Graph) -> None:
     complete = parameters == set(declared) and len(parameters) == len(declared)
     require(complete, "each parameter is one input or one weight", parameters, declared)
     require(defined.issuperset(graph.outputs), "outputs are in the graph", graph.outputs)
+    require(len(set(graph.updates.values())) == len(graph.updates), "an input has one update", graph.updates)
+    for output, port in graph.updates.items():
+        new, old = graph.outputs[output], graph.inputs[port]
+        require(new.type == old.type, "an update has the type of its input", new, old)

@@ -29,7 +29,7 @@ class Checks:
 
     def details(self) -> Graph:
         """A graph of the same inputs and weights, whose outputs `failure` reads."""
-        return self._giving([value for node in self._nodes for value in node.inputs])
+        return replace(self._giving([value for node in self._nodes for value in node.inputs]), updates={})
 
     def failure(self, details: Sequence[Array]) -> InputError:
         remaining = iter(details)

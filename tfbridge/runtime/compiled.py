@@ -29,7 +29,8 @@ class Compiled:
         self._details: Program | None = None
         self._lock = threading.Lock()
         self.input_bytes = [value.type.nbytes for value in prepared.main.inputs]
-        self.output_bytes = sum(value.type.nbytes for value in prepared.optimized.outputs)
+        results = enumerate(prepared.optimized.outputs)
+        self.output_bytes = sum(value.type.nbytes for at, value in results if at not in prepared.main.updates)
 
     def bind(self, weights: Weights) -> WeightSet:
         bound = weights.bound.get(self)

@@ -9,14 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from tfbridge.backends.writing import StateLost
 from tfbridge.counters import count
-from tfbridge.errors import BridgeError, OutOfMemoryError
+from tfbridge.errors import BridgeError, OutOfMemoryError, UnsupportedError
 from tfbridge.ir import Array, TensorType
 from tfbridge.passes import Judge
 from tfbridge.runtime.compiled import Compiled
 from tfbridge.runtime.options import Options
 from tfbridge.runtime.preparation import prepare, settings_for
 from tfbridge.runtime.selection import open_backend
+from tfbridge.runtime.state import Variable, state_lock
+from tfbridge.runtime.stateful_call import require_usable, unaliased
 from tfbridge.runtime.variants import Variants
 from tfbridge.runtime.weight_work import Recipes
 from tfbridge.runtime.weights import Weights
@@ -50,33 +53,72 @@ class Executable:
         self.backend = open_backend(options)
         self.settings = settings_for(options, allow_tf32)
         self._host_ports = sorted(host_ports(subgraph))
+        self._updates = subgraph.updated_ports()
         self._entries: dict[Hashable, _Entry] = {}
         self._clock = itertools.count()
         self._history: dict[Any, Any] = {}
         self._recipes = Recipes()
         self._compiling = threading.Lock()
 
-    def run(self, inputs: Sequence[Any], weights: Weights = NO_WEIGHTS) -> list[Any]:
-        """Take NumPy arrays or the backend's own, and return new ones: NumPy's if all inputs are.
+    def run(
+        self, inputs: Sequence[Any], weights: Weights = NO_WEIGHTS, to_host: bool | None = None
+    ) -> list[Any]:
+        """Take NumPy arrays, the backend's own or Variables, and return new arrays.
+
+        They are NumPy's if `to_host`, which by default is whether all inputs but the Variables are.
+        A Variable that is given for a state port is updated in place, and the output for it is None.
 
         Raises:
           InputError: The caller's shapes or values are wrong.
           BridgeError: The bridge cannot run this call, though TensorFlow might.
+          StateError: The call failed after it had begun to write. No other error leaves a Variable changed.
         """
         for listener in call_listeners:
             listener(self, inputs, weights)
         sent = [x.nbytes for x in inputs if type(x) is np.ndarray]
-        to_host = len(sent) == len(inputs)
-        compiled = self.compiled(inputs, weights, to_host and sum(sent) >= LEAST_STREAMED_BYTES)
-        outputs = compiled.run(inputs, weights, to_host)
+        variables = 0 if len(sent) == len(inputs) else sum([type(x) is Variable for x in inputs])
+        if to_host is None:
+            to_host = len(sent) + variables == len(inputs)
+        streamed = to_host and len(sent) == len(inputs) and sum(sent) >= LEAST_STREAMED_BYTES
+        if variables or weights.follow_variables:
+            with state_lock(self.backend):
+                require_usable(self.backend, inputs)
+                weights.catch_up()
+                compiled = self.compiled(inputs, weights, streamed)
+                outputs = self._run_on_variables(compiled, inputs, weights, to_host)
+        else:
+            compiled = self.compiled(inputs, weights, streamed)
+            outputs = compiled.run(inputs, weights, to_host)
         count(cluster_runs=1, bytes_to_device=sum(sent), bytes_to_host=compiled.output_bytes * to_host)
         return outputs
+
+    def _run_on_variables(
+        self, compiled: Compiled, inputs: Sequence[Any], weights: Weights, to_host: bool
+    ) -> list[Any]:
+        written = set(self._in_place(inputs).values())
+        arrays, weights = unaliased(self.backend, inputs, weights, written)
+        for port in written:
+            inputs[port].touch()
+        try:
+            return compiled.run(arrays, weights, to_host)
+        except StateLost as error:
+            for port in written:
+                inputs[port].lose(str(error))
+            raise
+
+    def _in_place(self, inputs: Sequence[Any]) -> dict[int, int]:
+        return {output: port for output, port in self._updates.items() if type(inputs[port]) is Variable}
 
     def compiled(
         self, inputs: Sequence[Any], weights: Weights = NO_WEIGHTS, streamed: bool = False
     ) -> Compiled:
         """The program for this signature and these weights. However many threads ask, it is compiled once."""
-        key = [weights.signature, streamed, *[(x.dtype, x.shape) for x in inputs]]
+        key = [
+            weights.signature,
+            streamed,
+            tuple(self._in_place(inputs)),
+            *[(x.dtype, x.shape) for x in inputs],
+        ]
         values = {port: self._host_value(port, inputs, weights) for port in self._host_ports}
         signature = (*key, *[value.tobytes() for value in values.values()])
         entry = self._entries.get(signature)
@@ -95,7 +137,8 @@ class Executable:
     def _host_value(self, port: int, inputs: Sequence[Any], weights: Weights) -> Array:
         if port >= len(inputs):
             return weights.each[port - len(inputs)].array
-        return inputs[port] if type(inputs[port]) is np.ndarray else self.backend.download(inputs[port])
+        x = inputs[port]
+        return np.asarray(x) if isinstance(x, np.ndarray | Variable) else self.backend.download(x)
 
     def _add(self, signature: Hashable) -> _Entry:
         if len(self._entries) >= MOST_PROGRAMS:
@@ -106,10 +149,17 @@ class Executable:
     def _compile(
         self, inputs: Sequence[Any], weights: Weights, values: dict[int, Array], streamed: bool, judge: Judge
     ) -> _Outcome:
-        types = [TensorType(x.dtype, x.shape) for x in [*inputs, *(w.array for w in weights.each)]]
+        types = [TensorType(x.dtype, x.shape) for x in [*inputs, *(w.stored for w in weights.each)]]
         own_values = {port: value.copy() for port, value in values.items()}
         try:
-            prepared = prepare(self.subgraph, types, own_values, self.options, judge=judge)
+            in_place = {output: self.subgraph.updates[output] for output in self._in_place(inputs)}
+            subgraph = replace(self.subgraph, updates=in_place)
+            prepared = prepare(subgraph, types, own_values, self.options, judge=judge)
+            for output in in_place.keys() - prepared.main.updates.keys():
+                raise UnsupportedError(
+                    f"The variable '{in_place[output]}' is {types[self._updates[output]]}, "
+                    f"and so cannot take {prepared.main.outputs[output].type} in place."
+                )
             settings = replace(self.settings, streamed=streamed)
             compiled = Compiled(prepared, self.backend, settings, self._history, self._recipes)
         except OutOfMemoryError:

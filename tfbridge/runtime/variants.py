@@ -17,6 +17,7 @@ class Variants(Generic[T]):
     """A rewrite is left out of a variant just where the weights break its assumption.
 
     An assumption is evaluated on the host, once for each change of the weights that it is about.
+    None is granted of a Variable, which would have to come to the host after every write.
     """
 
     def __init__(self, recipes: Recipes) -> None:
@@ -56,6 +57,8 @@ class Variants(Generic[T]):
         return frozenset(each.key for recipe, each in assumptions if not self._holds(recipe, weights))
 
     def _holds(self, recipe: Recipe, weights: Weights) -> bool:
+        if any(weights.each[i].follows_variable for i in recipe.sources):
+            return False
         results = recipe.results(weights.each)
         if None not in results:
             results[None] = self._assumptions[recipe].holds([weights.each[i].array for i in recipe.sources])

@@ -62,7 +62,7 @@ class WeightWork:
             if any(len(weights) + output in lacking for output in piece.outputs):
                 self._compute(piece, program, weights, arrangements, found)
         for at in sorted(
-            range(len(weights)), key=lambda at: (None in arrangements[at], -weights[at].array.nbytes)
+            range(len(weights)), key=lambda at: (None in arrangements[at], -weights[at].stored.nbytes)
         ):
             found[at] = weights[at].copies(self._backend, self._settings, arrangements[at])
         return WeightSet(found[position][arrangement] for position, arrangement in reads)

@@ -4,7 +4,7 @@ import hashlib
 import threading
 import weakref
 from collections.abc import Collection, Iterable
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from tfbridge.backends.base import Arrangement, Backend, Resident, Settings, WeightSet, arranged
 from tfbridge.counters import count
@@ -31,13 +31,26 @@ class Weight:
     Copies on a device live as long as it does. `owner` keeps the array's memory alive.
     """
 
-    __slots__ = ("__weakref__", "_copies", "_lock", "array", "derived", "owner")
+    __slots__ = ("__weakref__", "_copies", "_lock", "derived", "owner", "stored")
+    follows_variable = False
+    """Whether it is a Variable's token, whose value lies on a backend and is costly to read."""
 
     def __init__(self, array: Array, owner: object = None) -> None:
-        self.array, self.owner = array, owner
+        self.stored, self.owner = array, owner
         self.derived: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
         self._copies: dict[Backend, Copies] = {}
         self._lock = threading.RLock()
+
+    @property
+    def array(self) -> Array:
+        return self.stored
+
+    def address_on(self, backend: Backend) -> int | None:
+        """Where a call could write it."""
+        return None
+
+    def latest(self) -> "Weight":
+        return self
 
     def copies(
         self, backend: Backend, settings: Settings, arrangements: Collection[Arrangement | None]
@@ -58,25 +71,37 @@ class Weight:
             copies = self._copies.get(backend, {})
             plain = copies[None] if None in copies else self._upload(backend, settings)
             self._copies[backend] = copies
-            if was_uploaded_before or self.array.nbytes <= SMALL_BYTES:
+            if was_uploaded_before or self.stored.nbytes <= SMALL_BYTES:
                 copies[None] = plain
             add_copies(copies, plain, kept, settings)
             return plain
 
     def _upload(self, backend: Backend, settings: Settings) -> Resident:
         plain = backend.upload(self.array, settings)
-        count(weight_uploads=1, bytes_to_device=self.array.nbytes)
+        count(weight_uploads=1, bytes_to_device=self.stored.nbytes)
         return plain
+
+
+class Changing(Protocol):
+    def latest(self) -> Weight: ...
 
 
 class Weights:
     """All the weights of a call. While a caller passes the same object, a call looks at none of them."""
 
-    def __init__(self, each: Iterable[Weight] = ()) -> None:
-        self.each = tuple(each)
-        types = [(weight.array.dtype.num, weight.array.shape) for weight in self.each]
+    def __init__(self, each: Iterable[Changing] = ()) -> None:
+        self.each = tuple(weight.latest() for weight in each)
+        self.follow_variables = any(weight.follows_variable for weight in self.each)
+        types = [(weight.stored.dtype.num, weight.stored.shape) for weight in self.each]
         self.signature = hashlib.sha256(repr(types).encode()).digest()
         self.bound: weakref.WeakKeyDictionary[Any, WeightSet] = weakref.WeakKeyDictionary()
         """What each program takes in their place."""
         self.variants: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
         """For each signature, the program whose assumptions they meet."""
+
+    def catch_up(self) -> None:
+        """Take the present token of each variable. Needs the backend's `state_lock`."""
+        each = tuple(weight.latest() for weight in self.each)
+        if each != self.each:
+            self.bound.clear()  # First, or a Ctrl-C in between would leave old values under new tokens.
+            self.each = each

@@ -1,6 +1,7 @@
 """Turns a subgraph and the types of its inputs into IR, one translator call per node."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tfbridge.errors import ShapeError, UnsupportedError
@@ -119,10 +120,17 @@ def host_ports(subgraph: Subgraph) -> frozenset[int]:
 
 
 def translate(subgraph: Subgraph, types: Sequence[TensorType], host_values: Mapping[int, Array]) -> Graph:
-    """The IR for one signature: the types of the inputs and then the weights, and the `host_ports` values."""
+    """The IR for one signature: the types of the inputs and then the weights, and the `host_ports` values.
+
+    An update that changes its input's type cannot take its place, and is a plain output.
+    """
     b = Translation()
     ports = subgraph.inputs + subgraph.weights
     parameters = [b.parameter(port.name, type) for port, type in zip(ports, types, strict=True)]
     arguments = [b.constant(host_values[i]) if i in host_values else p for i, p in enumerate(parameters)]
+    updates = subgraph.updated_ports()
     outputs = b.inline(subgraph, arguments)
-    return b.finish(parameters[: len(subgraph.inputs)], outputs, parameters[len(subgraph.inputs) :])
+    graph = b.finish(parameters[: len(subgraph.inputs)], outputs, parameters[len(subgraph.inputs) :])
+    return replace(
+        graph, updates={at: port for at, port in updates.items() if outputs[at].type == types[port]}
+    )

@@ -55,3 +55,15 @@ class Subgraph:
     nodes: tuple[TFNode, ...]
     outputs: tuple[Ref, ...]
     weights: tuple[Port, ...] = ()
+    updates: Mapping[int, str] = field(default_factory=dict)
+    """By an output's position, the name of the input whose place it takes. Such an input is state."""
+
+    def updated_ports(self) -> dict[int, int]:
+        """`updates`, with each input's position for its name."""
+        positions = {port.name: position for position, port in enumerate(self.inputs)}
+        for output, name in self.updates.items():
+            if name not in positions or output not in range(len(self.outputs)):
+                raise ValueError(f"An update must pair an output with an input, not {output} with {name!r}.")
+        if len(set(self.updates.values())) < len(self.updates):
+            raise ValueError(f"An input may have only one update, but these are {dict(self.updates)}.")
+        return {output: positions[name] for output, name in self.updates.items()}

@@ -14,6 +14,7 @@ from tfbridge.backends.gpu.execution.program import GpuProgram
 from tfbridge.backends.gpu.execution.streaming import StreamedProgram, paying_part
 from tfbridge.backends.gpu.execution.strided_inputs import packing_kernel
 from tfbridge.backends.gpu.fusion.schedule import Schedule
+from tfbridge.backends.gpu.kernel_ir.calls import ALIGNMENT
 from tfbridge.backends.gpu.lowering.pipeline import lower
 from tfbridge.backends.gpu.tuning.launches import Planned, calls_of
 from tfbridge.backends.gpu.tuning.planner import Planner
@@ -30,7 +31,7 @@ class GpuBackend:
 
     def compile(self, graph: Graph, settings: Settings, history: dict[Any, Any]) -> Program:
         self.device.require_usable()
-        part = paying_part(graph, self.device.target) if settings.streamed else None
+        part = paying_part(graph, self.device.target) if settings.streamed and not graph.updates else None
         schedule = lower(part.graph if part else graph, self.device.target, settings.ends_in_verdict)
         tuner = None if settings.seldom_run else self._tuner
         planner = Planner(self.device, tuner, settings, schedule, history.setdefault(self, Site()))
@@ -57,6 +58,28 @@ class GpuBackend:
 
     def download(self, array: DeviceArray) -> Array:
         return array.__array__()
+
+    def overwrite(self, target: DeviceArray, array: Array) -> None:
+        with self.device:
+            if array.size:
+                self.device.write(target.address, array)
+
+    def copy(self, array: DeviceArray) -> DeviceArray:
+        if 0 in array.shape:
+            return array
+        where = self.device.dlpack_device
+        return self._packed(dlpack.Borrowed(array.address, TensorType.of(array), None, where, array))
+
+    def view(self, address: int, type: TensorType, owner: object) -> DeviceArray:
+        if type.size and address % ALIGNMENT:
+            raise ValueError(
+                f"An array on the GPU must start at a multiple of {ALIGNMENT}, not {address:#x}."
+            )
+        loan = None if owner is None else Loan(self.device, owner)
+        return DeviceArray(self.device, address, type.dtype, type.shape, loan)
+
+    def address_of(self, array: DeviceArray) -> int:
+        return array.address
 
     def adopt(self, array: Any) -> DeviceArray:
         if isinstance(array, DeviceArray) and array.lies_on(self.device):

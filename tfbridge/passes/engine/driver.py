@@ -5,6 +5,7 @@ What it builds is visited next, so one sweep does nearly everything.
 """
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from tfbridge.ir import Builder, Graph, Node, Op, Value
@@ -86,7 +87,7 @@ class _Sweep:
             return self.graph
         nodes = [node for node in self.order if node in self.reads]
         outputs = [self._current(value) for value in self.graph.outputs]
-        return self.heirs.settle(self.graph, Graph(nodes, self.graph.inputs, outputs, self.graph.weights))
+        return self.heirs.settle(self.graph, replace(self.graph, nodes=nodes, outputs=outputs))
 
     def may_have_missed(self) -> bool:
         """Whether a rule held back for a value's other users, which have gone since."""

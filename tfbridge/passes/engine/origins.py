@@ -39,10 +39,10 @@ class Heirs:
             inputs = tuple(map(renamed.__getitem__, node.inputs))
             unchanged = origins is node.origins and inputs == node.inputs
             renamed[node] = node if unchanged else Node(node.op, inputs, node.type, origins)
-        ports = (
+        parameters, outputs, weights = (
             [renamed[value] for value in group] for group in (after.inputs, after.outputs, after.weights)
         )
-        return Graph(list(renamed.values()), *ports)
+        return Graph(list(renamed.values()), parameters, outputs, weights, after.updates)
 
     def _last_heir(self, node: Node) -> Node:
         passed = []

@@ -1,6 +1,7 @@
 """Copies a graph node by node, for passes that plan on the whole graph or change types."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from tfbridge.ir import Builder, Graph, Node, Op, Value
 from tfbridge.passes.engine.dead_code import remove_dead_code
@@ -21,7 +22,7 @@ def rebuild(graph: Graph, build: Build) -> Graph:
             b.nodes.append(copy)
         copies[node] = copy
     ports = ([copies[value] for value in group] for group in (graph.inputs, graph.outputs, graph.weights))
-    return remove_dead_code(b.finish(*ports))
+    return remove_dead_code(replace(b.finish(*ports), updates=graph.updates))
 
 
 def rebuild_each(graph: Graph, op: type[Op], build: Build) -> Graph:

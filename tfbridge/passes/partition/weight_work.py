@@ -1,6 +1,7 @@
 """Separates the work that depends on weights alone, so that it runs once for each change of them."""
 
 import hashlib
+from dataclasses import replace
 
 from tfbridge.ir import (
     Builder,
@@ -54,7 +55,8 @@ def split_weight_work(graph: Graph) -> tuple[Graph, Graph]:
     ports = (
         [copies[value] for value in group] for group in (graph.inputs, graph.outputs, graph.weights + nodes)
     )
-    return check(remove_dead_code(prepare)), check(remove_dead_code(b.finish(*ports)))
+    main = replace(b.finish(*ports), updates=graph.updates)
+    return check(remove_dead_code(prepare)), check(remove_dead_code(main))
 
 
 def structural_keys(prepare: Graph) -> list[bytes]:
