@@ -58,7 +58,7 @@ def test_a_read_after_a_write_sees_the_write():
         with tf.control_dependencies([variable.assign(before)]):
             return before, variable.read_value() @ x
 
-    check_rewrite(build, SQUARE, clusters=2)
+    check_rewrite(build, SQUARE, clusters=1)
 
 
 def test_only_variable_reads_and_large_constants_are_weights():

@@ -58,7 +58,8 @@ def place(
     weigher = profit.Weigher(infer) if options.offload == "profitable" else None
     losses: dict[str, str] = {}
     while True:
-        graph = Normalizer(library, keep, None if inline_all else options)(source)
+        normalizer = Normalizer(library, keep, None if inline_all else options, _is_resident)
+        graph = normalizer(source)
         marks = mark(graph, disabled_ops)
         marks.refuse(front_ends.bookkeeping(graph, marks), front_ends.REASON)
         if weigher:
@@ -74,6 +75,9 @@ def place(
         if not in_vain:
             break
         keep |= in_vain
+        if any(name not in graph.nodes or not kinds.is_compute(graph.nodes[name].op) for name in in_vain):
+            # The work on either side of a write may pay by itself.
+            losses.clear()
     left = (node for node in graph.nodes.values() if node.name in marks.reasons and kinds.is_compute(node.op))
     fallbacks = [
         Fallback(
@@ -87,6 +91,10 @@ def place(
         if not _is_bridged_call(node, library)
     ]
     return Placement(graph, clusters, fallbacks)
+
+
+def _is_resident(write: ProtoNode) -> bool:
+    return bool(tf.DeviceSpec.from_string(write.device).device_type == "BRIDGE")
 
 
 def _hand_back(marks: Marks, losses: dict[str, str]) -> None:

@@ -46,7 +46,8 @@ _WRITE_PREFIXES = (
 )
 ENCAPSULATE = op_names.ENCAPSULATE
 _PLUMBING = {"Const", "HostConst", "Identity", "IdentityN", "NoOp", "_Retval", "_DeviceRetval", ENCAPSULATE}
-_NOT_COMPUTE = INPUTS | VARIABLE_READS | _PLUMBING
+_NOT_COMPUTE = INPUTS | VARIABLE_READS | _PLUMBING | {"OptionalFromValue"}
+"""Keras's `fit` wraps a step's results in an optional as it returns them."""
 
 MAX_INLINE_ELEMENTS = 256
 """A constant with more elements is a weight: an input of its cluster, kept on the device."""

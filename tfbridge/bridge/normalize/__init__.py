@@ -1,7 +1,7 @@
 """Brings a graph to the form that translators take, whichever way it came in."""
 
 from collections.abc import Container
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from tfbridge.bridge.graph import kinds
 from tfbridge.bridge.graph.graph import ProtoGraph
@@ -13,7 +13,8 @@ from tfbridge.bridge.normalize.conditions import raise_conditions
 from tfbridge.bridge.normalize.frames import raise_frames
 from tfbridge.bridge.normalize.fused import expand_fused_ops
 from tfbridge.bridge.normalize.random import split_random_ops
-from tfbridge.bridge.normalize.variables import chain_updates, free_weights, split_gathers
+from tfbridge.bridge.normalize.variables import free_weights, split_gathers
+from tfbridge.bridge.normalize.writes.forwarding import InPlace, forward_writes
 from tfbridge.runtime.options import Options
 
 
@@ -24,12 +25,15 @@ class Normalizer:
     """Nodes to leave as they are, since an earlier attempt found that their parts stay with TensorFlow."""
     options: Options | None = None
     """Those of a graph that TensorFlow will run. Without them, every call is inlined."""
+    in_place: InPlace = lambda write: True
+    left: dict[str, str] = field(default_factory=dict)
+    """Filled with the writes that had to stay in the middle of the work, each with the reason."""
 
     def __call__(self, source: ProtoGraph) -> ProtoGraph:
         graph = source.copy()
         self._simplify(graph, self.keep, depth=0)
         split_random_ops(graph, self.keep)
-        chain_updates(graph)
+        self.left.update(forward_writes(graph, self.keep, self.in_place))
         free_weights(graph)
         graph.prune()
         return graph

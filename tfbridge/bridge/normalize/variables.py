@@ -1,9 +1,7 @@
 """Makes every use of a variable a plain read that a cluster can take as a weight."""
 
-from collections import Counter
 from collections.abc import Container
 from dataclasses import replace
-from itertools import permutations
 
 from tensorflow.core.framework import types_pb2
 
@@ -32,29 +30,6 @@ def split_gathers(graph: ProtoGraph, keep: Container[str]) -> None:
         axis = graph.add(node.derive(graph.fresh(f"{node.name}/axis"), "Const", controls=[name], **value))
         types["Taxis"] = type_attr(types_pb2.DT_INT32)
         graph.add(node.derive(node.name, "GatherV2", table, indices, axis, batch_dims=batch_dims, **types))
-
-
-def chain_updates(graph: ProtoGraph) -> None:
-    """Compute a variable's next value from the one just assigned, not from a read of it.
-
-    Keras advances a recurrent layer's dropout seed several times a call, even for inference, and each trip
-    through the variable would end a cluster. The write still waits for the read, so no ordering is lost.
-    """
-    uses = Counter(name for node in graph.nodes.values() for name in node.sources)
-    uses.update([*graph.targets, *(ref.node for ref in graph.results)])
-    for write in graph.having(("AssignVariableOp",)):
-        handle, step = write.inputs[0], graph.nodes[write.inputs[1].node]
-        if step.op != "AddV2" or uses[step.name] > 1:
-            continue
-        for ref, amount in permutations(step.inputs):
-            read = graph.nodes[ref.node]
-            if read.op != "ReadVariableOp" or read.inputs != (handle,) or len(read.controls) != 1:
-                continue
-            last = graph.nodes[read.controls[0]]
-            if last.op == "AssignVariableOp" and last.inputs[0] == handle:
-                graph.add(replace(step, inputs=(last.inputs[1], amount)))
-                graph.add(replace(write, controls=(*write.controls, read.name)))
-                break
 
 
 def _has_effects(node: ProtoNode) -> bool:

@@ -1,0 +1,1 @@
+"""Keeps variable writes from splitting a training step."""
