@@ -111,6 +111,7 @@ def _may_overflow(weight: Scalar, softmax: Scalar) -> bool:
 
 def read_attention(kernel: Kernel) -> Attention:
     """The kernel's parts. Raises Refused unless one pass over the keys can compute it."""
+    require(len(kernel.every(Contraction)) == 2, "its logits are made of several products")
     scores, context = kernel.every(Contraction)
     weight, value = context.operands if isinstance(context.y, Load) else context.operands[::-1]
     softmax, chosen = _softmax_in(weight)

@@ -13,7 +13,7 @@ from tfbridge.backends.gpu.fusion.attention import LARGEST_HEAD, exponentiates, 
 from tfbridge.backends.gpu.fusion.inlining import producers_of_kind
 from tfbridge.backends.gpu.fusion.join import Refused, require
 from tfbridge.backends.gpu.fusion.kernel_graph import KernelGraph, Vertex
-from tfbridge.backends.gpu.fusion.score_web import ScoreWeb, has_product
+from tfbridge.backends.gpu.fusion.score_web import ScoreWeb, is_outer
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind, Store, make_kernel, position, volume
 from tfbridge.backends.gpu.kernel_ir.scalars import (
     Buffer,
@@ -25,6 +25,7 @@ from tfbridge.backends.gpu.kernel_ir.scalars import (
     Scalar,
     apply,
     arguments_of,
+    axes_of,
     cast,
     literal,
     load,
@@ -57,14 +58,10 @@ class Gradient:
         return inner.operands if inner.y.axes & self.walked else inner.operands[::-1]
 
 
-def _is_outer(x: Scalar) -> bool:
-    return isinstance(x, Contraction) and any(map(has_product, x.operands))
-
-
 def read_gradient(kernel: Kernel) -> Gradient:
     """The kernel's parts. Raises Refused unless one walk can compute it."""
-    inner = [x for x in kernel.every(Contraction) if not _is_outer(x)]
-    outer = [x for x in kernel.every(Contraction) if _is_outer(x)]
+    inner = [x for x in kernel.every(Contraction) if not is_outer(x)]
+    outer = [x for x in kernel.every(Contraction) if is_outer(x)]
     found = Gradient(inner, outer, [], [], [], outer[0].over)
     weights, loads = zip(*map(found.weight_and_load, outer))
     fixed, streamed = zip(*map(found.fixed_and_streamed, inner))
@@ -98,7 +95,8 @@ def _kernel(axes: Sequence[Axis], stores: Sequence[Store], origins: tuple[str, .
     """Over the scores' axes and whichever others the stores have, not yet simplified."""
     scalars = list(postorder(child for store in stores for child in store.children))
     summed = [axis for x in scalars if isinstance(x, Contraction) for axis in x.over]
-    every = dict.fromkeys([*axes, *sorted({a for x in scalars for a in x.axes}, key=lambda a: a.serial)])
+    others = axes_of(store.offset for store in stores).union(summed, *(x.axes for x in scalars))
+    every = dict.fromkeys([*axes, *sorted(others, key=lambda axis: axis.serial)])
     rows = [axis for axis in every if axis not in summed]
     return Kernel(tuple(rows), tuple(axis for axis in every if axis in summed), tuple(stores), origins)
 
@@ -112,7 +110,7 @@ def _read(store: Store) -> Load:
 
 
 class _Fusion:
-    def __init__(self, web: ScoreWeb) -> None:
+    def __init__(self, kernels: KernelGraph, web: ScoreWeb) -> None:
         self.web = web
         self.origins = merge_origins(*(vertex.kernel.origins for vertex in web.inner))
         stores = {vertex: web.reloading(kernel.stores) for vertex, kernel in web.products.items()}
@@ -126,13 +124,17 @@ class _Fusion:
         require(len(sums) == 1 and softmax.dtype == F32, "the softmax is not followed by its gradient")
         (correction,) = sums
         self._keys = correction.over
+        along = {x.over for x in scalars if isinstance(x, Reduction)}
+        require(along == {self._keys}, "the softmax and its gradient run along different axes")
         queries = [axis for axis in web.axes if axis not in self._keys]
 
         statistics = [_kept(x, F32, queries) for x in (largest, apply(Fn.DIV, literal(1, F32), total))]
         self.forward, result, gradient = self._forward(correction, logit, stores)
         forward_stores = (*(stores.pop(self.forward) if self.forward else ()), *statistics)
         self.forward_kernel = _kernel(web.axes, list(dict.fromkeys([*forward_stores, result])), self.origins)
-        read_attention(self.forward_kernel)
+        require(read_attention(self.forward_kernel).context.over == self._keys, "it sums along other axes")
+        awaited = _awaited(kernels, self.forward) if self.forward else set()
+        require(awaited.isdisjoint(stores), "the work after it needs one of its gradients")
 
         head = sorted(_read(result).axes.difference(web.axes), key=lambda axis: axis.serial)
         terms = apply(Fn.MUL, cast(_read(result), F32), cast(gradient, F32))
@@ -170,7 +172,7 @@ class _Fusion:
 
         rows = [*(axis for axis in self.web.axes if axis not in self._keys), depth]
         for vertex, each in stores.items():
-            (context,) = filter(_is_outer, postorder(store.value for store in each))
+            (context,) = filter(is_outer, postorder(store.value for store in each))
             weight, own_value = (
                 context.operands if isinstance(context.operands[1], Load) else context.operands[::-1]
             )
@@ -194,8 +196,9 @@ class _Fusion:
         origins = merge_origins(self.origins, own)
         kernels.merge(_renewed(replace(self.forward_kernel, origins=origins)), forward, *rest)
         kernels.add(_renewed(self.correcting))
-        if web.givens:
-            kernels.add(_renewed(make_kernel(web.axes, (), web.givens, self.origins)))
+        for store in web.givens:
+            axes = [axis for axis in web.axes if axis in axes_of(store.indices)]
+            kernels.add(_renewed(make_kernel(axes, (), [store], self.origins)))
         alive = list(self.gradients)
         for second in alive[1:]:
             for first in alive[: alive.index(second)]:
@@ -205,6 +208,19 @@ class _Fusion:
                     break
         for vertex in alive:
             kernels.merge(_renewed(vertex.kernel), vertex)
+
+
+def _awaited(kernels: KernelGraph, product: Vertex) -> set[Vertex]:
+    """All that must run before the work that follows a product in its kernel."""
+    roots = (child for store in product.kernel.stores for child in store.children)
+    loads = (x for x in postorder(roots, lambda x: isinstance(x, Contraction)) if isinstance(x, Load))
+    pending = [vertex for x in loads for vertex in kernels.writers[x.buffer]]
+    found = set(pending)
+    while pending:
+        new = [vertex for vertex in kernels.producers(pending.pop()) if vertex not in found]
+        found.update(new)
+        pending += new
+    return found
 
 
 def _renewed(kernel: Kernel) -> Kernel:
@@ -242,7 +258,7 @@ def fuse_attention_gradients(kernels: KernelGraph, outputs: set[Buffer]) -> None
             vertex for vertex in sources if volume(vertex.kernel.rows) == volume(softmax.kernel.axes)
         ][:1]:
             try:
-                fusion = _Fusion(ScoreWeb(kernels, scores, outputs))
+                fusion = _Fusion(kernels, ScoreWeb(kernels, scores, outputs))
             except Refused as refused:
                 kernels.reasons[scores, softmax] = f"it cannot run as attention with its gradients: {refused}"
             else:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from tfbridge.backends.gpu.fusion.join import Refused, require
 from tfbridge.backends.gpu.fusion.kernel_graph import KernelGraph, Vertex
-from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind, Store, volume
+from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind, Store, position, volume
 from tfbridge.backends.gpu.kernel_ir.scalars import (
     Apply,
     Buffer,
@@ -26,9 +26,9 @@ from tfbridge.backends.gpu.kernel_ir.scalars import (
     postorder,
     replacing,
 )
-from tfbridge.ir import Cast, Elementwise, Fn
+from tfbridge.ir import Cast, Elementwise, Fn, Philox, TensorType
 from tfbridge.ir.index import Axis, Index, unflatten
-from tfbridge.ir.types import F32, HALVES
+from tfbridge.ir.types import BOOL, F32, HALVES
 
 MOST_MEMBERS = 16
 _WIDENED = {Elementwise(fn) for fn in (Fn.ADD, Fn.SUB, Fn.MUL, Fn.DIV, Fn.NEG, Fn.SELECT)}
@@ -37,6 +37,23 @@ _ADDING = {Elementwise(Fn.ADD), Elementwise(Fn.SUB)}
 
 def has_product(x: Scalar) -> bool:
     return any(isinstance(scalar, Contraction) for scalar in postorder([x]))
+
+
+def is_outer(x: Scalar) -> bool:
+    """Whether it is a product of another product's result."""
+    return isinstance(x, Contraction) and any(map(has_product, x.operands))
+
+
+def _is_given(x: Scalar) -> bool:
+    return not any(isinstance(scalar, Contraction | Reduction) for scalar in postorder([x]))
+
+
+def _is_drawn(x: Scalar) -> bool:
+    """Whether it compares random numbers, as a dropout mask does."""
+    if x.dtype != BOOL or not _is_given(x):
+        return False
+    numbers = postorder(x.operands, lambda scalar: scalar.dtype == BOOL)
+    return any(isinstance(scalar, Apply) and isinstance(scalar.op, Philox) for scalar in numbers)
 
 
 def _inverse(offset: Index, place: Index) -> dict[Axis, Index]:
@@ -79,13 +96,14 @@ class ScoreWeb:
         self.products: dict[Vertex, Kernel] = {}
         """The products that read those results, computing them in place."""
         self._held: dict[Buffer, Store] = {}
+        """What no longer reaches memory: the scores, the weights, and each query's statistics."""
         self._swaps: dict[Scalar, Scalar] = {}
 
         self._take(scores, Change(swap=_unrounded))
         while waiting := self._readers():
             require(len(self.inner) < MOST_MEMBERS, "too many kernels work on the scores")
             loops = [vertex for vertex in waiting if vertex.kernel.kind in (Kind.POINTWISE, Kind.REDUCTION)]
-            vertex = min(loops or waiting, key=lambda vertex: vertex.serial)
+            vertex = self._next(loops or waiting)
             change = self._change_for(vertex.kernel)
             if loops:
                 require(volume(vertex.kernel.axes) == volume(self.axes), "only some of the scores are read")
@@ -93,25 +111,43 @@ class ScoreWeb:
             else:
                 require(vertex.kernel.kind is Kind.PRODUCT, f"a {vertex.kernel.kind} reads the scores")
                 self.products[vertex] = self._moved(vertex.kernel, change)
+                outer = [x for x in self.products[vertex].every(Contraction) if is_outer(x)]
+                require(len(outer) == 1, "the scores are combined with another product's result")
+        self._keep_draws()
 
     def _readers(self) -> list[Vertex]:
         readers = (vertex for buffer in self._held for vertex in self._kernels.readers[buffer])
         return [vertex for vertex in readers if vertex not in self.inner and vertex not in self.products]
 
+    def _next(self, waiting: Sequence[Vertex]) -> Vertex:
+        """One that needs nothing from the others."""
+        ready = [x for x in waiting if not any(self._kernels.feeds(other, x) for other in waiting)]
+        return min(ready, key=lambda vertex: vertex.serial)
+
     def _take(self, vertex: Vertex, change: Change) -> None:
+        require(vertex not in self.products, "a product of the scores is combined with them")
         self.inner.append(vertex)
         for store in self._moved(vertex.kernel, change).stores:
-            whole = store.buffer.type.size == volume(self.axes) and not store.guard
-            if (
-                whole
-                and not has_product(store.value)
-                and not any(map(_is_reduction, postorder([store.value])))
-            ):
-                self.givens.append(store)
-                self._swaps[store.value] = load(store.buffer, store.offset)
+            if _is_given(store.value):
+                self._give(store)
                 continue
+            whole = store.buffer.type.size == volume(axes_of([store.offset])) and not store.guard
             require(whole and store.buffer not in self._outputs, "something made of the scores is needed too")
             self._held[store.buffer] = store
+
+    def _give(self, store: Store) -> None:
+        self.givens.append(store)
+        if not store.guard and (store.value.axes == set(self.axes) or _is_drawn(store.value)):
+            self._swaps[store.value] = load(store.buffer, store.offset)
+
+    def _keep_draws(self) -> None:
+        """Drawing a dropout mask costs more than the rest of a tile, so it is drawn once and stored."""
+        values = [store.value for store in self._held.values()]
+        values += [x for kernel in self.products.values() for x in kernel.every(Contraction)]
+        for x in postorder(values, self._swaps.__contains__):
+            if _is_drawn(x) and x.axes.issubset(self.axes):
+                axes = [axis for axis in self.axes if axis in x.axes]
+                self._give(Store(Buffer(TensorType(BOOL, (volume(axes),))), position(axes), x))
 
     def _moved(self, kernel: Kernel, change: Change) -> Kernel:
         """With the scores' axes, and what of its own it has besides."""
@@ -123,7 +159,9 @@ class ScoreWeb:
         return replace(kernel, stores=stores)
 
     def _change_for(self, kernel: Kernel) -> Change:
-        known = next(x for x in kernel.loads if x.buffer in self._held)
+        full = [x for x in kernel.loads if x.buffer in self._held and x.buffer.type.size == volume(self.axes)]
+        require(full, "something made of the scores is needed too")
+        known = full[0]
         return Change(_inverse(known.offset, self._held[known.buffer].offset), self._in_place(kernel))
 
     def _in_place(self, kernel: Kernel) -> Callable[[Scalar], Scalar]:
@@ -150,8 +188,8 @@ class ScoreWeb:
     def reloading(self, stores: Sequence[Store]) -> tuple[Store, ...]:
         """The stores with each given read from memory, not computed again."""
         change = replacing(self._swaps)
-        return tuple(store.rebuilt(change) for store in stores)
-
-
-def _is_reduction(x: Scalar) -> bool:
-    return isinstance(x, Reduction)
+        stores = tuple(store.rebuilt(change) for store in stores)
+        scalars = postorder(child for store in (*stores, *self.givens) for child in store.children)
+        lost = any(isinstance(x, Load) and x.buffer in self._held for x in scalars)
+        require(not lost, "something made of the scores is needed too")
+        return stores
