@@ -20,6 +20,7 @@ from tfbridge.ir import (
     Fn,
     Geometry,
     Scan,
+    Window,
 )
 from tfbridge.passes import optimize
 
@@ -103,6 +104,24 @@ def test_a_sum_that_is_also_a_result_is_written_in_the_first_read(backend):
 @pytest.mark.parametrize(("shape", "axis"), [((2, 40001), 1), ((9001, 5), 0), ((70000,), 0)], ids=str)
 def test_a_long_scan_carries_from_part_to_part(backend, shape, axis):
     check(backend, lambda b, x: b.emit(Scan(Combine.SUM, axis), x), i32[shape], choices=["in stages"])
+
+
+@on_both_devices
+def test_a_long_window_over_a_short_signal_is_cut(backend):
+    def moving_sum(b, x):
+        return b.reduce(Combine.SUM, b.emit(Window(0, 600), x), [1])
+
+    check(backend, moving_sum, i32[700], choices=["in stages"])
+
+
+@on_both_devices
+def test_powers_above_an_infinite_least_element_are_nan(backend):
+    def powers(b, x):
+        return b.reduce(Combine.SUM, b.apply(Fn.EXP, b.sub(x, b.reduce(Combine.MIN, x, [1]))), [1])
+
+    x = f32[2, 33001].draw(0)
+    x[0, 5] = -np.inf
+    check(backend, powers, x, choices=["in stages"])
 
 
 def test_one_long_row_is_shared_by_default():

@@ -12,6 +12,7 @@ from tfbridge.backends.gpu.devices.interpreter.device import InterpreterDevice
 from tfbridge.backends.gpu.disk_cache import DiskCache
 from tfbridge.backends.gpu.kernel_ir.calls import Gemm, Generated
 from tfbridge.backends.gpu.tuning import tuner as tuning
+from tfbridge.backends.gpu.tuning.sites import Site
 from tfbridge.backends.gpu.tuning.tuner import Tuner
 from tfbridge.errors import BackendError
 from tfbridge.ir import evaluate
@@ -111,3 +112,8 @@ def test_the_smallest_tile_runs_when_nothing_else_fits(open_gpu):
 def test_a_kernel_with_no_candidate_that_runs_is_an_error(open_gpu):
     with pytest.raises(BackendError, match="does not fit"):
         chosen_call(open_gpu(refuses=lambda call: True))
+
+
+def test_a_choice_is_borrowed_from_the_nearest_size_that_made_it():
+    site = Site(choices={100: "small", 10**4: "middling", 10**8: "small"})
+    assert [site.borrowed(size) for size in (120, 9000, 10**6)] == ["small", "middling", None]

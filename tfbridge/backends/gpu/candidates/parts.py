@@ -34,7 +34,10 @@ class Parts:
     """Builds the kernel that works on each part, and the expressions that put the parts together again."""
 
     def __init__(self, kernel: Kernel, cut: Sequence[Axis], count: int, quantum: int = 1) -> None:
-        """`cut` are the axes that a part reduces, outermost first. A part of the last is `quantum`s long."""
+        """`cut` are the axes that a part reduces, outermost first. `count` is at least 2.
+
+        A part of the last axis is a multiple of `quantum` long, if that leaves several parts.
+        """
         self._kernel = kernel
         whole = 0
         while whole < len(cut) - 1 and volume(cut[: whole + 1]) <= count:
@@ -43,6 +46,9 @@ class Parts:
         length = _part_length(
             self._axis.extent, max(count // volume(cut[:whole]), 1), 1 if inner else quantum
         )
+        if not whole and length >= self._axis.extent:
+            # One part would be the same kernel again, and be cut again without end.
+            length = 1 << (-(-self._axis.extent // count) - 1).bit_length()
         self._within = Axis(min(length, self._axis.extent))
         self.part = Axis(-(-self._axis.extent // self._within.extent))
         along = position([self.part, self._within])

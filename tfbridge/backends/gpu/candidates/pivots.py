@@ -16,6 +16,7 @@ from tfbridge.backends.gpu.kernel_ir.scalars import (
     literal,
     postorder,
     replacing,
+    uncast,
 )
 from tfbridge.ir import Combine, Fn
 from tfbridge.ir.types import F32, F64
@@ -39,11 +40,17 @@ def corrected_total(reduction: Reduction, parts: Parts, totals: Mapping[Scalar, 
     difference = powers[0] if powers else factors.pop() if len(factors) == 1 else term
     match arguments_of(difference, Fn.SUB):
         case [x, centre] if not _is_reduced(x) and centre.axes.isdisjoint(reduction.over):
-            if powers:
+            if powers and _follows_largest_of(x, centre):
                 return _sum_of_powers(parts.local(x), finished(centre), parts)
-            if _is_mean_of(x, centre):
+            if not powers and _is_mean_of(x, centre):
                 return _moment(parts.local(x), finished(centre), parts, squared=difference is not term)
     return None
+
+
+def _follows_largest_of(x: Scalar, centre: Scalar) -> bool:
+    """Another centre may be -inf beside a finite x, where a part's own pivot would lose a NaN."""
+    reductions = (each for each in postorder([centre]) if isinstance(each, Reduction))
+    return any(each.combine is Combine.MAX and uncast(each.operand) is uncast(x) for each in reductions)
 
 
 def _is_mean_of(x: Scalar, centre: Scalar) -> bool:

@@ -71,7 +71,7 @@ def is_starved(kernel: Kernel, target: Target) -> bool:
 
 
 def _parts(kernel: Kernel, cut: Sequence[Axis], block_work: int) -> Parts:
-    count = max(volume(kernel.axes) // row_blocks(kernel) // block_work, 1)
+    count = max(min(volume(kernel.axes) // row_blocks(kernel) // block_work, volume(cut) // 2), 2)
     is_contiguous = abs(heavy_offsets(kernel)[0].stride(cut[-1])) == 1
     return Parts(kernel, cut, count, CONTIGUOUS_QUANTUM if is_contiguous else 1)
 

@@ -23,10 +23,10 @@ class Site:
         return self.parts.setdefault(name, Site())
 
     def borrowed(self, size: int) -> str | None:
-        distances = {name: abs(math.log(size / known)) for known, name in self.choices.items()}
+        distances = {known: abs(math.log(size / known)) for known in self.choices}
         nearest = min(distances, key=distances.__getitem__, default=None)
         enough = len(self.choices) >= ALWAYS_TIMED_SIGNATURES
-        return nearest if nearest and enough and distances[nearest] <= NEAR else None
+        return self.choices[nearest] if nearest and enough and distances[nearest] <= NEAR else None
 
     def remember(self, size: int, name: str, numbers: set[int]) -> None:
         """Note the candidate that runs at this size, and the extents and strides in its text."""
