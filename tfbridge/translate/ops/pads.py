@@ -61,7 +61,7 @@ def mirror_pad_gradient(b: Builder, input: Value, paddings: Array, *, mode: str)
         total = b.slice_axis(x, axis, range(before, before + size))
         for border, start in borders:
             if border:
-                ends = (replaced(zeros, axis, count) for count in (start, size - start - len(border)))
-                total = b.add(total, b.pad(b.slice_axis(x, axis, border[::-1]), *ends))
+                head, tail = (replaced(zeros, axis, count) for count in (start, size - start - len(border)))
+                total = b.add(total, b.pad(b.slice_axis(x, axis, border[::-1]), head, tail))
         x = total
     return b.cast(x, input.dtype)
