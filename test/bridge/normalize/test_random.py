@@ -126,12 +126,11 @@ def test_a_generator_gives_tensorflows_numbers_and_state(state):
     def calls(wrap):
         generator = tf.random.Generator.from_state(state, "philox")
         function = wrap(lambda: generator.uniform([3, 5]) * generator.uniform([5], -4, 4))
-        return np.array([function(), function()]), generator.state.numpy(), function
+        return np.array([function(), function()]), generator.state.numpy()
 
     expected = calls(tf.function)
-    with counted() as added:
+    with counted(cluster_runs=2):
         actual = calls(bridged)
-    assert added.cluster_runs >= 2
     np.testing.assert_array_equal(actual[0], expected[0])
     np.testing.assert_array_equal(actual[1], expected[1])
     generator = tf.random.Generator.from_state(state, "philox")
