@@ -135,7 +135,7 @@ def per_cluster() -> Iterator[Row]:
     """What one more small cluster adds to a call, over TensorFlow running its one op."""
     yield "Run by an idle backend (µs)", "Handed back (µs)"
     count, x = 50, tf.ones([16])
-    model = _repeated(lambda x: tf.raw_ops.CheckNumerics(tensor=tf.nn.leaky_relu(x), message=""), count)
+    model = _repeated(lambda x: tf.raw_ops.DeepCopy(x=tf.nn.leaky_relu(x)), count)
     stock, idle = traced(model, [None]), bridged(traced(model, [None]))
     handed_back = bridged(traced(model, [None]), offload="profitable")
     with (

@@ -21,22 +21,26 @@ class Rounding(enum.Enum):
 
 _OPS = {
     Rounding.EXACT: """Abs Cast Ceil ClipByValue Conj ConjugateTranspose Floor FloorDiv FloorMod Max
-        MaxPool MaxPool3D Maximum Min Minimum Mod Neg Relu Relu6 Relu6Grad ReluGrad Rint Round Sign TopKV2
-        TruncateDiv TruncateMod Unique""",
+        MaxPool MaxPool3D MaxPoolV2 Maximum Min Minimum Mod Neg Relu Relu6 Relu6Grad ReluGrad Rint Round
+        Sign TopKV2 TruncateDiv TruncateMod Unique""",
     Rounding.SUM: """Add AddN AddV2 BiasAdd BiasAddGrad Cumsum MaxPoolGrad ScatterNd Sub Sum
-        TensorScatterAdd UnsortedSegmentSum""",
+        MaxPoolGradV2 MirrorPadGrad ResizeNearestNeighborGrad TensorScatterAdd UnsortedSegmentSum""",
     Rounding.PRODUCT: """BatchMatMul BatchMatMulV2 BatchMatMulV3 Conv2D Conv2DBackpropFilter
         Conv2DBackpropInput Conv3D Conv3DBackpropFilterV2 Conv3DBackpropInputV2 DepthwiseConv2dNative
         DepthwiseConv2dNativeBackpropFilter DepthwiseConv2dNativeBackpropInput Einsum MatMul Mul MulNoNan""",
     Rounding.FUNCTION: """Acos Acosh Asin Asinh Atan Atan2 Atanh BesselI0e ComplexAbs Cos Cosh Div
         DivNoNan Elu Erf Erfc Exp Expm1 L2Loss LeakyRelu LeakyReluGrad Log Log1p Pow RealDiv Reciprocal
         ReciprocalGrad Rsqrt RsqrtGrad Selu Sigmoid Sin Sinh Softplus SoftplusGrad Softsign SoftsignGrad
-        Sqrt SqrtGrad Square SquaredDifference Tan Tanh Xdivy Xlog1py Xlogy""",
+        Sqrt SqrtGrad Square SquaredDifference Tan Tanh Xdivy Xlog1py Xlogy
+        StatelessRandomNormal StatelessRandomNormalV2 StatelessTruncatedNormal StatelessTruncatedNormalV2""",
     Rounding.FORMULA: """AvgPool AvgPool3D AvgPool3DGrad AvgPoolGrad CropAndResize Cumprod EluGrad
         FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars FusedBatchNorm FusedBatchNormGrad
         FusedBatchNormGradV2 FusedBatchNormGradV3 FusedBatchNormV2 FusedBatchNormV3 LRN LogSoftmax Mean
         Prod QuantizeAndDequantizeV2 QuantizeAndDequantizeV3 Range ResizeBilinear SeluGrad SigmoidGrad
-        Softmax SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits TanhGrad""",
+        Softmax SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits TanhGrad
+        CropAndResizeGradImage FakeQuantWithMinMaxArgsGradient FakeQuantWithMinMaxVarsGradient
+        FakeQuantWithMinMaxVarsPerChannel FakeQuantWithMinMaxVarsPerChannelGradient LRNGrad MaxPool3DGrad
+        QuantizeAndDequantizeV4 QuantizeAndDequantizeV4Grad ResizeBilinearGrad""",
 }
 _ROUNDING = {op: rounding for rounding, ops in _OPS.items() for op in ops.split()}
 

@@ -15,6 +15,7 @@ from test.support.numbers import assert_close
 from tfbridge.bridge.api import plugin
 from tfbridge.bridge.execute import kernel
 from tfbridge.bridge.graph import kinds, subgraphs
+from tfbridge.bridge.normalize.random import STATELESS_TWINS
 from tfbridge.errors import InputError
 from tfbridge.ir import TensorType
 from tfbridge.translate.driver import Translation
@@ -138,4 +139,6 @@ def run_trial(program, expected, way, backend):
     compute = {step.number for step in program.ops if kinds.is_compute(step.op)}
     trial.left &= compute
     trial.bridged = (trial.bridged & compute) - trial.left
+    # A stateful random op reaches its translator under the name of its stateless twin.
+    trial.ops.update(s.op for s in program.ops if s.op in STATELESS_TWINS and s.number in trial.bridged)
     return trial

@@ -18,6 +18,7 @@ from tfbridge.bridge.graph.library import FunctionLibrary
 from tfbridge.bridge.graph.shapes import InferShape
 from tfbridge.bridge.normalize import Normalizer
 from tfbridge.bridge.normalize.calls import callee, is_for_xla
+from tfbridge.bridge.normalize.random import draws_seed
 from tfbridge.runtime.options import Options
 
 _FIRST_CPU = tf.DeviceSpec.from_string("/job:localhost/replica:0/task:0/device:CPU:0")
@@ -88,7 +89,7 @@ def place(
             is_hand_back=isinstance(marks.reasons[node.name], profit.HandBack),
         )
         for node in left
-        if not _is_bridged_call(node, library)
+        if not _is_bridged_call(node, library) and not draws_seed(node)
     ]
     return Placement(graph, clusters, fallbacks)
 

@@ -39,6 +39,8 @@ _Change = Callable[["_Body", str, int], str]
 """Takes an edge and its dtype, and returns the edge to read in its place."""
 
 _TO_DOUBLE = {DT_HALF: DT_DOUBLE, DT_BFLOAT16: DT_DOUBLE, DT_FLOAT: DT_DOUBLE, DT_COMPLEX64: DT_COMPLEX128}
+_BOUND_TO_DTYPE = ("Bitcast", "StatelessRandom", "StatelessTruncated")
+"""In a wider type these give other numbers, not closer ones."""
 _TF32_LAST_PLACE = 1 << 13
 
 
@@ -191,7 +193,7 @@ def _widened(function: Any, wider: _Wider) -> GraphDef:
         for argument in (*each.signature.input_arg, *each.signature.output_arg):
             argument.type = wider.get(argument.type, argument.type)
     for node in all_nodes(graph_def):
-        if node.op != "Bitcast" and _has_kernel(node, wider):
+        if not node.op.startswith(_BOUND_TO_DTYPE) and _has_kernel(node, wider):
             for attr in node.attr.values():
                 _widen_attr(attr, wider)
     for each in _bodies(graph_def):

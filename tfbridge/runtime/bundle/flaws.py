@@ -160,7 +160,8 @@ def _check_operands(node: TFNode, operands: Sequence[Any]) -> None:
             wanted = node.attrs.get("element_dtype")
             wrong = [x for x in operand.items if x is not None and wanted is not None and x.dtype != wanted]
         else:
-            wrong = [] if operand.dtype in declared | _fixed_types(node, name) else [operand]
+            allowed = BOOLS if name == "condition" else declared | _fixed_types(node, name)
+            wrong = [] if operand.dtype in allowed else [operand]
         if wrong:
             raise _FlawError(node, f"reads {wrong[0].dtype.name} as {name!r}, against its attributes")
 
@@ -172,6 +173,6 @@ def _fixed_types(node: TFNode, name: str) -> frozenset[DType]:
         return INTEGERS
     if name == "condition" or node.op.startswith("Logical") or node.op in ("Any", "All"):
         return BOOLS
-    if node.op.startswith("FakeQuant") or name in ("boxes", "scale"):
+    if node.op.startswith("FakeQuant") or name in ("boxes", "scale", "grads", "predictions"):
         return frozenset({F32})
-    return INTEGERS if name in ("box_ind", "num_bits", "index", "indices") else frozenset()
+    return INTEGERS if name in ("box_ind", "num_bits", "index", "indices", "key", "counter") else frozenset()
