@@ -60,7 +60,7 @@ def test_an_exported_gradient_case_gives_tensorflows_answers(tmp_path):
 def test_a_first_call_times_its_candidates_only_in_its_turn(tmp_path, monkeypatch):
     monkeypatch.setattr(tuning, "LEAST_OPERATIONS", 0)
     device, turn = InterpreterDevice(), []
-    device.time = lambda launches, budget: 5.0 if turn else pytest.fail("It timed out of turn.")
+    device.time = lambda *_: 5.0 if turn else pytest.fail("It timed out of turn.")
     backend = GpuBackend("GPU", device, tuning.Tuner(device, DiskCache(tmp_path)))
 
     @contextlib.contextmanager

@@ -68,7 +68,8 @@ def test_threads_share_two_gpus_and_keep_their_own_contexts():
         list(pool.map(work, range(12)))
 
 
-def test_finalisers_work_in_their_own_context_and_restore_the_caller_s():
+def test_finalisers_work_in_their_own_context_and_restore_the_caller_s(monkeypatch):
+    monkeypatch.setattr("tfbridge.backends.gpu.devices.cuda.pool.MOST_SPARES", 8)
     model, _ = perceptron(device=1)
     for _ in range(3):
         model(f32[8, 64].draw(0))

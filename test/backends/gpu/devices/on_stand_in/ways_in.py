@@ -142,9 +142,9 @@ def test_masked_attention_fits_a_chip_with_little_shared_memory(monkeypatch):
 
 
 def test_attention_runs_at_a_length_that_it_was_not_tuned_for(monkeypatch):
-    def favouring_many_blocks(device, launches, budget, time=CudaDevice.time):
+    def favouring_many_blocks(device, launches, budget, limits, time=CudaDevice.time):
         timed.append(launches)
-        return time(device, launches, budget) / launches[0].call.blocks
+        return time(device, launches, budget, limits) / launches[0].call.blocks
 
     timed = []
     monkeypatch.setattr(CudaDevice, "time", favouring_many_blocks)
