@@ -139,7 +139,7 @@ def test_empty_batch(op):
 def test_empty_window_is_left_to_tensorflow():
     specs = tf.TensorSpec([1, 4, 4, 2]), tf.TensorSpec([0, 2, 2, 1])
     report = tfbridge.explain(lambda x, w: raw.Conv2D(x, w, [1, 1, 1, 1], "SAME"), *specs)
-    assert "TensorFlow would run it" in str(report)
+    assert "TensorFlow runs its whole cluster" in str(report)
 
 
 def test_transposed_convolution_from_height_and_width_alone():

@@ -41,7 +41,15 @@ def test_timings_depend_on_every_file_that_writes_a_candidate(tmp_path):
 
 
 def test_machine_code_depends_on_the_compiler_and_all_that_a_kernel_can_call(tmp_path):
-    modules = compiler, compiler.chip, compiler.halves, compiler.network, compiler.philox, compiler.rows
+    modules = (
+        compiler,
+        compiler.chip,
+        compiler.halves,
+        compiler.network,
+        compiler.philox,
+        compiler.thirds,
+        compiler.rows,
+    )
     files = [
         *(Path(module.__file__) for module in modules),
         Path(compiler.compile_function.__code__.co_filename),

@@ -226,3 +226,15 @@ def test_the_library_applies_gelu_but_not_its_lookalike(backend, cubed, in_libra
     (kernel,) = check(backend, activated(cubed), x, f16[32, 48], f16[48], choices=["cuBLASLt"]).kernels
     steps = candidates(kernel, False, ASSUMED)["cuBLASLt 0"](Numbers())
     assert (len(steps), steps[0].call.gelu) == (2 - in_library, in_library)
+
+
+@on_both_devices
+@pytest.mark.parametrize(("left", "right"), [(1, 1), (1e-36, 1e30), (8e37, 1e-6)])
+def test_float32_in_thirds_keeps_its_precision_and_range(backend, left, right, monkeypatch):
+    monkeypatch.setattr("tfbridge.backends.gpu.codegen.products.LEAST_OPERATIONS_IN_THIRDS", 0)
+    x = (np.random.default_rng(0).uniform(1, 4.25, (40, 2000 if backend == "GPU" else 100)) * left).astype(
+        "float32"
+    )
+    y = np.abs(f32[x.shape[1], 48].draw(1)) * np.float32(right)
+    x[1, 1], x[2, 2] = np.inf, np.nan
+    check(backend, product("mk,kn->mn"), x, y, choices=["dot thirds"], tolerance=1e-6)

@@ -14,7 +14,7 @@ from typing import Any
 import triton.language as tl
 from triton.language.extra import libdevice
 
-from tfbridge.backends.gpu.codegen.prelude import chip, halves, network, philox, rows
+from tfbridge.backends.gpu.codegen.prelude import chip, halves, network, philox, rows, thirds
 from tfbridge.backends.gpu.disk_cache import DiskCache
 from tfbridge.backends.gpu.kernel_ir.calls import Code
 from tfbridge.backends.gpu.native.triton_compiler import compile_function, own_settings
@@ -65,6 +65,7 @@ def _compile(code: Code, architecture: int, as_ptx: bool) -> Binary | BackendErr
         "halves": halves,
         "philox": philox,
         "network": network,
+        "thirds": thirds,
     }
     try:
         kernel = define(code, await_previous=wait, to_tf32=chip.to_tf32, **names)

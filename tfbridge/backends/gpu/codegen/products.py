@@ -26,6 +26,12 @@ class ProductTiling:
     stages: int
     matrices: int = 1
     """How many matrices of the batch one block takes."""
+    in_thirds: bool = False
+    """Whether float32 operands go to the tensor cores as three bfloat16 numbers each."""
+
+    def __str__(self) -> str:
+        sizes = self.rows, self.columns, self.depth, self.warps, self.stages, self.matrices
+        return "thirds " * self.in_thirds + "x".join(map(str, sizes))
 
 
 DEEP_TILINGS = [
@@ -42,6 +48,11 @@ SHALLOW_TILINGS = [ProductTiling(128, 64, 64, 4, 4), *DEEP_TILINGS[:2], *DEEP_TI
 UNALIGNED_TILINGS = [ProductTiling(128, 64, 32, 4, 3), ProductTiling(64, 64, 32, 4, 2)]
 THIN_TILINGS = [ProductTiling(64, 64, 64, 4, 4), ProductTiling(128, 128, 128, 4, 3), *DEEP_TILINGS[5:]]
 PLAIN_FLOAT32_TILINGS = [ProductTiling(64, 64, 32, 4, 3), ProductTiling(32, 32, 32, 4, 3)]
+THIRDS_TILINGS = [
+    ProductTiling(rows, columns, 64, warps, 2, in_thirds=True)
+    for rows, columns, warps in [(128, 128, 8), (128, 64, 4), (64, 64, 4)]
+]
+LEAST_OPERATIONS_IN_THIRDS = 2e8
 REDUCED_TILINGS = [
     ProductTiling(rows, columns, 256, warps, 3)
     for rows, columns, warps in [(128, 64, 8), (64, 64, 4), (128, 64, 4), (128, 128, 8)]
@@ -59,7 +70,8 @@ def _family(kernel: Kernel, found: Roles, tf32: bool, target: Target) -> list[Pr
     """The tilings that can win for a product of this kind, the largest first."""
     batch, rows, columns, depth = map(volume, (found.batch, found.rows, found.columns, found.depth))
     if found.x.dtype == F32 and not tf32:
-        return PLAIN_FLOAT32_TILINGS
+        large = kernel.operations >= LEAST_OPERATIONS_IN_THIRDS and min(rows, columns) >= 32
+        return [PLAIN_FLOAT32_TILINGS[0], *THIRDS_TILINGS] if large else PLAIN_FLOAT32_TILINGS
     if kernel.kind is Kind.REDUCED_PRODUCT:
         return REDUCED_TILINGS
     if max(rows, columns) <= 32 and batch >= target.filling_blocks:
@@ -89,10 +101,12 @@ def product_tilings(kernel: Kernel, tf32: bool, target: Target) -> dict[str, Pro
 
     names: dict[ProductTiling, str] = {}
     for tiling in _family(kernel, found, tf32, target):
-        names.setdefault(fitted(tiling), "x".join(map(str, vars(tiling).values())))
+        names.setdefault(fitted(tiling), str(tiling))
     # Large tiles must leave enough blocks to fill the chip.
     kept = [tiling for tiling in names if blocks(tiling) >= target.filling_blocks // 3] or list(names)[-3:]
-    most = len(kept) if kept[0].matrices > 1 else MOST_TILINGS - (depth >= 256)
+    if kept[0].in_thirds:
+        kept.insert(0, next(iter(names)))
+    most = len(kept) if kept[0].matrices > 1 else MOST_TILINGS - (depth >= 256 and not kept[-1].in_thirds)
     # A library with copies beats every tiling that cannot load whole lines.
     if any(isinstance(x, Load) and innermost(x) in found.batch for x in (found.x, found.y)):
         most = 1
@@ -147,7 +161,8 @@ def write_product(
             left = dot_operand(source, x, [batch, rows, depth])
             right = dot_operand(source, y, [batch, depth, columns])
             done = [isinstance(operand, Load) and operand.buffer is rounded for operand in (x, y)]
-            source.line(f"{total} = {dot(left, right, total, tf32 and x.dtype == F32, done)}")
+            plain = dot(left, right, total, tf32 and x.dtype == F32, done)
+            source.line(f"{total} = {f'thirds.dot({left}, {right}, {total})' if tiling.in_thirds else plain}")
         result.define(contraction, total)
         for reduction, name in reductions.items():
             operands = [name, result.value(reduction.operand)]

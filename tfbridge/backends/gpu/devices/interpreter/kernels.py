@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 
 from tfbridge.backends.gpu.codegen.compiler import TRITON_LOCK, define
-from tfbridge.backends.gpu.codegen.prelude import halves, philox
+from tfbridge.backends.gpu.codegen.prelude import halves, philox, thirds
 from tfbridge.backends.gpu.kernel_ir.calls import Code
 from tfbridge.backends.gpu.native.triton_interpreter import data_of, interpret, scalar, tile
 from tfbridge.ir import Array, Combine, Fn
@@ -67,6 +67,7 @@ PRELUDE = {
     "network": SimpleNamespace(sort=_sort, merge=_merge),
     "halves": plain_functions(halves),
     "philox": plain_functions(philox),
+    "thirds": plain_functions(thirds),
 }
 
 
