@@ -72,23 +72,27 @@ class Scatter(Op):
     """Combines each element of `updates` into `x` at the place that Gather would read it from.
 
     SUM takes any number, MAX only int32. Updates whose index is out of range are dropped.
+    Without `combine` they replace the elements, and no two may have the same place.
     """
 
-    combine: Combine
+    combine: Combine | None
     axis: int
 
     def infer(self, x: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
         alike = x.rank == indices.rank and _without(x.shape, self.axis) == _without(indices.shape, self.axis)
         require(alike and indices.dtype in (I32, I64), "Scatter's indices match its input", x, indices, self)
         require(updates == TensorType(x.dtype, indices.shape), "one update per index", indices, updates)
-        dtypes = {Combine.SUM: Combine.SUM.dtypes, Combine.MAX: frozenset({I32})}.get(self.combine, ())
+        dtypes = {Combine.SUM: Combine.SUM.dtypes, Combine.MAX: {I32}, None: {x.dtype}}.get(self.combine, ())
         require(x.dtype in dtypes, "the dtype must suit the scatter", x, self)
         return x
 
     def evaluate(self, x: Array, indices: Array, updates: Array) -> Array:
-        result = x.astype(accumulator(x.dtype))
+        result = x.astype(accumulator(x.dtype) if self.combine else x.dtype)
         inside = (indices >= 0) & (indices < x.shape[self.axis])
         places = list(np.nonzero(inside))
         places[self.axis] = indices[inside]
-        self.combine.ufunc.at(result, tuple(places), updates[inside].astype(result.dtype))
+        if self.combine:
+            self.combine.ufunc.at(result, tuple(places), updates[inside].astype(result.dtype))
+        else:
+            result[tuple(places)] = updates[inside]
         return result.astype(x.dtype)

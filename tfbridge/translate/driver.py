@@ -5,7 +5,22 @@ from dataclasses import replace
 from typing import Any
 
 from tfbridge.errors import ShapeError, UnsupportedError
-from tfbridge.ir import Array, Builder, Check, Combine, Constant, Graph, TensorType, Value, constant_value
+from tfbridge.ir import (
+    Array,
+    Builder,
+    Check,
+    Combine,
+    Constant,
+    Elementwise,
+    Fn,
+    Graph,
+    Op,
+    Reshape,
+    Scatter,
+    TensorType,
+    Value,
+    constant_value,
+)
 from tfbridge.translate.host_values import needed_ports
 from tfbridge.translate.mismatch import ListedOperand, Mismatch, name_node
 from tfbridge.translate.nodes import Ref, Subgraph, TFNode
@@ -25,6 +40,16 @@ class Translation(Builder):
         self._folded = 0
         self._node = TFNode("", "NoOp")
         self._operands: Sequence[Any] = ()
+        self.state: set[Value] = set()
+        """The inputs that the subgraph updates, and what scatters, reshapes and choices make of them."""
+
+    def emit(self, op: Op, *inputs: Value) -> Value:
+        node = super().emit(op, *inputs)
+        if self.state:
+            tables = inputs[:1] if isinstance(op, Reshape | Scatter) else ()
+            if not self.state.isdisjoint(inputs[1:] if op == Elementwise(Fn.SELECT) else tables):
+                self.state.add(node)
+        return node
 
     def known(self, value: Value) -> Array | None:
         """The value's elements, if they follow from shapes and constants alone."""
@@ -129,6 +154,7 @@ def translate(subgraph: Subgraph, types: Sequence[TensorType], host_values: Mapp
     parameters = [b.parameter(port.name, type) for port, type in zip(ports, types, strict=True)]
     arguments = [b.constant(host_values[i]) if i in host_values else p for i, p in enumerate(parameters)]
     updates = subgraph.updated_ports()
+    b.state.update(parameters[port] for port in updates.values())
     outputs = b.inline(subgraph, arguments)
     graph = b.finish(parameters[: len(subgraph.inputs)], outputs, parameters[len(subgraph.inputs) :])
     return replace(

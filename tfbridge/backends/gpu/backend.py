@@ -98,7 +98,8 @@ class GpuBackend:
         self, graph: Graph, schedule: Schedule, plan: list[Planned], settings: Settings
     ) -> GpuProgram:
         constants = {buffer: self._constant(op, settings) for buffer, op in schedule.constants.items()}
-        return GpuProgram(self.device, schedule, plan, constants, [x.type for x in graph.outputs], settings)
+        types = [x.type for at, x in enumerate(graph.outputs) if at not in graph.updates]
+        return GpuProgram(self.device, schedule, plan, constants, types, settings, sorted(graph.updates))
 
     def _packed(self, tensor: dlpack.Borrowed) -> DeviceArray:
         """A contiguous, aligned copy."""

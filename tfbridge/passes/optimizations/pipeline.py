@@ -16,6 +16,7 @@ from tfbridge.passes.optimizations.moves import move_unary_ops
 from tfbridge.passes.optimizations.precision import lowering_precision_to
 from tfbridge.passes.optimizations.regrouping import regroup_products
 from tfbridge.passes.optimizations.scales import fold_scales
+from tfbridge.passes.optimizations.sparse_updates import scatter_into_state
 from tfbridge.passes.simplify.concats import flatten_concats
 from tfbridge.passes.simplify.rules import simplify
 
@@ -30,6 +31,7 @@ def pipeline(compute_dtype: DType | None, judge: Judge = trust_weights) -> list[
     return [
         flatten_concats,
         simplify,
+        scatter_into_state,
         # It computes in float64, which a call for half precision does not want.
         *([regroup_products] if compute_dtype is None else []),
         fold_padding,

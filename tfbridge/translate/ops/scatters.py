@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfbridge.ir import Array, Builder, Combine, Fn, Scatter, Shape, Value
+from tfbridge.ir.row_updates import Rows
 from tfbridge.ir.types import BOOL, I32, NUMBERS, format_shape
 from tfbridge.translate.driver import Translation
 from tfbridge.translate.mismatch import Mismatch
@@ -20,6 +21,7 @@ from tfbridge.translate.ops._indices import (
 from tfbridge.translate.ops._shared import (
     host_int,
     host_sizes,
+    index_dtype,
     require_min_rank,
     require_prefix,
     require_rank,
@@ -33,7 +35,18 @@ def _refuses(attrs: Mapping[str, Any]) -> str | None:
     return without_kernel(Tindices="int16 uint16")(attrs) or unknown_policy(attrs)
 
 
-def _add_rows(b: Builder, x: Value, indices: Value, updates: Value) -> Value:
+def _few_rows_of_state(b: Translation, table: Value, indices: Value) -> Rows | None:
+    """None where one pass over the whole table is no more work, or cannot be saved as it is not state."""
+    if table not in b.state or 2 * indices.size > table.shape[0]:
+        return None
+    return Rows(b, b.cast(b.reshape(indices, [indices.size]), index_dtype(table.shape[0])))
+
+
+def _add_rows(b: Translation, x: Value, indices: Value, updates: Value) -> Value:
+    # A GPU adds atomically only in wider types, to which it would convert the whole table.
+    if (x.dtype.itemsize < 4 or x.dtype.kind == "u") and (rows := _few_rows_of_state(b, x, indices)):
+        totals = rows.totals(b.reshape(updates, (indices.size, *x.shape[1:])))
+        return rows.written(x, b.cast(b.add(b.cast(rows.old(x), totals.dtype), totals), x.dtype))
     places = spread(b, indices, x.shape, 0)
     return b.emit(Scatter(Combine.SUM, 0), x, places, b.reshape(updates, places.shape))
 
@@ -94,10 +107,13 @@ def tensor_scatter_update(
     if not (located := _locate(b, "tensor", tensor.shape, indices, updates, bad_indices_policy)):
         return tensor
     (count, *row), rows = located
+    table = b.reshape(tensor, (count, *row))
+    if few := _few_rows_of_state(b, table, rows):
+        return b.reshape(few.written(table, few.sorted(b.reshape(updates, (rows.size, *row)))), tensor.shape)
     writers = _last_writers(b, rows, count)
     written = b.reshape(b.apply(Fn.GE, writers, 0), (count, *[1] * len(row)))
     new = take(b, b.reshape(updates, (rows.size, *row)), writers, 0)
-    return b.reshape(b.select(written, new, b.reshape(tensor, new.shape)), tensor.shape)
+    return b.reshape(b.select(written, new, table), tensor.shape)
 
 
 @translates("UnsortedSegmentSum", dtypes=NUMBERS, host_inputs=("num_segments",))

@@ -17,7 +17,7 @@ def write_team(members: Sequence[Launch]) -> Launch:
         assert isinstance(member.call, Generated)
         by_code.setdefault(member.call.code, []).append((member.call, member))
 
-    pointers: list[tuple[Argument, Pointer]] = []
+    pointers: dict[Pointer, Argument] = {}
     numbers: list[tuple[Argument, int]] = []
     lines, start = ["block = tl.program_id(0)"], 0
 
@@ -28,11 +28,14 @@ def write_team(members: Sequence[Launch]) -> Launch:
     for at, (code, alike) in enumerate(by_code.items()):
         lines.append(f"if (block >= {number(f'first{at}', start)}) & (block < end{at}):")
         body = [f"start_{at} = first{at}"]
+        chosen: dict[str, str] = {}
         for place, (call, member) in enumerate(alike):
             given = [argument._replace(name=f"{argument.name}_{at}_{place}") for argument in code.arguments]
-            pointers += zip(given, member.pointers)
+            given[: len(member.pointers)] = map(pointers.setdefault, member.pointers, list(given))
             numbers += zip(given[len(member.pointers) :], call.numbers)
             names = [(f"{argument.name}_{at}", own.name) for argument, own in zip(code.arguments, given)]
+            names = [(name, own) for name, own in names if chosen.get(name) != own]
+            chosen.update(names)
             if place:
                 own_start = number(f"start_{at}_{place}", start)
                 names.append((f"start_{at}", own_start))
@@ -46,7 +49,7 @@ def write_team(members: Sequence[Launch]) -> Launch:
             body.append(renamed.replace("tl.program_id(0)", f"(block - start_{at})"))
         lines += [f"    {line}" for line in body]
 
-    arguments = tuple(argument for argument, _ in [*pointers, *numbers])
+    arguments = (*pointers.values(), *(argument for argument, _ in numbers))
     warps, contract = max(code.warps for code in by_code), all(code.contract for code in by_code)
     code = Code(kernel_text(arguments, [f"    {line}" for line in lines]), arguments, warps, 1, contract)
-    return Launch(Generated(code, start, tuple(n for _, n in numbers)), tuple(p for _, p in pointers))
+    return Launch(Generated(code, start, tuple(n for _, n in numbers)), tuple(pointers))

@@ -11,11 +11,13 @@ from tfbridge.backends.base import Settings, WeightSet
 from tfbridge.backends.gpu.devices.base import Device, rounded
 from tfbridge.backends.gpu.execution.arrays import DeviceArray
 from tfbridge.backends.gpu.execution.memory_plan import overwritable, plan_memory
-from tfbridge.backends.gpu.execution.replays import Replayer, Start, launch_each
+from tfbridge.backends.gpu.execution.replays import Bases, Replayer, Start, launch_each
 from tfbridge.backends.gpu.execution.resident import resident_buffers
+from tfbridge.backends.gpu.fusion.in_place import StateBuffer, writes_state
 from tfbridge.backends.gpu.fusion.schedule import Schedule
 from tfbridge.backends.gpu.kernel_ir.scalars import Buffer
 from tfbridge.backends.gpu.tuning.launches import Planned
+from tfbridge.backends.writing import after_writing_state, writing_state
 from tfbridge.ir import TensorType
 
 
@@ -28,7 +30,10 @@ class GpuProgram:
         constants: Mapping[Buffer, DeviceArray],
         output_types: Sequence[TensorType],
         settings: Settings,
+        updates: Sequence[int] = (),
     ) -> None:
+        """`updates` are the ascending positions of the outputs that go in place, and have no type here."""
+        self._updates = updates
         self.device, self.limit = device, settings.memory_limit
         self.output_types = output_types
         self._ends_in_verdict = settings.ends_in_verdict
@@ -56,25 +61,58 @@ class GpuProgram:
                 name = partial(", ".join, kernel.origins or [kernel.kind])
                 self._starts.append(Start(device.annotated(device.launcher(launch.call), name), spots))
         self._bound: tuple[Callable[[], WeightSet | None], tuple[int, ...]] = lambda: None, ()
-        self.launch = Replayer(device, self._starts, range(len(bases) - len(ports), len(bases))).launch
-        """Takes the addresses of what is resident, of the inputs and outputs, and of the scratch memory."""
+        moving = {
+            len(bases) - len(ports) + at for at, x in enumerate(ports) if not isinstance(x, StateBuffer)
+        }
+        writes = (at for at, kernel in enumerate(self.kernel_of_launch) if writes_state(kernel))
+        first_write = next(writes, len(self._starts))
+        self.launch = Replayer(device, self._starts[:first_write], moving).launch
+        """Takes the addresses of what is resident, of the inputs and outputs, and of the scratch memory.
+
+        It stops short of the first write of state.
+        """
+        self._launch_rest = Replayer(device, self._starts[first_write:], moving).launch
 
     def run(self, inputs: Sequence[Any], weights: WeightSet, to_host: bool) -> list[Any]:
         device = self.device
         with device:
             device.limit = self.limit
             bases, outputs = self._place(inputs, weights, to_host)
+            if self._updates:
+                return self._run_and_write(bases, outputs, to_host)
             if self._ends_in_verdict and not to_host:
-                verdict = device.await_flag(lambda flag: self.launch((*bases[:-2], flag, bases[-1])))
-                return [*outputs[:-1], np.asarray(verdict)]
+                return [*outputs[:-1], np.asarray(self._launch_for_verdict(bases))]
             self.launch(bases)
             if to_host:
                 addresses = bases[len(bases) - 1 - len(self.output_types) : -1]
                 return device.read(list(zip(addresses, self.output_types)))
             return outputs
 
+    def _launch_for_verdict(self, bases: Bases) -> bool:
+        return self.device.await_flag(lambda flag: self.launch((*bases[:-2], flag, bases[-1])))
+
+    def _run_and_write(self, bases: Bases, outputs: list[Any], to_host: bool) -> list[Any]:
+        results, holds = outputs[: len(self._result_types)], True
+        if self._ends_in_verdict:
+            holds = self._launch_for_verdict(bases)
+        else:
+            self.launch(bases)
+        if holds:
+            with writing_state():
+                self._launch_rest(bases)
+            if to_host and results:
+                with after_writing_state():
+                    addresses = bases[len(bases) - 1 - len(self.output_types) :]
+                    results = self.device.read(list(zip(addresses, self._result_types)))
+        for at in self._updates:
+            results.insert(at, None)
+        return results + [np.asarray(holds)] * self._ends_in_verdict
+
     def time_launches(self, inputs: Sequence[Any], weights: WeightSet) -> list[float]:
-        """Microseconds for each launch, on the data that it has in a real call."""
+        """Microseconds for each launch, on the data that it has in a real call.
+
+        Each runs many times, so state must be given as host arrays, or as copies that may be spoiled.
+        """
         with self.device:
             bases, _ = self._place(inputs, weights, to_host=True)
             return self.device.time_each([partial(launch_each, [start], bases) for start in self._starts])

@@ -54,7 +54,7 @@ class _Stretch:
 class Replayer:
     """When ports keep moving, the stretches between the steps that touch them are still replayed."""
 
-    def __init__(self, device: Device, starts: Sequence[Start], ports: range) -> None:
+    def __init__(self, device: Device, starts: Sequence[Start], ports: Container[int]) -> None:
         self._whole, self._ports = _Stretch(device, starts), ports
         runs = itertools.groupby(starts, partial(_touches, ports))
         self._stretches = [(moves, _Stretch(device, list(run))) for moves, run in runs]
@@ -68,7 +68,7 @@ class Replayer:
         if self._misses <= PATIENCE:
             launch_each(self._whole.starts, bases)
             return
-        steady = bases[: self._ports.start] + bases[self._ports.stop :]
+        steady = tuple([base for at, base in enumerate(bases) if at not in self._ports])
         for moves, stretch in self._stretches:
             if moves or not stretch.replayed(steady, bases):
                 launch_each(stretch.starts, bases)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel
-from tfbridge.backends.gpu.kernel_ir.scalars import Buffer
+from tfbridge.backends.gpu.kernel_ir.scalars import Buffer, lookups
 
 MOST_SEARCHED = 512
 """A longer search for a cycle counts as finding one, which keeps scheduling linear."""
@@ -44,7 +44,7 @@ class KernelGraph:
         self._link(kept)
 
     def producers(self, vertex: Vertex) -> list[Vertex]:
-        return _others(vertex, (self.writers[buffer] for buffer in vertex.kernel.reads))
+        return _others(vertex, (self.writers[buffer] for buffer in _needs(vertex.kernel)))
 
     def consumers(self, vertex: Vertex) -> list[Vertex]:
         return _others(vertex, (self.readers[store.buffer] for store in vertex.kernel.stores))
@@ -54,7 +54,7 @@ class KernelGraph:
 
     def has_detour(self, source: Vertex, target: Vertex) -> bool:
         """Whether `target` depends on `source` through a third vertex."""
-        producers = (vertex for buffer in target.kernel.reads for vertex in self.writers[buffer])
+        producers = (vertex for buffer in _needs(target.kernel) for vertex in self.writers[buffer])
         if all(vertex in (source, target) for vertex in producers):
             return False
         pending, seen = [source], {source, target}
@@ -75,7 +75,7 @@ class KernelGraph:
             if not kept:
                 del self.alive[vertex]
 
-    def _needed_for(self, buffers: Iterable[Buffer]) -> set[Vertex]:
+    def needed_for(self, buffers: Iterable[Buffer]) -> set[Vertex]:
         pending = [vertex for buffer in buffers for vertex in self.writers[buffer]]
         found = set(pending)
         while pending:
@@ -86,7 +86,7 @@ class KernelGraph:
 
     def in_order(self, urgent: Iterable[Buffer] = ()) -> list[Vertex]:
         """Producers before consumers, what `urgent` needs first, and otherwise as they were added."""
-        first = self._needed_for(urgent)
+        first = self.needed_for(urgent)
         waiting = {vertex: len(self.producers(vertex)) for vertex in self.alive}
         ready = sorted((vertex not in first, vertex.serial, vertex) for vertex, n in waiting.items() if not n)
         order = []
@@ -103,14 +103,24 @@ class KernelGraph:
     def _link(self, vertex: Vertex) -> None:
         for store in vertex.kernel.stores:
             self.writers[store.buffer][vertex] = None
-        for buffer in vertex.kernel.reads:
+        for buffer in _needs(vertex.kernel):
             self.readers[buffer][vertex] = None
 
     def _unlink(self, vertex: Vertex) -> None:
         for store in vertex.kernel.stores:
             self.writers[store.buffer].pop(vertex, None)
-        for buffer in vertex.kernel.reads:
+        for buffer in _needs(vertex.kernel):
             del self.readers[buffer][vertex]
+
+
+def replaced_in_part(kernel: Kernel) -> list[Buffer]:
+    """The buffers in which it writes only the elements that its data picks, without combining them."""
+    return [s.buffer for s in kernel.stores if s.guard and not s.combine and lookups([s.offset])]
+
+
+def _needs(kernel: Kernel) -> list[Buffer]:
+    patched = replaced_in_part(kernel)
+    return list(dict.fromkeys([*kernel.reads, *patched])) if patched else kernel.reads
 
 
 def _others(vertex: Vertex, sets: Iterable[Iterable[Vertex]]) -> list[Vertex]:

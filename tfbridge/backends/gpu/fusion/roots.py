@@ -20,6 +20,7 @@ from tfbridge.ir import (
     View,
     Window,
 )
+from tfbridge.passes.analysis.scatter_chains import lineage, scatter_chains
 
 MOST_INLINED = 64
 """Ops in one expression. This bounds both recursion and the size of a kernel."""
@@ -90,6 +91,10 @@ def find_roots(graph: Graph) -> set[Value]:
     for node in reversed(graph.nodes):
         if _widens(node) and node in shared:
             shared.add(skip_views(node.inputs[0]))
+    # A scatter in place cannot read a table as it goes, nor wait for another that reads its own.
+    chains = scatter_chains(graph).values()
+    tables = {table for chain in chains for table in lineage(chain[-1])}
+    scattered = {skip_views(x) for chain in chains for scatter in chain for x in scatter.inputs[1:]}
     cost: dict[Value, int] = {}
     regroupings: dict[Value, int] = {}
     sources: dict[Value, frozenset[Value]] = {}
@@ -102,6 +107,7 @@ def find_roots(graph: Graph) -> set[Value]:
             wide_reads = sum(2 * source.size > node.size for source in sources[node])
             costly = cost[node] > MOST_RECOMPUTED
             worth_storing = (node in shared and (costly or wide_reads > 1)) or (node in stretched and costly)
+            worth_storing |= node in scattered and not tables.isdisjoint(sources[node])
             if not is_view and (worth_storing or cost[node] > MOST_INLINED):
                 roots.add(node)
             regroupings[node] = max((regroupings[x] for x in operands), default=0) + _regroups(node)

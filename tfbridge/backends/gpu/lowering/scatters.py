@@ -7,12 +7,12 @@ from tfbridge.passes.simplify.rules import simplify
 
 
 def widen_scatter(graph: Graph) -> Graph:
-    """Afterwards every Scatter is of int32, int64, float32 or float64."""
+    """Afterwards every Scatter that combines is of int32, int64, float32 or float64."""
     return simplify(rebuild(graph, _lower)) if any(map(_needs_widening, graph.nodes)) else graph
 
 
 def _needs_widening(node: Node) -> bool:
-    return isinstance(node.op, Scatter) and node.dtype not in (I32, I64, F32, F64)
+    return isinstance(node.op, Scatter) and bool(node.op.combine) and node.dtype not in (I32, I64, F32, F64)
 
 
 def _lower(b: Builder, node: Node, copies: Copies) -> Value | None:

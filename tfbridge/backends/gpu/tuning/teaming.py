@@ -1,16 +1,22 @@
-"""Gathers small kernels that do not depend on each other into teams, each of which is one launch."""
+"""Gathers kernels that do not depend on each other into teams, each of which is one launch.
+
+Small kernels make teams, and so do the updates of state, whatever their size. The two never mix, so no
+write moves ahead of the first, and so none ahead of the verdict.
+"""
 
 import collections
 from collections.abc import Sequence
 
 from absl import logging
 
+from tfbridge.backends.gpu.codegen.fence import loads_first
 from tfbridge.backends.gpu.codegen.teams import write_team
 from tfbridge.backends.gpu.devices.base import Device
+from tfbridge.backends.gpu.fusion.in_place import StateBuffer, writes_state
 from tfbridge.backends.gpu.kernel_ir.calls import Code, Generated
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind
 from tfbridge.backends.gpu.kernel_ir.scalars import Buffer
-from tfbridge.backends.gpu.tuning.launches import Launches, Planned
+from tfbridge.backends.gpu.tuning.launches import Launches, Planned, calls_of
 from tfbridge.errors import BackendError
 from tfbridge.ir import merge_origins
 
@@ -29,12 +35,20 @@ MOST_EARLY_BYTES = 64 << 20
 class _Team:
     def __init__(self, first: Planned) -> None:
         self.members = [first]
+        self._writes = writes_state(first.kernel)
 
     def takes(self, other: Planned) -> bool:
-        codes = [code for each in [*self.members, other] if (code := _small_code(each))]
+        members = [*self.members, other]
+        codes = [code for each in members if (code := _team_code(each))]
         written = {store.buffer for each in self.members for store in each.kernel.stores}
+        arguments = sum(len(code.arguments) + 3 for code in codes)
+        if self._writes:
+            # Counted exactly: a pointer that members share, such as the learning rate's, is passed once.
+            pointers = [pointer for each in members for pointer in each.launches.each_call[0].pointers]
+            arguments -= len(pointers) - len(set(pointers)) + 2 * len(codes) - len(set(codes))
+            written = {buffer for buffer in written if not isinstance(buffer, StateBuffer)}
         return (
-            sum(len(code.arguments) + 3 for code in codes) <= MOST_ARGUMENTS
+            arguments <= MOST_ARGUMENTS
             and sum(code.text.count("\n") for code in set(codes)) <= MOST_LINES
             and sum(buffer.type.nbytes for buffer in written) <= MOST_EARLY_BYTES
         )
@@ -46,32 +60,48 @@ class _Team:
         return Planned(kernel, Launches([write_team([each.launches.each_call[0] for each in self.members])]))
 
 
-def _small_code(planned: Planned) -> Code | None:
+def _team_code(planned: Planned) -> Code | None:
     kernel, launches = planned
     call = launches.each_call[0].call
+    writes = writes_state(kernel)
     simple = (
-        kernel.kind in (Kind.POINTWISE, Kind.REDUCTION)
+        kernel.kind in (Kind.POINTWISE, Kind.SCATTER if writes else Kind.REDUCTION)
         and len(launches.each_call) == 1
         and not launches.setups
     )
     if (
         simple
         and isinstance(call, Generated)
-        and kernel.bytes_moved <= SMALL_BYTES
+        and (writes or kernel.bytes_moved <= SMALL_BYTES)
         and call.code.warps <= MOST_WARPS
     ):
         return call.code
     return None
 
 
+def _fenced(planned: Planned) -> Planned:
+    kernel, launches = planned
+    loaded = {load.buffer for load in kernel.loads}
+    if len(kernel.stores) > 1 and any(
+        store.buffer in loaded for store in kernel.stores if writes_state(kernel)
+    ):
+        return Planned(kernel, Launches(list(map(loads_first, launches.each_call)), launches.setups))
+    return planned
+
+
 def teamed(device: Device, plan: Sequence[Planned]) -> list[Planned]:
-    """A kernel moves up to the first of the recent teams before which all that it reads is ready."""
+    """A kernel moves up to the first of the recent teams before which all that it reads is ready.
+
+    A write of state also stays behind every earlier use of that state.
+    """
     teams: list[_Team] = []
     ready: dict[Buffer, int] = {}
-    recent: collections.deque[int] = collections.deque(maxlen=RECENT_TEAMS)
-    for planned in plan:
-        is_small = _small_code(planned) is not None
+    used: dict[Buffer, int] = {}
+    recents = {writes: collections.deque[int](maxlen=RECENT_TEAMS) for writes in (False, True)}
+    for planned in map(_fenced, plan):
+        is_small, recent = _team_code(planned) is not None, recents[writes_state(planned.kernel)]
         inputs_ready = max((ready.get(buffer, -1) for buffer in planned.kernel.reads), default=-1)
+        inputs_ready = max(inputs_ready, *(used.get(store.buffer, -1) for store in planned.kernel.stores))
         open_teams = (at for at in recent if is_small and at > inputs_ready and teams[at].takes(planned))
         if (at := next(open_teams, len(teams))) < len(teams):
             teams[at].members.append(planned)
@@ -80,11 +110,16 @@ def teamed(device: Device, plan: Sequence[Planned]) -> list[Planned]:
             recent.extend([at] * is_small)
         for store in planned.kernel.stores:
             ready[store.buffer] = max(ready.get(store.buffer, -1), at)
+        for access in planned.kernel.accesses:
+            if isinstance(access.buffer, StateBuffer):
+                used[access.buffer] = max(used.get(access.buffer, -1), at)
 
     joined = {team: team.as_one() for team in teams if len(team.members) >= LEAST_MEMBERS}
     device.prepare(each.launches.each_call[0].call for each in joined.values())
     runnable = {team: [each] for team, each in joined.items() if _runs(device, each)}
-    return [each for team in teams for each in runnable.get(team, team.members)]
+    final = [each for team in teams for each in runnable.get(team, team.members)]
+    device.prepare(calls_of(each.launches for each in final if writes_state(each.kernel)))
+    return final
 
 
 def _runs(device: Device, planned: Planned) -> bool:
