@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfbridge.bridge.cluster import front_ends, profit
 from tfbridge.bridge.cluster.marking import Marks, list_webs, mark
 from tfbridge.bridge.cluster.partition import partition
+from tfbridge.bridge.cluster.updates import is_resident
 from tfbridge.bridge.graph import kinds, scopes
 from tfbridge.bridge.graph.contexts import Contexts
 from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode
@@ -19,6 +20,7 @@ from tfbridge.bridge.graph.shapes import InferShape
 from tfbridge.bridge.normalize import Normalizer
 from tfbridge.bridge.normalize.calls import callee, is_for_xla
 from tfbridge.bridge.normalize.random import draws_seed
+from tfbridge.bridge.normalize.writes.precedence import is_write
 from tfbridge.runtime.options import Options
 
 _FIRST_CPU = tf.DeviceSpec.from_string("/job:localhost/replica:0/task:0/device:CPU:0")
@@ -44,6 +46,8 @@ class Placement:
     clusters: list[list[ProtoNode]]
     """In topological order, as are the nodes of each."""
     fallbacks: list[Fallback]
+    notes: list[str]
+    """Why writes that may split a step stay where they are."""
 
 
 def place(
@@ -58,9 +62,14 @@ def place(
     keep: dict[str, str] = {}
     weigher = profit.Weigher(infer) if options.offload == "profitable" else None
     losses: dict[str, str] = {}
+    has_retried = False
+    unmoved: dict[str, str] = {}
     while True:
-        normalizer = Normalizer(library, keep, None if inline_all else options, _is_resident)
+        normalizer = Normalizer(
+            library, keep, None if inline_all else options, is_resident, infer, weigher is not None
+        )
         graph = normalizer(source)
+        unmoved |= normalizer.left
         marks = mark(graph, disabled_ops)
         marks.refuse(front_ends.bookkeeping(graph, marks), front_ends.REASON)
         if weigher:
@@ -76,7 +85,8 @@ def place(
         if not in_vain:
             break
         keep |= in_vain
-        if any(name not in graph.nodes or not kinds.is_compute(graph.nodes[name].op) for name in in_vain):
+        if any(map(is_write, graph.nodes.values())) and weigher and not has_retried:
+            has_retried = True
             # The work on either side of a write may pay by itself.
             losses.clear()
     left = (node for node in graph.nodes.values() if node.name in marks.reasons and kinds.is_compute(node.op))
@@ -91,11 +101,11 @@ def place(
         for node in left
         if not _is_bridged_call(node, library) and not draws_seed(node)
     ]
-    return Placement(graph, clusters, fallbacks)
-
-
-def _is_resident(write: ProtoNode) -> bool:
-    return bool(tf.DeviceSpec.from_string(write.device).device_type == "BRIDGE")
+    notes = [
+        scopes.plain_name(f"TensorFlow writes at '{name}' in mid-step: {why}.")
+        for name, why in unmoved.items()
+    ]
+    return Placement(graph, clusters, fallbacks, notes)
 
 
 def _hand_back(marks: Marks, losses: dict[str, str]) -> None:

@@ -6,6 +6,7 @@ The op has the inputs `args: Targs` and `weights: Tweights` and the outputs `res
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -64,7 +65,8 @@ class Encapsulated:
 
     @cached_property
     def subgraph(self) -> Subgraph:
-        return to_subgraph(self._read(), self._header["weights"])
+        subgraph = to_subgraph(self._read(), self._header["weights"])
+        return replace(subgraph, updates=dict(self._header.get("updates", ())))
 
     def original(self) -> Original:
         feeds = [f"{name}:0" for name in self._header["args"] + self._header["weights"]]
@@ -108,7 +110,9 @@ def _with_bodies(graph: ProtoGraph, library: FunctionLibrary) -> ProtoGraph:
     return graph
 
 
-def encode(cluster: ProtoGraph, weight_count: int, options: Options) -> dict[str, AttrValue]:
+def encode(
+    cluster: ProtoGraph, weight_count: int, options: Options, updates: Mapping[int, str] | None = None
+) -> dict[str, AttrValue]:
     """The attributes for a cluster whose last `weight_count` arguments are weights."""
     graph_def = GraphDef(versions={"producer": tf.version.GRAPH_DEF_VERSION})
     functions: dict[str, FunctionDef] = {}
@@ -122,6 +126,7 @@ def encode(cluster: ProtoGraph, weight_count: int, options: Options) -> dict[str
         "args": cluster.arguments[:split],
         "weights": cluster.arguments[split:],
         "results": list(map(format_input, cluster.results)),
+        "updates": sorted((updates or {}).items()),
         "targets": cluster.targets,
         "for_xla": _is_for_xla(cluster),
     }

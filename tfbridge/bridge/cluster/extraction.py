@@ -4,12 +4,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from tfbridge.bridge.cluster import encapsulate
-from tfbridge.bridge.cluster.updates import updated_reads
+from tfbridge.bridge.cluster.updates import replaced_args, sole_assignments, updated_reads
 from tfbridge.bridge.graph import kinds
 from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode, alias, placeholder
 from tfbridge.bridge.graph.nodes import CONTROL
+from tfbridge.bridge.graph.subgraphs import to_subgraph
 from tfbridge.runtime.options import Options
-from tfbridge.translate import Ref
+from tfbridge.translate import Ref, Subgraph
 
 _ANCHOR_PREFIX = "ConstantFoldingCtrl/"
 _SAME_BUFFER = ("Identity", "Enter")
@@ -25,6 +26,11 @@ class Extracted:
     args: list[Ref]
     weights: list[Ref]
     controls: list[str]
+    updates: dict[int, str]
+    """As `Subgraph.updates`."""
+
+    def subgraph(self) -> Subgraph:
+        return replace(to_subgraph(self.graph, self.graph.arguments[len(self.args) :]), updates=self.updates)
 
 
 def extract(graph: ProtoGraph, groups: list[list[ProtoNode]]) -> tuple[list[Extracted], set[str]]:
@@ -52,8 +58,8 @@ def extract(graph: ProtoGraph, groups: list[list[ProtoNode]]) -> tuple[list[Extr
         elif ref.node in home and ref.node not in trivial:
             results[home[ref.node]][ref] = None
     clusters = [_without_idle(graph, members, trivial) for members in groups]
-    updated = updated_reads(graph)
-    return [_lift(graph, *pair, updated) for pair in zip(clusters, results)], shared
+    updated, assignments = updated_reads(graph), sole_assignments(graph)
+    return [_lift(graph, *pair, updated, assignments) for pair in zip(clusters, results)], shared
 
 
 def _without_idle(graph: ProtoGraph, members: list[ProtoNode], trivial: set[str]) -> list[ProtoNode]:
@@ -71,7 +77,11 @@ def _without_idle(graph: ProtoGraph, members: list[ProtoNode], trivial: set[str]
 
 
 def _lift(
-    graph: ProtoGraph, members: list[ProtoNode], results: Iterable[Ref], updated: set[str]
+    graph: ProtoGraph,
+    members: list[ProtoNode],
+    results: Iterable[Ref],
+    updated: set[str],
+    assignments: dict[Ref, Ref],
 ) -> Extracted:
     """Small constants are copied in. Every other tensor from outside becomes an argument or a weight."""
     names = {node.name for node in members}
@@ -101,7 +111,9 @@ def _lift(
     # A data edge already orders the cluster after its source.
     read = {ref.node for ref in args + weights}
     controls = [name for name in dict.fromkeys(controls) if name not in read]
-    return Extracted(graph.fresh("tfbridge_cluster"), members, inside, args, weights, controls)
+    replaced = replaced_args(graph, assignments, args, inside.results)
+    updates = {result: inside.arguments[arg] for result, arg in replaced.items()}
+    return Extracted(graph.fresh("tfbridge_cluster"), members, inside, args, weights, controls, updates)
 
 
 def _entering(members: list[ProtoNode], names: set[str]) -> dict[Ref, int]:
@@ -130,7 +142,7 @@ def substitute(
     targets = set(graph.targets)
     moves: dict[Ref, Ref] = {}
     for cluster in clusters:
-        attr = encapsulate.encode(cluster.graph, len(cluster.weights), options)
+        attr = encapsulate.encode(cluster.graph, len(cluster.weights), options, cluster.updates)
         inputs = (*cluster.args, *cluster.weights)
         graph.add(
             ProtoNode(

@@ -9,13 +9,12 @@ import math
 from dataclasses import dataclass
 
 from tfbridge.bridge.cluster.extraction import Extracted, extract
-from tfbridge.bridge.cluster.updates import updated_reads
+from tfbridge.bridge.cluster.updates import is_resident, updated_reads
 from tfbridge.bridge.graph import kinds
 from tfbridge.bridge.graph.contexts import Contexts
 from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode
 from tfbridge.bridge.graph.nodes import PartialShape
 from tfbridge.bridge.graph.shapes import InferShape, declared_shape
-from tfbridge.bridge.graph.subgraphs import to_subgraph
 from tfbridge.errors import BridgeError, InputError, NotProfitable
 from tfbridge.ir import DType, TensorType
 from tfbridge.runtime import profit
@@ -47,9 +46,9 @@ _LARGE_SIZES = (4096, 256, 64)
 
 
 def updated_lookups(graph: ProtoGraph) -> list[str]:
-    """The gathers from variables that the graph also writes."""
-    gathers = graph.having(("Gather", "GatherV2", "GatherNd"))
-    updated = updated_reads(graph) if gathers else set()
+    """The ops that pick or change a few rows of a variable on the host which the graph also writes."""
+    gathers = graph.having(("Gather", "GatherV2", "GatherNd", "TensorScatterAdd", "TensorScatterUpdate"))
+    updated = {name for name in updated_reads(graph) if not is_resident(graph.nodes[name])} if gathers else ()
     return [node.name for node in gathers if graph.origin(node.inputs[0]).node in updated]
 
 
@@ -85,7 +84,7 @@ class Weigher:
         return shape
 
     def _weigh(self, graph: ProtoGraph, cluster: Extracted) -> _Verdict:
-        subgraph = to_subgraph(cluster.graph, cluster.graph.arguments[len(cluster.args) :])
+        subgraph = cluster.subgraph()
         shapes = [self._shape(graph, ref) for ref in cluster.args + cluster.weights]
         unknown = max((shape.count(None) for shape in shapes if shape), default=0)
         small = _estimate(subgraph, shapes, 1)

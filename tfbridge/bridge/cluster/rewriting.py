@@ -51,12 +51,14 @@ class Rewritten:
     clusters: list[Cluster]
     """Those made by this rewrite."""
     fallbacks: list[Fallback]
+    notes: Sequence[str] = ()
 
     def describe(self) -> str:
         """The placement log."""
         lines = [summarize(self.clusters, self.fallbacks)]
         lines += [f"  {cluster.describe()}" for cluster in self.clusters]
         lines += [f"  TensorFlow runs {each.op} '{each.node}': {each.reason}" for each in self.fallbacks]
+        lines += [f"  {note}" for note in self.notes]
         return "\n".join(lines)
 
 
@@ -139,7 +141,7 @@ def rewrite_graph(
         graph.add(replace(node, op=original.nodes[node.name].op))
     _restore(graph, original, unused)
     rewritten = Rewritten(
-        _to_graph_def(graph, graph_def), list(map(Cluster.of, clusters)), placement.fallbacks
+        _to_graph_def(graph, graph_def), list(map(Cluster.of, clusters)), placement.fallbacks, placement.notes
     )
     if directory := os.environ.get("TFBRIDGE_DUMP_DIR"):
         _dump(Path(directory), graph_def, rewritten)

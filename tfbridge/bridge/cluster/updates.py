@@ -4,9 +4,22 @@ Such a variable is an ordinary input of its cluster. As a weight it would be upl
 holding its tensor would make TensorFlow copy it for every update.
 """
 
+from collections import defaultdict
+from collections.abc import Sequence
+
+import tensorflow as tf
+
 from tfbridge.bridge.graph import kinds
 from tfbridge.bridge.graph.contexts import Contexts
 from tfbridge.bridge.graph.graph import RESOURCE, ProtoGraph, ProtoNode
+from tfbridge.bridge.normalize.writes.handles import handles_of, variable_of
+from tfbridge.bridge.normalize.writes.precedence import is_write
+from tfbridge.translate import Ref
+
+
+def is_resident(access: ProtoNode) -> bool:
+    """Whether the variable that a node reads or writes lives in the backend's memory."""
+    return bool(tf.DeviceSpec.from_string(access.device).device_type == "BRIDGE")
 
 
 def updated_reads(graph: ProtoGraph) -> set[str]:
@@ -27,3 +40,31 @@ def updated_reads(graph: ProtoGraph) -> set[str]:
     }
     reads = graph.having(("ReadVariableOp",))
     return {read.name for read in reads if graph.origin(read.inputs[0], kinds.FORWARDS) in handles}
+
+
+def sole_assignments(graph: ProtoGraph) -> dict[Ref, Ref]:
+    """By the value that is assigned, each variable whose only write is one AssignVariableOp."""
+    writes = defaultdict(list)
+    for node in filter(is_write, graph.nodes.values()):
+        for handle in handles_of(node):
+            writes[variable_of(graph, handle)].append(node)
+    return {
+        nodes[0].inputs[1]: variable
+        for variable, nodes in writes.items()
+        if [node.op for node in nodes] == ["AssignVariableOp"]
+    }
+
+
+def replaced_args(
+    graph: ProtoGraph, assignments: dict[Ref, Ref], args: Sequence[Ref], results: Sequence[Ref]
+) -> dict[int, int]:
+    """By position, the results of a cluster that become a variable's value, and the args that held it."""
+    reads = defaultdict(list)
+    for position, ref in enumerate(args):
+        if (read := graph.nodes[graph.origin(ref).node]).op == "ReadVariableOp":
+            reads[variable_of(graph, read.inputs[0])].append(position)
+    return {
+        position: reads[assignments[ref]][0]
+        for position, ref in enumerate(results)
+        if ref in assignments and len(reads[assignments[ref]]) == 1
+    }

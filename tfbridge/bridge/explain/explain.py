@@ -18,7 +18,6 @@ from tfbridge.bridge.explain.report import Crossing, PlannedCluster, Report
 from tfbridge.bridge.graph import kinds
 from tfbridge.bridge.graph.graph import ProtoGraph
 from tfbridge.bridge.graph.library import FunctionLibrary, body_names
-from tfbridge.bridge.graph.subgraphs import to_subgraph
 from tfbridge.bridge.models import tracing
 from tfbridge.bridge.native.keras_jit import insists_on_xla
 from tfbridge.bridge.native.xla_calls import must_compile
@@ -82,6 +81,7 @@ class _Explainer:
     ) -> None:
         placement = place(source, library, self.options, state.ops_left_alone(), inline_all=True)
         graph = placement.graph
+        self.notes += placement.notes
         clusters, _ = extract(graph, placement.clusters)
         probe = Probe(graph, library, placeholders)
         running = []
@@ -142,7 +142,7 @@ class _Explainer:
         self, cluster: PlannedCluster, extracted: Extracted, probe: Probe, needs_results: bool
     ) -> PlannedCluster:
         """Raises what a call would meet."""
-        subgraph = to_subgraph(extracted.graph, extracted.graph.arguments[len(extracted.args) :])
+        subgraph = extracted.subgraph()
         refs, on_host = extracted.args + extracted.weights, host_ports(subgraph)
         probe.find(refs, {refs[i] for i in on_host})
         for i, ref in enumerate(refs):

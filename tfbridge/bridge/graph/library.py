@@ -43,7 +43,10 @@ class FunctionLibrary:
         function = self.declared.get(name)
         if function is not None and (function.node_def or function.ret):
             return function
-        return self._find(name) if self._find else None
+        if self._find:
+            return self._find(name)
+        # Outside Grappler, a function without nodes or results is a branch that does nothing.
+        return function if function is not None and not function.signature.output_arg else None
 
     def _read(self, function: FunctionDef) -> ProtoGraph | None:
         by_name = {node.name: node for node in function.node_def}

@@ -3,6 +3,8 @@
 import ctypes
 from collections.abc import Callable
 
+import tensorflow as tf
+from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.grappler.costs.op_performance_data_pb2 import OpInfo
 
 from tfbridge.bridge.graph import kinds
@@ -19,8 +21,9 @@ _SHAPED = kinds.REFERENCE_VARIABLES | {"Placeholder", "PlaceholderWithDefault"}
 
 def declared_shape(graph: ProtoGraph, ref: Ref) -> PartialShape:
     """The shape that the attributes of a tensor's node, or of its variable's handle, give it."""
-    ref = graph.origin(ref, kinds.FORWARDS)
     node = graph.nodes[ref.node]
+    if node.op in kinds.FORWARDS:
+        return _first_known(graph, ref)
     if node.op == "Const":
         return to_shape(node.attr["value"].tensor.tensor_shape)
     if node.op in _SHAPED and "shape" in node.attr:
@@ -33,6 +36,20 @@ def declared_shape(graph: ProtoGraph, ref: Ref) -> PartialShape:
             return to_shape(shapes[0])
     shapes = node.get("_output_shapes").list.shape
     return to_shape(shapes[ref.output]) if ref.output < len(shapes) else None
+
+
+def _first_known(graph: ProtoGraph, ref: Ref) -> PartialShape:
+    """The shape of what a chain of nodes passes on, as its source or else one of them declares it."""
+    shape = declared_shape(graph, graph.origin(ref, kinds.FORWARDS))
+    while shape is None and (node := graph.nodes[ref.node]).op in kinds.FORWARDS:
+        shapes = node.get("_output_shapes").list.shape
+        shape, ref = to_shape(shapes[0]) if shapes else None, node.inputs[0]
+    return shape
+
+
+def shape_attrs(shape: PartialShape, key: str = "_output_shapes") -> dict[str, AttrValue]:
+    """The attributes by which a node declares a shape."""
+    return {} if shape is None else {key: AttrValue(list={"shape": [tf.TensorShape(shape).as_proto()]})}
 
 
 class InferredShapes:

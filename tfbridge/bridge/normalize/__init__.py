@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from tfbridge.bridge.graph import kinds
 from tfbridge.bridge.graph.graph import ProtoGraph
 from tfbridge.bridge.graph.library import FunctionLibrary, body_names
+from tfbridge.bridge.graph.shapes import InferShape
 from tfbridge.bridge.normalize.asserts import flatten_assert_guards, forward_messages
 from tfbridge.bridge.normalize.calls import MAX_DEPTH, inline_calls
 from tfbridge.bridge.normalize.captures import simplify_captures
@@ -14,6 +15,7 @@ from tfbridge.bridge.normalize.frames import raise_frames
 from tfbridge.bridge.normalize.fused import expand_fused_ops
 from tfbridge.bridge.normalize.random import split_random_ops
 from tfbridge.bridge.normalize.variables import free_weights, split_gathers
+from tfbridge.bridge.normalize.writes.choices import Chooser, has_writes
 from tfbridge.bridge.normalize.writes.forwarding import InPlace, forward_writes
 from tfbridge.runtime.options import Options
 
@@ -26,6 +28,9 @@ class Normalizer:
     options: Options | None = None
     """Those of a graph that TensorFlow will run. Without them, every call is inlined."""
     in_place: InPlace = lambda write: True
+    infer: InferShape | None = None
+    is_thrifty: bool = False
+    """Whether work must pay, so that no branch with products is computed in vain."""
     left: dict[str, str] = field(default_factory=dict)
     """Filled with the writes that had to stay in the middle of the work, each with the reason."""
 
@@ -38,15 +43,19 @@ class Normalizer:
         graph.prune()
         return graph
 
-    def _simplify(self, graph: ProtoGraph, keep: Container[str], depth: int) -> None:
+    def _simplify(self, graph: ProtoGraph, keep: Container[str], depth: int, is_step: bool = False) -> None:
         inline_calls(graph, self.library, keep, self.options)
         graph.prune()
         expand_fused_ops(graph, keep)
         split_gathers(graph, keep)
+        is_step = is_step or has_writes(graph)
         if depth < MAX_DEPTH:
-            self._attach_bodies(graph, keep, depth)
+            self._attach_bodies(graph, keep, depth, is_step)
+        chooser = Chooser(self.in_place, None if depth else self.infer, self.is_thrifty, self.left)
         # Each round raises the innermost loops and conditions that are left.
         while True:
+            if is_step or has_writes(graph):
+                chooser.flatten(graph, is_body=depth > 0)
             simplify_captures(graph)
             flatten_assert_guards(graph)
             forward_messages(graph)
@@ -54,11 +63,11 @@ class Normalizer:
             if not (raise_conditions(graph, keep) or raise_frames(graph, keep)):
                 break
 
-    def _attach_bodies(self, graph: ProtoGraph, keep: Container[str], depth: int) -> None:
+    def _attach_bodies(self, graph: ProtoGraph, keep: Container[str], depth: int, is_step: bool) -> None:
         for node in graph.having(kinds.STRUCTURED):
             names = [] if node.name in keep else body_names(node)
             bodies = [body for name in names if (body := self.library.body(name))]
             if bodies and len(bodies) == len(names):
                 for body in bodies:
-                    self._simplify(body, (), depth + 1)
+                    self._simplify(body, (), depth + 1, is_step)
                 graph.add(replace(node.provisional(), bodies=tuple(bodies)))

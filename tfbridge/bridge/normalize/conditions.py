@@ -7,6 +7,7 @@ from dataclasses import replace
 from tfbridge.bridge.graph import kinds
 from tfbridge.bridge.graph.contexts import Contexts, Outcome
 from tfbridge.bridge.graph.graph import BOOL, ProtoGraph, ProtoNode, alias, placeholder, type_attr, types_attr
+from tfbridge.bridge.normalize.writes.precedence import is_access, is_write
 from tfbridge.translate import Ref
 
 
@@ -19,17 +20,42 @@ def raise_conditions(graph: ProtoGraph, keep: Container[str]) -> bool:
     # Merges with as many Merges before them cannot depend on each other, so one node may stand for them.
     stages: dict[str, int] = {}
     groups = defaultdict(list)
+    writing = {
+        each.predicate for n in graph.nodes.values() if is_write(n) for each in contexts.of(n.name).guard
+    }
     for node in graph.ordered():
         stages[node.name] = max((stages[name] for name in graph.forward_sources(node)), default=0)
         if outcomes := contexts.joins.get(node.name):
             stages[node.name] += 1
             if node.op == "Merge" and len(outcomes) == outcomes[0].ways and node.name not in indexed:
-                groups[outcomes[0].predicate, contexts.of(node.name), stages[node.name]].append(node)
+                # A write must not be copied, so one node must stand for all of its condition.
+                stage = 0 if outcomes[0].predicate in writing else stages[node.name]
+                groups[outcomes[0].predicate, contexts.of(node.name), stage].append(node)
     blocked = {key[:2] for key, merges in groups.items() if any(merge.name in keep for merge in merges)}
+    blocked |= {
+        key[:2]
+        for key, merges in groups.items()
+        if key[0] in writing and not _is_closed(graph, contexts, merges)
+    }
     raised = [_raise(graph, contexts, merges) for key, merges in groups.items() if key[:2] not in blocked]
     for node in (node for nodes in raised for node in nodes):
         graph.add(node)
     return any(raised)
+
+
+def _is_closed(graph: ProtoGraph, contexts: Contexts, merges: list[ProtoNode]) -> bool:
+    """Whether these Merges are the only way out of their branches, and none of them waits for another."""
+    outcomes, names = set(contexts.joins[merges[0].name]), {merge.name for merge in merges}
+    inside = {name for name in graph.nodes if not outcomes.isdisjoint(contexts.of(name).guard)}
+    exits = {
+        n.name for n in graph.nodes.values() if n.name not in inside and not inside.isdisjoint(n.sources)
+    }
+    pending, earlier = [name for merge in merges for name in merge.sources], set()
+    while pending:
+        if (name := pending.pop()) not in earlier:
+            earlier.add(name)
+            pending += graph.forward_sources(graph.nodes[name])
+    return exits <= names and inside.isdisjoint(graph.targets) and names.isdisjoint(earlier)
 
 
 class _Branches:
@@ -62,7 +88,7 @@ class _Branches:
         roots = [*(ref.node for ref in results), *waits]
         found = self.graph.ancestors(roots, lambda node: is_outside(node.name))
         inside = [node for node in found.values() if not is_outside(node.name)]
-        # An op with effects must not be copied, and one that is not known has no types to bind.
+        # An op with other effects must not be copied, and one that is not known has no types to bind.
         if any(node.op in kinds.DATAFLOW or not _is_copyable(node) for node in inside):
             return None
         body = ProtoGraph({}, [n.name for n in inside if n.op == "Assert" or n.bodies or n.name in waits])
@@ -77,7 +103,7 @@ class _Branches:
 
 
 def _is_copyable(node: ProtoNode) -> bool:
-    return bool(node.bodies) or not node.is_stateful or node.op in ("Assert", "ReadVariableOp")
+    return bool(node.bodies) or not node.is_stateful or node.op == "Assert" or is_access(node)
 
 
 def _raise(graph: ProtoGraph, contexts: Contexts, merges: list[ProtoNode]) -> list[ProtoNode]:

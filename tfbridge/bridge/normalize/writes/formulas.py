@@ -3,13 +3,16 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
-from tfbridge.bridge.graph.graph import RESOURCE, ProtoNode
+from tfbridge.bridge.graph.graph import RESOURCE
 from tfbridge.bridge.graph.nodes import to_value
+from tfbridge.bridge.normalize.writes.precedence import dtype_of
 from tfbridge.bridge.normalize.writes.terms import Speller, Term
 from tfbridge.translate import Ref
 
 Compute = Callable[..., Term | Sequence[Term]]
+Registered = TypeVar("Registered", bound=Compute)
 
 
 @dataclass(frozen=True)
@@ -22,22 +25,17 @@ class Formula:
 FORMULAS: dict[str, Formula] = {}
 
 
-def formula(*ops: str, dense: tuple[str, ...] | None = None) -> Callable[[Compute], Compute]:
+def formula(*ops: str, dense: tuple[str, ...] | None = None) -> Callable[[Registered], Registered]:
     """Register `compute(*inputs, **attributes)`, which gets old values in the place of handles.
 
     It returns the new value of each variable. The attribute `op` is its type.
     """
 
-    def register(compute: Compute) -> Compute:
+    def register(compute: Registered) -> Registered:
         FORMULAS.update(dict.fromkeys(ops, Formula(compute, dense)))
         return compute
 
     return register
-
-
-def dtype_of(access: ProtoNode) -> int:
-    """That of the variables which a node reads or writes."""
-    return int(access.get("dtype").type or access.get("T").type)
 
 
 def spell(s: Speller, old: Mapping[int, Ref]) -> list[Ref]:

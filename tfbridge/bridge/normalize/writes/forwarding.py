@@ -9,16 +9,15 @@ from collections.abc import Callable, Container
 from dataclasses import replace
 
 import tensorflow as tf
-from tensorflow.core.framework.attr_value_pb2 import AttrValue
 
 from tfbridge.bridge.graph import kinds
 from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode, alias, type_attr
 from tfbridge.bridge.graph.nodes import CONTROL, PartialShape
-from tfbridge.bridge.graph.shapes import declared_shape
-from tfbridge.bridge.normalize.writes.formulas import FORMULAS, dtype_of, spell
+from tfbridge.bridge.graph.shapes import declared_shape, shape_attrs
+from tfbridge.bridge.normalize.writes.formulas import FORMULAS, spell
 from tfbridge.bridge.normalize.writes.handles import handles_of, shape_of
 from tfbridge.bridge.normalize.writes.observers import Observers
-from tfbridge.bridge.normalize.writes.precedence import is_access, is_write
+from tfbridge.bridge.normalize.writes.precedence import dtype_of, is_access, is_write, members
 from tfbridge.bridge.normalize.writes.stretches import Stretch, Stretches
 from tfbridge.bridge.normalize.writes.terms import Speller, Term
 from tfbridge.translate import Ref
@@ -28,15 +27,21 @@ InPlace = Callable[[ProtoNode], bool]
 """Whether the variables of a write live where the program runs."""
 
 
-def forward_writes(graph: ProtoGraph, keep: Container[str], in_place: InPlace) -> dict[str, str]:
-    """Returns the writes that stay where they are for want of a proof, each with the reason."""
+def forward_writes(
+    graph: ProtoGraph, keep: Container[str], in_place: InPlace, is_branch: bool = False
+) -> dict[str, str]:
+    """Returns the writes that stay where they are for want of a proof, each with the reason.
+
+    In a branch that is to become a choice, handles are known to differ, and no read may stay after a write.
+    """
     if graph.having((kinds.ENCAPSULATE,)) or not any(map(is_write, graph.nodes.values())):
         return {}
-    forwarder = _Forwarder(graph, in_place)
+    forwarder = _Forwarder(graph, in_place, is_branch)
     left = {}
     for stretch in forwarder.stretches.all:
         if not any(write.name in keep for write in stretch.writes) and (reason := forwarder.take(stretch)):
             left[stretch.writes[0].name] = reason
+    forwarder.read_weights_early()
     forwarder.finish()
     return left
 
@@ -50,12 +55,14 @@ def _on_host(node: ProtoNode) -> ProtoNode:
 
 
 class _Forwarder:
-    def __init__(self, graph: ProtoGraph, in_place: InPlace) -> None:
+    def __init__(self, graph: ProtoGraph, in_place: InPlace, is_branch: bool) -> None:
         self._graph, self._source, self._in_place = graph, graph.copy(), in_place
-        self.stretches = Stretches(self._source)
+        self.stretches = Stretches(self._source, may_alias=not is_branch)
         self._observers = Observers(self._source, self.stretches)
         work = (n for n in graph.nodes.values() if is_access(n) or kinds.is_compute(n.op))
-        self._before_work = graph.ancestors(name for node in work for name in node.sources)
+        self._before_work = graph.ancestors(
+            graph.nodes if is_branch else (name for node in work for name in node.sources)
+        )
         self._moves: dict[Ref, Ref] = {}
         self._anchors: dict[Ref, str] = {}
         self._commits: dict[str, list[str]] = {}
@@ -86,6 +93,17 @@ class _Forwarder:
                 return f"only TensorFlow can compute what {write.op} '{write.name}' writes"
         self._rewrite(stretch, reads, collapses, unspelled)
         return None
+
+    def read_weights_early(self) -> None:
+        """A variable that the graph does not write need wait for fences only, and not for the work."""
+        order = self.stretches.precedence
+        for read in self.stretches.weight_reads:
+            waits = self._waits(read)
+            if not order.fence_names.issuperset(waits):
+                anchors = list(map(self._anchor, members(order.fences[read.name], order.fence_list)))
+                name, handle = self._graph.fresh(f"{read.name}/early"), self._source.origin(read.inputs[0])
+                early = replace(read, name=name, inputs=(handle,), controls=tuple(anchors))
+                self._forward(read, self._graph.add(early), dtype_of(read), anchors)
 
     def _can_spell(self, write: ProtoNode, stretch: Stretch) -> bool:
         if write.op != ASSIGN:
@@ -125,9 +143,7 @@ class _Forwarder:
 
     def _first_read(self, variable: Ref, write: ProtoNode, anchors: list[str]) -> Ref:
         handle = self._source.origin(handles_of(write)[self.stretches.variables[write.name].index(variable)])
-        attr = {"dtype": type_attr(dtype_of(write))}
-        if (shape := self._shape(variable)) is not None:
-            attr["_output_shapes"] = AttrValue(list={"shape": [tf.TensorShape(shape).as_proto()]})
+        attr = {"dtype": type_attr(dtype_of(write)), **shape_attrs(self._shape(variable))}
         name = self._graph.fresh(f"{write.name}/ReadVariableOp")
         return self._graph.add(write.derive(name, "ReadVariableOp", handle, controls=anchors, **attr))
 
@@ -149,7 +165,8 @@ class _Forwarder:
             s = Speller(graph, parent.provisional(), [ready])
             if write not in unspelled:
                 results = self._spell(s, variables, current, is_used=write.name in sources or not last_of)
-                if s.checks:
+                # A write that is replayed makes its own checks.
+                if s.checks and collapses:
                     checked = Speller(graph, s.parent, s.checks)
                     results = [checked.apply("Identity", Term(s, r, dtype_of(write))).ref for r in results]
                 current.update(zip(variables, results))

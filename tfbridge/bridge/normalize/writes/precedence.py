@@ -37,6 +37,11 @@ def is_access(node: ProtoNode) -> bool:
     return node.op in ("ReadVariableOp", "VariableShape") or is_write(node)
 
 
+def dtype_of(access: ProtoNode) -> int:
+    """That of the variables which a node reads or writes."""
+    return int(access.get("dtype").type or access.get("T").type)
+
+
 def is_fence(node: ProtoNode) -> bool:
     """Whether the node may see or change any variable, or let another thread do so, as a py_function may."""
     if node.bodies:

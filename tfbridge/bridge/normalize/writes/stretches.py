@@ -25,14 +25,16 @@ class Stretch:
 
 
 class Stretches:
-    def __init__(self, graph: ProtoGraph) -> None:
+    def __init__(self, graph: ProtoGraph, may_alias: bool) -> None:
         accesses = [node for node in graph.ordered() if is_access(node)]
         self.variables = {n.name: [variable_of(graph, ref) for ref in handles_of(n)] for n in accesses}
         """By access."""
-        self._aliases = possible_aliases(
-            graph, dict.fromkeys(v for vs in self.variables.values() for v in vs)
-        )
+        used = dict.fromkeys(variable for each in self.variables.values() for variable in each)
+        self._aliases = possible_aliases(graph, used) if may_alias else {}
         written = {v for node in accesses if is_write(node) for v in self.variables[node.name]}
+        unsteady = written | self._aliases.keys()
+        reads = graph.having(("ReadVariableOp",))
+        self.weight_reads = [node for node in reads if self.variables[node.name][0] not in unsteady]
         accesses = [node for node in accesses if self.variables[node.name][0] in written]
         self.precedence = Precedence(graph, accesses)
         self.accesses: dict[Ref, list[ProtoNode]] = defaultdict(list)

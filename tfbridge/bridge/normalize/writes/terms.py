@@ -8,7 +8,15 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 
-from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode, constant_attrs, type_attr
+from tfbridge.bridge.graph.graph import (
+    BOOL,
+    STRING,
+    ProtoGraph,
+    ProtoNode,
+    constant_attrs,
+    type_attr,
+    types_attr,
+)
 from tfbridge.translate import Ref
 
 
@@ -42,6 +50,11 @@ class Speller:
     def shaped(self, x: "Term", shape: Iterable[int | None]) -> "Term":
         return self.apply("EnsureShape", x, shape=AttrValue(shape=tf.TensorShape(shape).as_proto()))
 
+    def require(self, holds: "Term", rule: str) -> None:
+        text = AttrValue(tensor=tf.make_tensor_proto(rule))
+        message = self.add("Const", STRING, dtype=type_attr(STRING), value=text)
+        self.checks.append(self.add("Assert", BOOL, holds, message, T=types_attr([STRING])).ref.node)
+
     def sum(self, *terms: "Term") -> "Term":
         """It fails unless all have one shape."""
         return self.apply("AddN", *terms, N=AttrValue(i=len(terms)))
@@ -62,9 +75,17 @@ class Term:
     def __rsub__(self, other: float) -> "Term":
         return self.like(other) - self
 
-    def __gt__(self, other: "Term | float") -> "Term":
-        return Term(self.speller, self.apply("Greater", other).ref, tf.bool.as_datatype_enum)
+    def compare(self, op: str, other: "Term | float") -> "Term":
+        return self.speller.add(op, BOOL, self, self.like(other), T=type_attr(self.enum))
 
+    def __and__(self, other: "Term") -> "Term":
+        return self.speller.add("LogicalAnd", BOOL, self, other)
+
+    def __or__(self, other: "Term") -> "Term":
+        return self.speller.add("LogicalOr", BOOL, self, other)
+
+    __gt__ = partialmethod(compare, "Greater")
+    __ge__ = partialmethod(compare, "GreaterEqual")
     __add__ = partialmethod(apply, "AddV2")
     __sub__ = partialmethod(apply, "Sub")
     __mul__ = partialmethod(apply, "Mul")
