@@ -260,3 +260,10 @@ def test_cudnn_s_answer_is_replaced_when_scores_outgrow_a_small_mask(backend, si
         for seed, scale in [(0, size), (1, 8 if size > 1 else 1)]
     )
     check(backend, masked, q, k, f16[1, 130, 2, 64], choices=["cuDNN"])
+
+
+def test_one_query_may_be_repeated():
+    def repeated(b, q, k, v):
+        return attend(b, b.broadcast(q, (2, 37, 2, 16)), k, v)
+
+    check("INTERPRETER", repeated, *heads(f16, queries=1), choices=[0])

@@ -1,7 +1,7 @@
 import pytest
 
 from test.backends.gpu.codegen.test_attention import softmax
-from test.support.kernels import build, choosing, on_both_devices, run
+from test.support.kernels import build, check, choosing, on_both_devices, run
 from test.support.numbers import assert_close, bf16, boolean, f16, f32
 from tfbridge.backends.gpu.lowering.pipeline import lower
 from tfbridge.ir import Combine, Fn, evaluate
@@ -85,6 +85,15 @@ def test_a_gradient_that_comes_from_the_result(backend):
 @pytest.mark.parametrize("depth", [64, 128])
 def test_large_tiles(depth):
     check_step("GPU", step, *operands(bf16, 300, 520, depth))
+
+
+def result_plus_its_gradient(b, q, k, v, given):
+    result, of_query, *others = step(b, q, k, v, given)
+    return b.add(result, of_query), *others
+
+
+def test_the_result_may_wait_for_a_gradient():
+    check("INTERPRETER", result_plus_its_gradient, *operands(f16, keys=21), choices=[0])
 
 
 @pytest.mark.parametrize(

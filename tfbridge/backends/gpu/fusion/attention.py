@@ -124,6 +124,7 @@ def read_attention(kernel: Kernel) -> Attention:
     plain = all(isinstance(x, Load) and x.axes >= scores.over for x in (query, key))
     plain &= isinstance(value, Load) and value.axes >= context.over and key.axes >= context.over
     require(plain, "a query, key or value is a broadcast along an axis that is summed")
+    require(context.axes.issuperset(kernel.rows), "its result is a broadcast")
     deepest = max(volume(scores.over), volume(value.axes - weight.axes - context.over))
     require(deepest <= LARGEST_HEAD, f"a head of {deepest} is deeper than {LARGEST_HEAD}")
     require(scores.dtype == context.dtype == F32, f"the tensor cores do not add {context.dtype.name}")

@@ -231,11 +231,8 @@ def _renewed(kernel: Kernel) -> Kernel:
 def _side_by_side(kernels: KernelGraph, first: Vertex, second: Vertex) -> Kernel | None:
     """The gradients of keys and values walk the same queries, and share the weights."""
     one, other = read_gradient(first.kernel), read_gradient(second.kernel)
-    alike = (one.walked, one.own, [a.extent for a in one.width]) == (
-        other.walked,
-        other.own,
-        [a.extent for a in other.width],
-    )
+    alike = (one.walked, one.own, one.batch) == (other.walked, other.own, other.batch)
+    alike &= [axis.extent for axis in one.width] == [axis.extent for axis in other.width]
     related = (kernels.feeds(a, b) or kernels.has_detour(a, b) for a, b in [(first, second), (second, first)])
     if not alike or len(one.outer) > 1 or any(related):
         return None
