@@ -108,5 +108,9 @@ class _Generator:
         if chance(0.3):
             first, second = self.random.sample([result, *gradients, softmax], 2)
             results += [b.add(first, b.reshape(second, first.shape))] if first.size == second.size else []
+        if chance(0.25):
+            results.append(
+                b.reduce(Combine.SUM, back, self.random.sample(range(4), self.random.randrange(3)))
+            )
         wanted = [x for x in (result, *gradients) if chance(0.8)]
         return b.finish(self.inputs, [*wanted, *results] or gradients)

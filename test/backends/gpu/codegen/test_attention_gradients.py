@@ -10,21 +10,25 @@ from tfbridge.passes import optimize
 FUSED = ["attention", "attention gradient", "attention gradient", "reduction"]
 
 
-def step(b, q, k, v, given, mask=None, keep=None, wants_result=True):
+def step(b, q, k, v, given, mask=None, keep=None, wants_result=True, bias=None):
     """As TensorFlow's gradients spell it. The query has three heads for each head of keys."""
     logits = b.mul(b.product(q, "bqghd", k, "bkgd", "bghqk"), 0.25)
+    logits = logits if bias is None else b.add(logits, bias)
     weights = softmax(b, logits if mask is None else b.select(mask, logits, -1e4))
     dropped = weights if keep is None else b.select(keep, b.div(weights, 0.75), 0)
     result = b.product(dropped, "bghqk", v, "bkge", "bqghe")
     back = b.product(given, "bqghe", v, "bkge", "bghqk")
     back = back if keep is None else b.div(b.select(keep, back, 0), 0.75)
     back = b.mul(b.sub(back, b.reduce(Combine.SUM, b.mul(back, weights), [-1])), weights)
-    back = b.mul(back if mask is None else b.select(mask, back, 0), 0.25)
+    of_logits = back if mask is None else b.select(mask, back, 0)
+    back = b.mul(of_logits, 0.25)
+    shared = [axis for axis, size in enumerate(bias.shape) if size == 1] if bias else None
     return (
         *[result] * wants_result,
         b.product(back, "bghqk", k, "bkgd", "bqghd"),
         b.product(back, "bghqk", q, "bqghd", "bkgd"),
         b.product(dropped, "bghqk", given, "bqghe", "bkge"),
+        *([b.reduce(Combine.SUM, of_logits, shared)] if bias else []),
     )
 
 
@@ -37,13 +41,16 @@ def operands(spec, queries=21, keys=70, depth=24):
     )
 
 
-def check_step(backend, function, *inputs, choices=(0,)):
+def check_step(backend, function, *inputs, choices=(0,), sums=0):
     """The fused kernels round less than the ops one by one, so they are held to float32's answer."""
     graph, arrays = build(function, *inputs)
     wide = [x if x.dtype == bool else x.astype("float32") for x in arrays]
     expected = evaluate(build(function, *wide)[0], wide)
     kernels = lower(optimize(graph)).kernels
-    assert sorted(kernel.kind for kernel in kernels if kernel.kind != "pointwise") == FUSED
+    assert (
+        sorted(kernel.kind for kernel in kernels if kernel.kind != "pointwise")
+        == FUSED + ["reduction"] * sums
+    )
     for choice in range(5) if backend == "GPU" else choices:
         with choosing(choice):
             for result, wanted in zip(run(backend, optimize(graph), arrays), expected, strict=True):
@@ -63,6 +70,16 @@ def test_masks_and_dropout(backend):
     mask = boolean[2, 1, 1, 21, 70].draw(0)
     mask[0, 0, 0, 3] = False
     check_step(backend, step, *operands(f16), mask, boolean[2, 2, 3, 21, 70])
+
+
+@on_both_devices
+@pytest.mark.parametrize("samples", [1, 2], ids=["shared", "for each sample"])
+def test_a_learned_bias(backend, samples):
+    def biased(b, q, k, v, given, mask, bias):
+        return step(b, q, k, v, given, mask, bias=bias)
+
+    extras = boolean[2, 1, 1, 1, 70], f16[samples, 2, 3, 21, 70]
+    check_step(backend, biased, *operands(f16), *extras, choices=[0, -1], sums=2 - samples)
 
 
 @on_both_devices
@@ -92,8 +109,14 @@ def result_plus_its_gradient(b, q, k, v, given):
     return b.add(result, of_query), *others
 
 
-def test_the_result_may_wait_for_a_gradient():
-    check("INTERPRETER", result_plus_its_gradient, *operands(f16, keys=21), choices=[0])
+def values_from_the_same_weights(b, q, k, v, given):
+    weights = softmax(b, b.mul(b.product(q, "bqghd", k, "bkgd", "bghqk"), 0.25))
+    return step(b, q, k, b.product(weights, "bghqk", given, "bqghe", "bkge"), given)
+
+
+@pytest.mark.parametrize("function", [result_plus_its_gradient, values_from_the_same_weights])
+def test_the_result_may_wait_for_another_product_of_the_weights(function):
+    check("INTERPRETER", function, *operands(f16, keys=21), choices=[0])
 
 
 @pytest.mark.parametrize(

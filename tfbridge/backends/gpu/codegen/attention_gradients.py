@@ -8,7 +8,7 @@ from tfbridge.backends.gpu.codegen.tile import Tile
 from tfbridge.backends.gpu.fusion.attention_gradients import read_gradient
 from tfbridge.backends.gpu.kernel_ir.calls import Launch
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, volume
-from tfbridge.backends.gpu.kernel_ir.scalars import Change, Scalar
+from tfbridge.backends.gpu.kernel_ir.scalars import Change, Scalar, axes_of
 from tfbridge.backends.gpu.target import Target
 
 TILINGS = [
@@ -52,6 +52,7 @@ def write_gradient(kernel: Kernel, tiling: AttentionTiling, numbers: Numbers) ->
     operands = list(map(found.fixed_and_streamed, found.inner))
     fixed = [dot_operand(source, x, [own, depth]) for (x, _), depth in zip(operands, depths)]
     totals = [source.variable(f"tl.full({result.shape}, 0, tl.float32)") for _ in found.outer]
+    of_scores = [store for store in kernel.stores if walked.axis in axes_of(store.indices)]
     with source.loop([walked], rolled=True):
         loaded: dict[Scalar, str] = {}
         for inner, left, (_, streamed), depth in zip(found.inner, fixed, operands, depths):
@@ -59,6 +60,8 @@ def write_gradient(kernel: Kernel, tiling: AttentionTiling, numbers: Numbers) ->
             scores.define(inner, source.let(dot(left, f"tl.trans({tile})", None, tf32=False)))
             if depth.axis.extent == width.axis.extent:
                 loaded[Change({depth.axis: width.axis.index}).scalar(streamed)] = tile
+        for store in of_scores:
+            scores.store(store)
         for outer, total in zip(found.outer, totals):
             weight, other = found.weight_and_load(outer)
             weights = scores.value(weight)
@@ -69,5 +72,6 @@ def write_gradient(kernel: Kernel, tiling: AttentionTiling, numbers: Numbers) ->
     for outer, total in zip(found.outer, totals):
         result.define(outer, total)
     for store in kernel.stores:
-        result.store(store)
+        if store not in of_scores:
+            result.store(store)
     return source.finish(count, tiling.warps, tiling.stages, contract=True)

@@ -6,7 +6,7 @@ the sum over a head of the result times its gradient.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from tfbridge.backends.gpu.fusion.attention import LARGEST_HEAD, exponentiates, logit_of, read_attention
@@ -133,8 +133,9 @@ class _Fusion:
         forward_stores = (*(stores.pop(self.forward) if self.forward else ()), *statistics)
         self.forward_kernel = _kernel(web.axes, list(dict.fromkeys([*forward_stores, result])), self.origins)
         require(read_attention(self.forward_kernel).context.over == self._keys, "it sums along other axes")
-        awaited = _awaited(kernels, self.forward) if self.forward else set()
-        require(awaited.isdisjoint(stores), "the work after it needs one of its gradients")
+        awaited = _awaited(kernels, self.forward_kernel.reads)
+        spilled = {vertex for store in web.spills for vertex in kernels.writers[store.buffer]}
+        require(awaited.isdisjoint([*stores, *spilled]), "its result needs one of its gradients")
 
         head = sorted(_read(result).axes.difference(web.axes), key=lambda axis: axis.serial)
         terms = apply(Fn.MUL, cast(_read(result), F32), cast(gradient, F32))
@@ -150,6 +151,21 @@ class _Fusion:
         for kernel in self.gradients.values():
             require(kernel.kind is Kind.ATTENTION_GRADIENT, "the softmax's sums are used apart from it")
             read_gradient(kernel)
+        if web.spills:
+            self._spill(kernels, [store.rebuilt(change) for store in web.reloading(web.spills)])
+
+    def _spill(self, kernels: KernelGraph, stores: Sequence[Store]) -> None:
+        """The kernel of the queries' gradient computes the logits' on its way, and stores it."""
+        for vertex, kernel in self.gradients.items():
+            spilling = replace(kernel, stores=(*kernel.stores, *stores))
+            has_products = spilling.every(Contraction) == kernel.every(Contraction)
+            if has_products and not spilling.every(Reduction) and read_gradient(kernel).walked == self._keys:
+                waits = (kernels.readers[store.buffer] for store in stores)
+                awaited = _awaited(kernels, spilling.reads)
+                if all(awaited.isdisjoint(readers) for readers in waits):
+                    self.gradients[vertex] = spilling
+                    return
+        raise Refused("the logits' gradient is needed without that of the queries")
 
     def _forward(
         self, correction: Reduction, logit: Scalar, stores: dict[Vertex, tuple[Store, ...]]
@@ -210,11 +226,9 @@ class _Fusion:
             kernels.merge(_renewed(vertex.kernel), vertex)
 
 
-def _awaited(kernels: KernelGraph, product: Vertex) -> set[Vertex]:
-    """All that must run before the work that follows a product in its kernel."""
-    roots = (child for store in product.kernel.stores for child in store.children)
-    loads = (x for x in postorder(roots, lambda x: isinstance(x, Contraction)) if isinstance(x, Load))
-    pending = [vertex for x in loads for vertex in kernels.writers[x.buffer]]
+def _awaited(kernels: KernelGraph, buffers: Iterable[Buffer]) -> set[Vertex]:
+    """All that must run before these buffers can be read."""
+    pending = [vertex for buffer in buffers for vertex in kernels.writers[buffer]]
     found = set(pending)
     while pending:
         new = [vertex for vertex in kernels.producers(pending.pop()) if vertex not in found]
@@ -254,9 +268,12 @@ def fuse_attention_gradients(kernels: KernelGraph, outputs: set[Buffer]) -> None
         for scores in [
             vertex for vertex in sources if volume(vertex.kernel.rows) == volume(softmax.kernel.axes)
         ][:1]:
-            try:
-                fusion = _Fusion(kernels, ScoreWeb(kernels, scores, outputs))
-            except Refused as refused:
-                kernels.reasons[scores, softmax] = f"it cannot run as attention with its gradients: {refused}"
-            else:
-                fusion.install(kernels)
+            for spilling in False, True:
+                try:
+                    fusion = _Fusion(kernels, ScoreWeb(kernels, scores, outputs, spilling))
+                except Refused as refused:
+                    reason = f"it cannot run as attention with its gradients: {refused}"
+                    kernels.reasons[scores, softmax] = reason
+                else:
+                    fusion.install(kernels)
+                    break

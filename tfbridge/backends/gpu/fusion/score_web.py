@@ -48,6 +48,11 @@ def _is_given(x: Scalar) -> bool:
     return not any(isinstance(scalar, Contraction | Reduction) for scalar in postorder([x]))
 
 
+def _is_gradient(x: Scalar) -> bool:
+    """A softmax has two reductions, and its gradient adds a third."""
+    return sum(isinstance(scalar, Reduction) for scalar in postorder([x])) > 2
+
+
 def _is_drawn(x: Scalar) -> bool:
     """Whether it compares random numbers, as a dropout mask does."""
     if x.dtype != BOOL or not _is_given(x):
@@ -84,10 +89,13 @@ def _unrounded(x: Scalar) -> Scalar:
 
 
 class ScoreWeb:
-    """Raises Refused if the scores, or anything of their size made from them, are needed in memory."""
+    """Raises Refused if the scores, or anything of their size made from them, are needed in memory.
 
-    def __init__(self, kernels: KernelGraph, scores: Vertex, outputs: set[Buffer]) -> None:
-        self._kernels, self._outputs = kernels, outputs
+    With `spilling`, the logits' gradient may be: a learned bias sums it, outside of the web.
+    """
+
+    def __init__(self, kernels: KernelGraph, scores: Vertex, outputs: set[Buffer], spilling: bool) -> None:
+        self._kernels, self._outputs, self._spilling = kernels, outputs, spilling
         self.axes = scores.kernel.rows
         self.inner: list[Vertex] = []
         """The kernels whose results are of the scores' size."""
@@ -97,6 +105,7 @@ class ScoreWeb:
         """The products that read those results, computing them in place."""
         self._held: dict[Buffer, Store] = {}
         """What no longer reaches memory: the scores, the weights, and each query's statistics."""
+        self._spillable: list[Buffer] = []
         self._swaps: dict[Scalar, Scalar] = {}
 
         self._take(scores, Change(swap=_unrounded))
@@ -116,8 +125,20 @@ class ScoreWeb:
         self._keep_draws()
 
     def _readers(self) -> list[Vertex]:
-        readers = (vertex for buffer in self._held for vertex in self._kernels.readers[buffer])
-        return [vertex for vertex in readers if vertex not in self.inner and vertex not in self.products]
+        return [
+            vertex
+            for buffer in self._held
+            for vertex in self._outsiders(buffer)
+            if buffer not in self._spillable or vertex.kernel.kind is Kind.PRODUCT
+        ]
+
+    def _outsiders(self, buffer: Buffer) -> list[Vertex]:
+        return [x for x in self._kernels.readers[buffer] if x not in self.inner and x not in self.products]
+
+    @property
+    def spills(self) -> list[Store]:
+        """What must reach memory all the same."""
+        return [self._held[x] for x in self._spillable if x in self._outputs or self._outsiders(x)]
 
     def _next(self, waiting: Sequence[Vertex]) -> Vertex:
         """One that needs nothing from the others."""
@@ -132,7 +153,10 @@ class ScoreWeb:
                 self._give(store)
                 continue
             whole = store.buffer.type.size == volume(axes_of([store.offset])) and not store.guard
-            require(whole and store.buffer not in self._outputs, "something made of the scores is needed too")
+            if self._spilling and store.buffer.type.size == volume(self.axes) and _is_gradient(store.value):
+                self._spillable.append(store.buffer)
+            free = store.buffer not in self._outputs or store.buffer in self._spillable
+            require(whole and free, "something made of the scores is needed too")
             self._held[store.buffer] = store
 
     def _give(self, store: Store) -> None:
