@@ -190,8 +190,8 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, monkeypat
 
 
 def test_other_formats_and_newer_versions_are_refused(path):
-    with pytest.raises(BundleError, match=r"version 2.*newer tfbridge"):
-        bundle.read(altered(path, version="2"))
+    with pytest.raises(BundleError, match=r"version 3.*newer tfbridge"):
+        bundle.read(altered(path, version="3"))
     with pytest.raises(BundleError, match="did not write"):
         bundle.read(altered(path, format="pt"))
     with pytest.raises(FileNotFoundError):

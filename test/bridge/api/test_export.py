@@ -155,17 +155,6 @@ def test_a_graph_def_between_named_tensors(exported):
             exported(graph_def, outputs=names)
 
 
-def test_a_model_that_writes_a_variable_is_refused(exported):
-    calls = tf.Variable(0)
-
-    def model(x):
-        calls.assign_add(1)
-        return x + 1
-
-    with pytest.raises(UnsupportedError, match="AssignAddVariableOp"):
-        exported(model, [SPEC])
-
-
 @pytest.mark.parametrize(
     ("model", "signature", "error", "text"),
     [

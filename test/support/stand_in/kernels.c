@@ -116,7 +116,7 @@ static int check_configuration(const Configuration *c, const Module *function) {
 static int use_parameters(const Launch *launch, Stream *stream) {
   TRY(check_handle(launch->module, MODULE));
   for (int i = 0; i < launch->module->parameter_count; i++)
-    if (launch->parameters[i] >= LEAST_ADDRESS) TRY(use_device_memory(launch->parameters[i], 0, stream));
+    if (launch->parameters[i] >= LEAST_ADDRESS) TRY(use_in_kernel(launch->parameters[i], 0, stream));
   return 0;
 }
 

@@ -186,8 +186,13 @@ ENTRY(cuMemsetD8Async, uint64_t target, unsigned char byte, size_t size, void *h
 
 EXPORTED bool stand_in_is_locked(uint64_t address, size_t size) { return locked_overlap(address, size); }
 
+/* A kernel can reach page-locked memory too. */
+int use_in_kernel(uint64_t address, size_t size, Stream *stream) {
+  return locked_overlap(address, 1) ? 0 : use_device_memory(address, size, stream);
+}
+
 /* For whoever computes a kernel's result, to check each of its loads and stores. */
 EXPORTED int stand_in_kernel_access(uint64_t address, size_t size) {
   CALL_IN_CONTEXT;
-  return use_device_memory(address, size, NULL);
+  return use_in_kernel(address, size, NULL);
 }

@@ -32,7 +32,7 @@ enum {
   CAPTURE_WRONG_THREAD = 908,
 };
 
-enum { MOST_GPUS = 8, MOST_STREAMS = 64, MOST_PARAMETERS = 256 };
+enum { MOST_GPUS = 8, MOST_STREAMS = 64, MOST_PARAMETERS = 512 };
 
 /* A handle is never given out twice, so a destroyed one stays recognisable. */
 typedef enum { CONTEXT = 0x57a0d100, STREAM, EVENT, POOL, MODULE, GRAPH, EXECUTABLE } Kind;
@@ -105,3 +105,4 @@ bool host_has_waited_for(const Clock *clock);
 /* memory.c */
 bool is_device_address(uint64_t address);
 int use_device_memory(uint64_t address, size_t size, Stream *stream);
+int use_in_kernel(uint64_t address, size_t size, Stream *stream);

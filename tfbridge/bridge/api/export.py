@@ -4,7 +4,7 @@ import contextlib
 import functools
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +13,7 @@ import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.graph_pb2 import GraphDef
 
+from tfbridge.bridge.api.exported_writes import return_writes, variable_names, with_variable_shapes
 from tfbridge.bridge.cluster.clustering import Fallback
 from tfbridge.bridge.cluster.marking import mark
 from tfbridge.bridge.cluster.rewriting import refuse
@@ -43,6 +44,8 @@ def export(
 ) -> None:
     """Write a model, with its weights, as one file that `tfbridge.load` runs without TensorFlow.
 
+    The model may write variables, as a training step does. The bundle then has its own copy of them.
+
     Args:
       fn_or_model: A function, tf.function, concrete function, Keras model, loaded SavedModel or GraphDef.
       path: The file to write.
@@ -69,7 +72,7 @@ def export(
         traced = _cut(first, inputs, outputs)
     except ValueError:
         traced = _cut(trace(), inputs, outputs)
-    graph, weights = _freeze(traced)
+    graph, weights, variables = _freeze(traced)
     if faults := _faults(graph):
         advice = "Pass inputs= and outputs= to export only the part that tfbridge can run."
         with contextlib.suppress(ValueError):
@@ -78,14 +81,23 @@ def export(
     allow_tf32 = tf.config.experimental.tensor_float_32_execution_enabled()
     subgraph = to_subgraph(graph, list(weights))
     names = tuple(traced.input_names)
-    bundle.write(path, bundle.Contents(subgraph, names, traced.structure, weights, allow_tf32, precision))
+    contents = bundle.Contents(subgraph, names, traced.structure, weights, allow_tf32, precision, variables)
+    bundle.write(path, contents)
 
 
-def _freeze(traced: tracing.Traced) -> tuple[ProtoGraph, dict[str, Array]]:
-    """The graph as a bundle holds it, and the values of its weights."""
-    graph = Normalizer(traced.library)(traced.graph)
+def _freeze(traced: tracing.Traced) -> tuple[ProtoGraph, dict[str, Array], dict[str, bundle.Written]]:
+    """The graph as a bundle holds it, the values of its weights, and those of them that it writes."""
+    graph = Normalizer(traced.library)(with_variable_shapes(traced.graph, traced.captures))
     _drop_idle_seeds(graph, traced)
-    return graph, _bind_weights(graph, traced)
+    outputs = return_writes(graph, traced.captures)
+    dtypes = {handle: graph.nodes[graph.results[at].node].attr["T"].type for handle, at in outputs.items()}
+    weights, ports = _bind_weights(graph, traced, dtypes)
+    names = variable_names({handle: x for handle, x in traced.captures.items() if handle in outputs})
+    return (
+        graph,
+        weights,
+        {name: bundle.Written(ports[handle], outputs[handle]) for handle, name in names.items()},
+    )
 
 
 def _cut(
@@ -99,7 +111,7 @@ def _where_to_cut(
 ) -> str:
     """A cut within the caller's own, if one is found that a trial accepts."""
     refused = _cut(whole, inputs, outputs)
-    graph, weights = _freeze(refused)
+    graph, weights, _ = _freeze(refused)
     parts = runnable_parts(graph, {each.node for each in _faults(graph)}, weights)
     # The model's own inputs need no name. One that the caller's cut made keeps the name that it was given.
     given = dict(zip(refused.graph.arguments, refused.input_names))
@@ -133,8 +145,14 @@ def _drop_idle_seeds(graph: ProtoGraph, traced: tracing.Traced) -> None:
         graph.nodes = without.nodes
 
 
-def _bind_weights(graph: ProtoGraph, traced: tracing.Traced) -> dict[str, Array]:
-    """Make an argument of each variable, captured tensor and large constant, and return their values."""
+def _bind_weights(
+    graph: ProtoGraph, traced: tracing.Traced, written: Mapping[str, int]
+) -> tuple[dict[str, Array], dict[str, str]]:
+    """Make an argument of each variable, captured tensor and large constant.
+
+    `written` has the dtypes of the variables that need one even if nothing reads them, by handle. Returns the
+    arguments' values, and the names of those of `written`.
+    """
     weights: dict[str, Array] = {}
     by_handle: dict[str, Ref] = {}
 
@@ -161,13 +179,19 @@ def _bind_weights(graph: ProtoGraph, traced: tracing.Traced) -> dict[str, Array]
                     graph.fresh(f"{node.name}/value"), enum, _read(traced.captures[handle], enum)
                 )
             graph.add(alias(node, node.name, [by_handle[handle]], [enum], node.controls))
+    for handle, enum in written.items():
+        if handle not in by_handle:
+            by_handle[handle] = bind(
+                graph.fresh(f"{handle}/value"), enum, _read(traced.captures[handle], enum)
+            )
+    ports = {handle: by_handle[handle].node for handle in written}
     # What is left of a handle's path through inlined calls only orders other nodes.
     for node in graph.ordered():
         if node.name in by_handle or (node.op == "Identity" and node.inputs[0].node in by_handle):
             by_handle[node.name] = Ref(node.name)
             graph.add(ProtoNode(node.name, "NoOp", (), tuple(node.sources)))
     graph.prune()
-    return weights
+    return weights, ports
 
 
 def _read(variable: Any, enum: int) -> Array:
@@ -186,7 +210,7 @@ def _faults(graph: ProtoGraph) -> list[Fallback]:
     for name, reason in reasons.items():
         op = graph.nodes[name].op
         if op == "Placeholder" and name not in graph.arguments:
-            reason = "it is a table, a string or a variable that the model does more with than read"
+            reason = "it is a table, a string or a variable that the model does more with than read and write"
         elif op in kinds.VARIABLE_READS:
             reason = "its value is not in the graph; freeze the graph first"
         faults.append(Fallback(name, op, reason))

@@ -1,7 +1,7 @@
 """Models in one safetensors file, which run without TensorFlow."""
 
-from tfbridge.runtime.bundle.contents import BundleError, Contents
+from tfbridge.runtime.bundle.contents import BundleError, Contents, Written
 from tfbridge.runtime.bundle.file import read, write
 from tfbridge.runtime.bundle.model import Bundle, load
 
-__all__ = ["Bundle", "BundleError", "Contents", "load", "read", "write"]
+__all__ = ["Bundle", "BundleError", "Contents", "Written", "load", "read", "write"]

@@ -66,9 +66,11 @@ def _encode(contents: Contents) -> tuple[dict[str, Array], dict[str, str]]:
         "precision": contents.precision,
         "tensors": {name: [a.dtype.name, a.shape, _checksum(stored[name])] for name, a in arrays.items()},
     }
+    if contents.variables:
+        description["variables"] = [[name, *written] for name, written in contents.variables.items()]
     text = json.dumps(description, separators=(",", ":"))
     checksum = str(zlib.crc32(text.encode()))
-    return stored, {"format": _FORMAT, "version": str(VERSION), "manifest": text, "crc32": checksum}
+    return stored, {"format": _FORMAT, "version": str(contents.version), "manifest": text, "crc32": checksum}
 
 
 def _to_stored(array: Array) -> Array:
@@ -105,9 +107,9 @@ def read(path: str | os.PathLike[str]) -> Contents:
 def _description(metadata: Mapping[str, str]) -> Any:
     if metadata.get("format") != _FORMAT:
         raise BundleError("it is a safetensors file that tfbridge.export did not write")
-    if (version := metadata.get("version")) != str(VERSION):
+    if (version := metadata.get("version")) not in map(str, range(1, VERSION + 1)):
         raise BundleError(
-            f"it has format version {version!s:.20}, and this tfbridge reads version {VERSION}. "
+            f"it has format version {version!s:.20}, and this tfbridge reads versions 1 to {VERSION}. "
             "A newer bundle needs a newer tfbridge"
         )
     if str(zlib.crc32(metadata["manifest"].encode())) != metadata["crc32"]:
@@ -140,4 +142,5 @@ def _decode(description: Any, tensors: Mapping[str, Array]) -> Contents:
         {name.removeprefix(_WEIGHT): array for name, array in tensors.items() if name.startswith(_WEIGHT)},
         manifest.expect(description["allow_tf32"], bool, "the TF32 switch"),
         description["precision"],
+        manifest.decode_variables(description.get("variables", []), subgraph),
     )

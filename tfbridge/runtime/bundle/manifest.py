@@ -9,7 +9,7 @@ import numpy as np
 
 from tfbridge.ir import Array, DType
 from tfbridge.ir.types import DTYPE_BY_NAME
-from tfbridge.runtime.bundle.contents import MAX_NESTING, MAX_NODES, MAX_RANK, BundleError
+from tfbridge.runtime.bundle.contents import MAX_NESTING, MAX_NODES, MAX_RANK, BundleError, Written
 from tfbridge.translate import REGISTRY, ForeignType, Port, Ref, Subgraph, TFNode, refusal
 
 T = TypeVar("T")
@@ -133,6 +133,19 @@ def _check_node(node: TFNode) -> None:
     registration = REGISTRY[node.op]
     if len(registration.input_names(len(node.inputs))) != len(node.inputs):
         raise BundleError(f"{node.op} {node.name!r} has the wrong number of inputs")
+
+
+def decode_variables(data: Any, subgraph: Subgraph) -> dict[str, Written]:
+    weights, variables = {port.name for port in subgraph.weights}, {}
+    for name, weight, output in expect(data, list, "the variables"):
+        if weight not in weights or expect(output, int, "an output's number") not in range(
+            len(subgraph.outputs)
+        ):
+            raise BundleError(f"the variable {name!r} does not pair a weight with an output")
+        variables[expect(name, str, "a variable's name")] = Written(weight, output)
+    if any(len(set(column)) < len(data) for column in zip(*data)):
+        raise BundleError("two of its variables share a name, a weight or an output")
+    return variables
 
 
 def encode_structure(structure: Any, depth: int = 0) -> Any:

@@ -2,19 +2,22 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from tfbridge.backends.writing import StateError
 from tfbridge.errors import BridgeError, InputError, ShapeError
 from tfbridge.ir import Array, TensorType
 from tfbridge.ir.types import format_shape
 from tfbridge.runtime.bundle.contents import BundleError, Contents
 from tfbridge.runtime.bundle.conversion import describe_dtype, from_python
-from tfbridge.runtime.bundle.file import read
+from tfbridge.runtime.bundle.file import read, write
 from tfbridge.runtime.bundle.flaws import find_flaw
 from tfbridge.runtime.executable import Executable
 from tfbridge.runtime.options import Options
+from tfbridge.runtime.state import Variable, read_together
 from tfbridge.runtime.weights import Weight, Weights
 from tfbridge.translate import Port, host_ports
 
@@ -23,20 +26,42 @@ _DLPACK_HOSTS = (1, 3)
 
 
 class Bundle:
-    """An exported model. Call it with its inputs, by position or by name."""
+    """An exported model. Call it with its inputs, by position or by name.
+
+    If the model writes variables, each call updates the bundle's own, which stay on the backend.
+    """
 
     def __init__(self, contents: Contents, **options: Any) -> None:
         parsed = Options.parse(options, precision=contents.precision)
         self.input_names = contents.input_names
         self._ports = contents.subgraph.inputs
         self._structure = contents.structure
-        self._weights = Weights(Weight(_weight(contents, port)) for port in contents.subgraph.weights)
+        arrays = {port.name: _weight(contents, port) for port in contents.subgraph.weights}
+        subgraph = contents.stateful_subgraph()
+        fixed = {port.name: arrays[port.name] for port in subgraph.weights}
+        self._weights = Weights(map(Weight, fixed.values()))
+        self._contents = replace(contents, weights=fixed, precision=parsed.precision)
         self._accepted: list[tuple[int, ...] | None] = [None] * len(self._ports)
         try:
-            self._executable = Executable(contents.subgraph, parsed, contents.allow_tf32)
+            self._executable = Executable(subgraph, parsed, contents.allow_tf32)
         except Exception:
             _blame_the_file(find_flaw(contents.subgraph))
             raise
+        backend, settings = self._executable.backend, self._executable.settings
+        self._state = [
+            Variable.upload(backend, arrays[x.weight], settings) for x in contents.variables.values()
+        ]
+
+    @property
+    def variables(self) -> dict[str, Array]:
+        """By name, a NumPy copy of each variable that the bundle writes, all from one moment."""
+        return dict(zip(self._contents.variables, read_together(self._state)))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a bundle that goes on from here. If that fails or is interrupted, an old file stays."""
+        contents = self._contents
+        state = {contents.variables[name].weight: array for name, array in self.variables.items()}
+        write(path, replace(contents, weights={**contents.weights, **state}))
 
     def __repr__(self) -> str:
         inputs = (f"{name}: {_describe(port)}" for name, port in zip(self.input_names, self._ports))
@@ -45,10 +70,10 @@ class Bundle:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if kwargs or len(args) != len(self._ports) or (args and isinstance(args[0], dict)):
             args = self._bind(args, kwargs)
-        inputs = [self._check(position, value) for position, value in enumerate(args)]
+        inputs = [self._check(position, value) for position, value in enumerate(args)] + self._state
         try:
             outputs = self._executable.run(inputs, self._weights)
-        except (InputError, BridgeError, MemoryError):
+        except (InputError, BridgeError, StateError, MemoryError):
             raise
         except Exception:
             _blame_the_file(self._flaw(inputs))
