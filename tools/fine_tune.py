@@ -56,7 +56,9 @@ def pretrained() -> Any:
     )
     network.build_in_name_scope()
     checkpoint = safetensors.numpy.load_file(huggingface_hub.hf_hub_download(MODEL, "model.safetensors"))
-    _, loading = load_pytorch_state_dict_in_tf2_model(network, checkpoint, False, output_loading_info=True)
+    _, loading = load_pytorch_state_dict_in_tf2_model(
+        network, checkpoint, allow_missing_keys=True, output_loading_info=True
+    )
     if lacking := [name for name in loading["missing_keys"] if "classifier" not in name]:
         raise ValueError(f"{MODEL} did not load: it lacks {lacking}.")
     return network
@@ -81,9 +83,8 @@ def main(arguments: Sequence[str]) -> None:
         print(f"step {step + 1:3}: TensorFlow {expected[step]:.6f}, tfbridge {actual[step]:.6f}")
     stats, worst = tfbridge.stats(), np.abs(actual - expected).max()
     print(f"Largest difference: {worst:.1e}")
-    print(
-        f"Cluster runs: {stats.cluster_runs}, compiles: {stats.cluster_compiles}, fallbacks: {stats.runtime_fallbacks}"
-    )
+    print(f"Cluster runs: {stats.cluster_runs}, compiles: {stats.cluster_compiles}")
+    print(f"Fallbacks: {stats.runtime_fallbacks}")
     sys.exit(not (worst <= TOLERANCE and stats.cluster_runs == len(data) and not stats.runtime_fallbacks))
 
 

@@ -66,3 +66,19 @@ def test_a_model_that_xla_refuses_is_still_timed():
 
 def test_a_model_that_the_bridge_does_not_run_is_not_timed(saved_model):
     assert "TensorFlow ran the whole model" in refusal("perf", saved_model, "--offload", "profitable")
+
+
+def test_a_training_step_is_timed_and_its_files_stay_as_they_are():
+    module = tf.Module()
+    module.weight = tf.Variable(tf.ones([4, 2]))
+
+    @tf.function(input_signature=[tf.TensorSpec([3, 4])])
+    def step(x):
+        module.weight.assign_sub(0.01 * tf.matmul(x, x @ module.weight, transpose_a=True))
+        return tf.reduce_sum(x @ module.weight)
+
+    tf.saved_model.save(module, "step", signatures=step)
+    saved = {path: path.read_bytes() for path in Path("step").rglob("*") if path.is_file()}
+    assert len(result("explain", "step")["clusters"]) == 1
+    assert result("perf", "step", "--calls", "3", "--nobaselines")["latencies"][0]["calls"] == 3
+    assert saved == {path: path.read_bytes() for path in saved}

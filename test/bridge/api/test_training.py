@@ -131,6 +131,7 @@ def test_loss_scaling_skips_steps_and_grows(train, make_model):
         (dense, tf.compat.v1.train.AdamOptimizer),
         (dense, lambda: tf.compat.v1.train.MomentumOptimizer(0.01, 0.9, use_locking=True)),
         (dense, lambda: tf.compat.v1.train.RMSPropOptimizer(0.01)),
+        (embedded, tf.compat.v1.train.AdamOptimizer),
         (embedded, lambda: tf.compat.v1.train.GradientDescentOptimizer(0.1)),
     ],
 )
@@ -146,3 +147,17 @@ def test_explain_takes_a_step_and_changes_no_variable():
     assert (len(report.clusters), report.fallbacks, report.notes) == (1, [], [])
     for variable, value in zip((*model.variables, *optimizer.variables), before):
         np.testing.assert_array_equal(variable.numpy(), value)
+
+
+def test_a_transformer_with_a_mask_and_dropout_fuses_its_attention_gradients():
+    half = {"dtype": "mixed_bfloat16"}
+    x, mask = keras.Input([128, 128]), keras.Input([128, 128], dtype="bool")
+    y = layers.Dense(128, **half)(x)
+    attended = layers.MultiHeadAttention(2, 64, dropout=0.1, **half)(y, y, attention_mask=mask)
+    model = keras.Model([x, mask], layers.Dense(2, **half)(layers.LayerNormalization(**half)(y + attended)))
+    optimizer = optimizers.AdamW()
+    optimizer.build(model.trainable_weights)
+    inputs = [tf.TensorSpec([4, 128, 128]), tf.TensorSpec([4, 128, 128], tf.bool)]
+    report = tfbridge.explain(tape_step(model, optimizer), inputs, tf.TensorSpec([4, 128, 2]))
+    assert (len(report.clusters), report.fallbacks) == (1, [])
+    assert "attention gradient" in str(report), str(report)

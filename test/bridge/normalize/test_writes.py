@@ -240,3 +240,14 @@ def test_a_row_update_beside_work_that_pays_leaves_its_table_on_the_host():
             step = table.sparse_read([7])
     (subgraph,) = clusters_of(rewritten(graph, step, {"offload": "profitable"}))
     assert (len(subgraph.inputs), subgraph.weights) == (1, ())
+
+
+@pytest.mark.parametrize(("rows", "is_forwarded"), [(4096, True), (None, False)])
+def test_a_call_that_may_be_handed_back_repeats_no_addition(rows, is_forwarded):
+    with tf.Graph().as_default() as graph:
+        v, x = tf.Variable(tf.zeros([1024, 1024])), tf.compat.v1.placeholder(tf.float32, [rows, 1024])
+        gradient = tf.matmul(x, x @ v @ v @ v @ v, transpose_a=True)
+        with tf.control_dependencies([v.assign_add(gradient, read_value=False)]):
+            norm = tf.reduce_sum(v.read_value())
+    (cluster,) = rewritten(graph, norm, {"offload": "profitable"}).clusters
+    assert ("AddN" in cluster.ops) == is_forwarded

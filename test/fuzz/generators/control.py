@@ -4,7 +4,7 @@ import numpy as np
 
 from test.fuzz.generators.registry import choose, draw_op, generates
 from test.fuzz.oracle import Known
-from test.fuzz.program import Step
+from test.fuzz.program import WRITES, Step
 from tfbridge.ir.types import F32, F64, I32, I64, NUMBERS
 
 DEEPEST = 2
@@ -24,7 +24,7 @@ def _fill(g, op):
     for _ in range(g.between(1, 3)):
         draw_op(g, choose(g))
     if not op.startswith("Stateless"):
-        draw_op(g, "Assert" if g.exportable or g.chance(0.5) else "AssignAddVariableOp")
+        draw_op(g, "Assert" if g.exportable or g.chance(0.5) else g.pick(sorted(WRITES)))
 
 
 def _add(g, op, inputs, bodies, **attrs):
@@ -171,7 +171,7 @@ def control_edges(g, op):
     g.emit(op, g.operand(), g.operand())
 
 
-@generates("AssignAddVariableOp AssignVariableOp ResourceGather ResourceScatterAdd", 1.5, exportable=False)
+@generates(" ".join(["ResourceGather", *sorted(WRITES)]), 1.5, exportable=False)
 def use_variable(g, op):
     existing = [name for name in g.oracle.variables if g.variables[name].dtype in (F32, F64, I32)]
     if existing and g.chance(0.7):
@@ -183,8 +183,12 @@ def use_variable(g, op):
     if op.startswith("Assign"):
         fitting = [x for x in g.pool if (x.dtype, x.shape) == (dtype, shape)]
         g.emit(op, variable, fitting[-1] if fitting else g.fresh(dtype, shape))
+    elif op == "ResourceApplyGradientDescent":
+        if dtype != I32:
+            g.emit(op, variable, g.like(dtype, ()), g.like(dtype, shape))
     elif shape and variable.size:
-        rows = g.indices([g.between(1, 3)], shape[0])
+        # Which of two updates of one row wins is not defined.
+        rows = g.indices([1 if op == "ResourceScatterUpdate" else g.between(1, 3)], shape[0])
         if op == "ResourceGather":
             g.emit(op, variable, rows, dtype=dtype)
         else:

@@ -6,6 +6,7 @@ graph gets only as many such doubtful clusters as fit into a tenth of its least 
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tfbridge.bridge.cluster.extraction import Extracted, extract
@@ -39,6 +40,7 @@ UPDATED_TABLE = HandBack.because("a table that every call changes cannot pay for
 _DOUBTFUL = HandBack.because(
     "its sizes are unknown, and weighing it on each call could cost more than it gains"
 )
+_ADDS_WORK = HandBack.because("a call too small for the GPU would do more work than in stock TensorFlow")
 
 _TOLERATED_LOSS = 0.1
 _LARGE_SIZES = (4096, 256, 64)
@@ -75,7 +77,9 @@ class Weigher:
         verdicts = {key: self._verdicts[key] for key in keys}
         losses = {key: verdict.loss for key, verdict in verdicts.items() if verdict.loss}
         losses |= dict.fromkeys(_too_doubtful(graph, verdicts), _DOUBTFUL)
-        return {name: reason for key, reason in losses.items() for name in key}
+        doubtful = (name for key in keys if verdicts[key].is_doubtful and key not in losses for name in key)
+        added = dict.fromkeys(_added_work(graph, doubtful), _ADDS_WORK)
+        return added | {name: reason for key, reason in losses.items() for name in key}
 
     def _shape(self, graph: ProtoGraph, ref: Ref) -> PartialShape:
         shape = declared_shape(graph, ref)
@@ -102,6 +106,12 @@ class Weigher:
         weight_bytes = sum(TensorType(dtype, _filled(shape or (), 1)).nbytes for dtype, shape in weights)
         least = profit.least_host_time(sum(kinds.is_compute(n.op) for n in cluster.members), weight_bytes)
         return _Verdict(least, is_doubtful=least * _TOLERATED_LOSS < profit.HAND_BACK)
+
+
+def _added_work(graph: ProtoGraph, names: Iterable[str]) -> list[str]:
+    """Those of the nodes that keep a training step whole at a price, which a call on the host would pay."""
+    added = [name for name in names if any(whole.adds_work for whole in graph.nodes[name].stands_for[-1:])]
+    return [] if added and any(map(is_resident, graph.having(("AssignVariableOp",)))) else added
 
 
 def _dtypes(subgraph: Subgraph) -> list[DType]:

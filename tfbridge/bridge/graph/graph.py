@@ -26,6 +26,8 @@ class Provisional(NamedTuple):
     """Whether TensorFlow may run some of the parts while a cluster runs the others."""
     for_xla: bool = False
     """Whether it is a call that XLA was to compile."""
+    adds_work: bool = False
+    """Whether TensorFlow would do more to run the parts than to run the node."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,9 +107,13 @@ class ProtoNode:
         """A new node that does part of this one's work."""
         return ProtoNode(name, op, inputs, tuple(controls), attr, self.device, (), self.stands_for)
 
-    def provisional(self, divisible: bool = False, for_xla: bool = False) -> "ProtoNode":
+    def provisional(
+        self, divisible: bool = False, for_xla: bool = False, adds_work: bool = False
+    ) -> "ProtoNode":
         """This node, as the parent of parts that are worth having only inside a cluster."""
-        return replace(self, stands_for=(*self.stands_for, Provisional(self.name, divisible, for_xla)))
+        return replace(
+            self, stands_for=(*self.stands_for, Provisional(self.name, divisible, for_xla, adds_work))
+        )
 
 
 def type_attr(enum: int) -> AttrValue:

@@ -16,6 +16,7 @@ from tfbridge.bridge.normalize.fused import expand_fused_ops
 from tfbridge.bridge.normalize.random import split_random_ops
 from tfbridge.bridge.normalize.variables import free_weights, split_gathers
 from tfbridge.bridge.normalize.writes.choices import Chooser, has_writes
+from tfbridge.bridge.normalize.writes.duplicates import replace_unique
 from tfbridge.bridge.normalize.writes.forwarding import InPlace, forward_writes
 from tfbridge.runtime.options import Options
 
@@ -38,6 +39,7 @@ class Normalizer:
         graph = source.copy()
         self._simplify(graph, self.keep, depth=0)
         split_random_ops(graph, self.keep)
+        replace_unique(graph, self.keep)
         self.left.update(forward_writes(graph, self.keep, self.in_place))
         free_weights(graph)
         graph.prune()

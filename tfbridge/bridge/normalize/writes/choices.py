@@ -65,6 +65,8 @@ class Chooser:
                 if writes:
                     self.left.setdefault(node.stands_for[-1].name, str(reason))
                 continue
+            whole = node.stands_for[-1]._replace(adds_work=writes)
+            node = replace(node, stands_for=(*node.stands_for[:-1], whole))
             _replace_by_choice(graph, node, branches, variables, shapes)
 
     def _shape(self, graph: ProtoGraph, ref: Ref) -> PartialShape:

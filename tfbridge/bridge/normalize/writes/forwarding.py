@@ -162,7 +162,7 @@ class _Forwarder:
             name = graph.fresh(f"{write.name}/ready")
             ready = graph.add(alias(parent, name, [], [], [*self._waits(write), *operands, *anchors])).node
             last_of = [v for v in variables if stretch.chains[v][-1] is write]
-            s = Speller(graph, parent.provisional(), [ready])
+            s = Speller(graph, parent.provisional(adds_work=not collapses), [ready])
             if write not in unspelled:
                 results = self._spell(s, variables, current, is_used=write.name in sources or not last_of)
                 # A write that is replayed makes its own checks.
