@@ -5,6 +5,9 @@ python tools/benchmark.py run DIR        where the GPU, JAX and PyTorch are
 python tools/benchmark.py report JSON    prints a saved run again; `--chart FILE.svg` needs Matplotlib
 python tools/benchmark.py sweep --seed N [DIR]
                                          exports where TensorFlow is, and runs where the GPU is
+python tools/benchmark.py export-steps DIR   writes the training steps, where TensorFlow is
+python tools/benchmark.py train DIR          times them, where the GPU, JAX and PyTorch are
+python tools/benchmark.py learn DIR          trains a bundle to sort, and follows TensorFlow's losses
 """
 
 import importlib.util
@@ -25,7 +28,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from tools.benchmarks import chart, door, gpu, kernels, models, report, workloads
 from tools.benchmarks.cases import CASES
 from tools.benchmarks.sweep import drawing, exporting, pool, summary
-from tools.models import stored
+from tools.benchmarks.training import running, trials
+from tools.models import catalog, learning, stored, tasks
 
 ONLY = flags.DEFINE_string("only", "", "A regular expression; tests whose 'group/name' lacks it are skipped.")
 PEERS = flags.DEFINE_multi_enum("without", [], [*kernels.PEERS, "torch"], "A peer to leave out.")
@@ -36,11 +40,16 @@ SEED = flags.DEFINE_integer("seed", 1, "Which cases `sweep` draws.")
 WORKERS = flags.DEFINE_integer(
     "workers", 8, "How many processes of `sweep` take turns on the GPU.", lower_bound=1
 )
-SECONDS = flags.DEFINE_float("seconds", None, "When `sweep` stops, and reports what is done.")
+SECONDS = flags.DEFINE_float(
+    "seconds", None, "When `sweep` stops, and when `train` gives up on a peer that is not ready."
+)
 PEERS_FROM = flags.DEFINE_string(
     "peers-from", None, "An earlier sweep's JSON, whose peers' times are reused."
 )
-SMALL = flags.DEFINE_bool("small", False, "Sweep tiny sizes on the CPU, which checks the cases themselves.")
+SMALL = flags.DEFINE_bool(
+    "small", False, "Take tiny sizes on the CPU, which checks the cases and steps themselves."
+)
+BACKEND = flags.DEFINE_string("backend", "GPU", "Where `learn` trains.")
 TUNE_TOGETHER = flags.DEFINE_bool(
     "tune-together",
     False,
@@ -144,6 +153,40 @@ def sweep(directory: Path) -> bool:
     return all("failure" not in row for row in results["results"])
 
 
+def export_steps(directory: Path) -> None:
+    for name in *catalog.TIMED_STEPS, catalog.LEARNING_STEP:
+        if _is_chosen(f"step/{name}"):
+            tasks.export_step(name, directory, SMALL.value)
+
+
+def train(directory: Path) -> bool:
+    exported = stored.stored_names(directory)
+    names = [name for name in catalog.TIMED_STEPS if name in exported and _is_chosen(f"step/{name}")]
+    if not names:
+        raise app.UsageError(
+            f"{directory} holds no step that matches --only={ONLY.value}. Run `export-steps`."
+        )
+    hardware = {"gpu": "none", "driver": "none"} if SMALL.value else gpu.hardware()
+    results: dict[str, Any] = {"hardware": hardware, "versions": gpu.versions(), "results": [], "startup": []}
+    results["tuned_together"] = TUNE_TOGETHER.value
+    peers = [peer for peer in ("xla", "torch") if peer not in PEERS.value]
+    job = trials.Job(directory, SMALL.value, TUNE_TOGETHER.value)
+    for row in running.run(job, names, peers, SECONDS.value):
+        results["results"].append(row)
+        if JSON.value:
+            Path(JSON.value).write_text(json.dumps(results, indent=1))
+    print(report.markdown(results))
+    return all("failure" not in row for row in results["results"])
+
+
+def learn(directory: Path) -> bool:
+    findings = learning.learn(directory, catalog.LEARNING_STEP, BACKEND.value)
+    if JSON.value:
+        Path(JSON.value).write_text(json.dumps(findings._asdict()))
+    print(findings.markdown())
+    return not findings.faults()
+
+
 def main(arguments: list[str]) -> None:
     match arguments[1:]:
         case ["export", directory]:
@@ -152,6 +195,12 @@ def main(arguments: list[str]) -> None:
             sys.exit(0 if run(Path(directory).resolve()) else 1)
         case ["sweep", *directory] if len(directory) <= 1:
             sys.exit(0 if sweep(Path(*directory or [GENERATED]).resolve()) else 1)
+        case ["export-steps", directory]:
+            export_steps(Path(directory))
+        case ["train", directory]:
+            sys.exit(0 if train(Path(directory).resolve()) else 1)
+        case ["learn", directory]:
+            sys.exit(0 if learn(Path(directory)) else 1)
         case ["report", path]:
             results = json.loads(Path(path).read_text())
             print((summary if "seed" in results else report).markdown(results))
@@ -160,7 +209,10 @@ def main(arguments: list[str]) -> None:
             if CHART.value:
                 chart.draw(results, Path(CHART.value))
         case _:
-            raise app.UsageError("Give `export DIR`, `run DIR`, `sweep [DIR]` or `report JSON`.")
+            raise app.UsageError(
+                "Give `export DIR`, `run DIR`, `export-steps DIR`, `train DIR`, `learn DIR`, `sweep [DIR]` "
+                "or `report JSON`."
+            )
 
 
 if __name__ == "__main__":

@@ -47,6 +47,19 @@ def release_memory() -> None:
         device._pool.trim()
 
 
+def timed_launches(program: Any, inputs: Any, weights: Any) -> list[dict[str, Any]]:
+    times = program.time_launches(inputs, weights) if program.launches else []
+    return [
+        {
+            "kernel": str(kernel),
+            "call": type(launch.call).__name__,
+            "origin": kernel.origins[-1] if kernel.origins else "",
+            "microseconds": round(microseconds, 2),
+        }
+        for kernel, launch, microseconds in zip(program.kernel_of_launch, program.launches, times)
+    ]
+
+
 @dataclass
 class FirstCall:
     """What tfbridge did in a model's first call."""
@@ -56,14 +69,7 @@ class FirstCall:
     runs: list[tuple[Any, Any, Any]] = field(default_factory=list)
 
     def time_launches(self) -> list[dict[str, Any]]:
-        return [
-            {"kernel": str(kernel), "call": type(launch.call).__name__, "microseconds": round(time, 2)}
-            for program, inputs, weights in self.runs
-            if program.launches
-            for kernel, launch, time in zip(
-                program.kernel_of_launch, program.launches, program.time_launches(inputs, weights)
-            )
-        ]
+        return [launch for run in self.runs for launch in timed_launches(*run)]
 
 
 @contextlib.contextmanager

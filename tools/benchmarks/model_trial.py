@@ -1,7 +1,6 @@
 """One whole model beside its peers: compiled, then checked, then timed."""
 
 import contextlib
-import time
 import traceback
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +16,7 @@ from tfbridge.runtime.executable import LEAST_STREAMED_BYTES
 from tools.benchmarks import gpu
 from tools.benchmarks.report import Row
 from tools.benchmarks.sweep.turns import Turns
-from tools.benchmarks.timing import Contender, race
+from tools.benchmarks.timing import CompileClock, Contender, race
 from tools.benchmarks.workloads import Workload
 from tools.models import comparison, stored
 from tools.models.comparison import Answer, relative_error
@@ -118,19 +117,10 @@ class Trial:
         return partial(Turns(self._lock_path, finish=lambda: None).take, purpose)
 
     def _compile_ours(self) -> None:
-        turn, waits = self._turn("tfbridge"), []
-
-        @contextlib.contextmanager
-        def alone() -> Iterator[None]:
-            asked = time.perf_counter()
-            with turn():
-                waits.append(time.perf_counter() - asked)
-                yield
-
-        with gpu.first_call(alone):
-            start = time.perf_counter()
+        clock = CompileClock(self._turn("tfbridge"))
+        with gpu.first_call(clock.alone):
             self._compiled()
-            self._row["compile_seconds"] = round(time.perf_counter() - start - sum(waits), 2)
+            self._row["compile_seconds"] = clock.seconds()
             if self._work.host_arrays:
                 self._compiled(streamed=sum(x.nbytes for x in self._inputs) >= LEAST_STREAMED_BYTES)
 
@@ -174,14 +164,4 @@ class Trial:
 
     def _launches(self) -> list[Row]:
         compiled = self._compiled()
-        program = compiled.program
-        times = program.time_launches(self._resident, compiled.bind(self._model._weights))
-        return [
-            {
-                "kernel": str(kernel),
-                "call": type(launch.call).__name__,
-                "origin": kernel.origins[-1] if kernel.origins else "",
-                "microseconds": round(microseconds, 2),
-            }
-            for kernel, launch, microseconds in zip(program.kernel_of_launch, program.launches, times)
-        ]
+        return gpu.timed_launches(compiled.program, self._resident, compiled.bind(self._model._weights))

@@ -4,15 +4,12 @@ All compile at once, and take turns at whatever times the GPU. Then all are chec
 timed while the rest are idle, since the host's clock would show their work too.
 """
 
-import multiprocessing
 import os
 import sys
 import tempfile
 import time
-import traceback
-from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import Future, ProcessPoolExecutor, as_completed
-from concurrent.futures.process import BrokenProcessPool
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import as_completed
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,54 +17,16 @@ from typing import Any
 from tools.benchmarks import startup
 from tools.benchmarks.model_trial import Trial, empty_row
 from tools.benchmarks.report import Row
+from tools.benchmarks.trial_process import Worker
 from tools.benchmarks.workloads import Workload
 
-_trial: Any = None
-"""In a worker, its one trial."""
 
-
-class _Failure(Exception):
-    """An exception as text, since not every library's exceptions survive pickling."""
-
-
-def _take_step(step: str, begin: Callable[[], Any]) -> Any:
-    global _trial
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    try:
-        _trial = _trial or begin()
-        return getattr(_trial, step)()
-    except Exception as error:
-        traceback.print_exc()
-        raise _Failure(f"{type(error).__name__}: {error}") from None
-
-
-class _Worker:
-    def __init__(self, work: Workload, begin: Callable[[], Any]) -> None:
-        self.work, self._begin = work, begin
-        self.failure: str | None = None
-        # A pool fails all of its tasks when one process dies, so each process is a pool of its own.
-        self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-
-    def start(self, step: str) -> Future[Any]:
-        return self._pool.submit(_take_step, step, self._begin)
-
-    def outcome(self, future: Future[Any]) -> Any:
-        try:
-            return future.result()
-        except (_Failure, BrokenProcessPool) as error:
-            self.failure = str(error) if isinstance(error, _Failure) else "its process crashed"
-            return None
-
-    def close(self) -> None:
-        self._pool.shutdown(cancel_futures=True)
-
-
-def _run_together(workers: Sequence[_Worker]) -> Iterator[Row]:
+def _run_together(workers: Mapping[Worker, Workload]) -> Iterator[Row]:
     start = time.perf_counter()
 
-    def announce(worker: _Worker, step: str) -> None:
+    def announce(worker: Worker, step: str) -> None:
         seconds, verdict = time.perf_counter() - start, "failed" if worker.failure else "done"
-        print(f"{seconds:4.0f} s  {worker.work.test}: {step} {verdict}", file=sys.stderr, flush=True)
+        print(f"{seconds:4.0f} s  {workers[worker].test}: {step} {verdict}", file=sys.stderr, flush=True)
 
     for step in "compile", "check":
         started = {worker.start(step): worker for worker in workers if not worker.failure}
@@ -77,7 +36,7 @@ def _run_together(workers: Sequence[_Worker]) -> Iterator[Row]:
     for worker in workers:
         rows = None if worker.failure else worker.outcome(worker.start("measure"))
         announce(worker, "measure")
-        yield from rows or [empty_row(worker.work) | {"failure": worker.failure}]
+        yield from rows or [empty_row(workers[worker]) | {"failure": worker.failure}]
         worker.close()
 
 
@@ -89,7 +48,7 @@ def run(
     with tempfile.NamedTemporaryFile() as lock:
         for first in range(0, len(works), cores):
             some = works[first : first + cores]
-            workers = [_Worker(work, partial(trial, directory, work, peers, lock.name)) for work in some]
+            workers = {Worker(partial(trial, directory, work, peers, lock.name)): work for work in some}
             try:
                 yield from _run_together(workers)
             finally:

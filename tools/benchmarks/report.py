@@ -20,7 +20,7 @@ def _number(value: float | None, digits: int = 0) -> str:
 def _speedup(row: Row, *peers: str) -> float | None:
     """How many times faster than the fastest of these."""
     ours, theirs = median(row, "tfbridge"), [time for peer in peers if (time := median(row, peer))]
-    return min(theirs) / ours if ours and theirs else None
+    return min(theirs) / ours if ours and theirs and "failure" not in row else None
 
 
 def _table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
@@ -86,11 +86,22 @@ def _model_costs(rows: Sequence[Row]) -> list[str]:
             checks = [f"{each['oracle']} {each['error']:.1e}" for each in row["checked_against"]]
             cells.append(
                 [row["test"], *(_number(each.get("compile_seconds"), 1) for each in both)]
-                + [_number(each["peak_bytes"] / 1e6 if each else None) for each in both]
+                + [_number(each["peak_bytes"] / 1e6 if "peak_bytes" in each else None) for each in both]
                 + [", ".join(checks) or "UNCHECKED without XLA"]
             )
     heading = "Model", "Compile, s", "XLA's, s", "Peak MB", "XLA's peak MB", "Error against"
     return _table(heading, cells)
+
+
+def _losses(rows: Sequence[Row]) -> list[str]:
+    cells = []
+    for row in rows:
+        for name, each in ("tfbridge", row), ("XLA", row.get("xla", {})), ("PyTorch", row.get("torch", {})):
+            if "losses" in each:
+                first = ", ".join(f"{loss:.5f}" for loss in each["losses"])
+                last, seconds = _number(each.get("last_loss"), 5), _number(each["compile_seconds"], 1)
+                cells.append([f"{row['test']}, {name}", first, last, seconds])
+    return _table(["Step", "First losses", "Loss after timing", "Compile, s"], cells)
 
 
 def _host(rows: Sequence[Row]) -> list[str]:
@@ -155,5 +166,6 @@ def markdown(run: dict[str, Any]) -> str:
         "",
     ]
     lines += _kernels(of(*KERNEL_GROUPS)) + _models(of("model")) + _model_costs(of("model"))
+    lines += _models(of("step")) + _model_costs(of("step")) + _losses(of("step"))
     lines += _host(of("host", "door"))
     return "\n".join(lines + _startup(run["startup"], of("model")))

@@ -1,8 +1,9 @@
 """Times several contenders in turn, by the host's clock, so that each meets the GPU in the same state."""
 
+import contextlib
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 
@@ -36,18 +37,41 @@ def _latency(contender: Contender, calls: int) -> float:
     return statistics.median(_back_to_back(contender, 1) for _ in range(calls))
 
 
+def calls_per_round(contender: Contender, pace: Pace) -> int:
+    """It warms the contender up, too."""
+    _back_to_back(contender, pace.least_calls)
+    return min(max(int(pace.round_seconds / _back_to_back(contender, 2)), pace.least_calls), 200)
+
+
+def time_round(contender: Contender, calls: int, pace: Pace, latency: bool = False) -> float:
+    time.sleep(pace.rest_seconds)
+    return round((_latency if latency else _back_to_back)(contender, calls) * 1e6, 2)
+
+
 def race(
     contenders: Mapping[str, Contender], latency: bool = False, pace: Pace = THOROUGH
 ) -> dict[str, list[float]]:
     """Microseconds a call, in each round. With `latency`, every call is waited for."""
-    calls = {}
-    for name, contender in contenders.items():
-        _back_to_back(contender, pace.least_calls)
-        calls[name] = min(max(int(pace.round_seconds / _back_to_back(contender, 2)), pace.least_calls), 200)
+    calls = {name: calls_per_round(contender, pace) for name, contender in contenders.items()}
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(pace.rounds):
         for name, contender in contenders.items():
-            time.sleep(pace.rest_seconds)
-            seconds = (_latency if latency else _back_to_back)(contender, calls[name])
-            times[name].append(round(seconds * 1e6, 2))
+            times[name].append(time_round(contender, calls[name], pace, latency))
     return times
+
+
+class CompileClock:
+    """Runs from its making, but not while it waits for a turn on the GPU."""
+
+    def __init__(self, turn: Callable[[], Any]) -> None:
+        self._turn, self._start = turn, time.perf_counter()
+
+    @contextlib.contextmanager
+    def alone(self) -> Iterator[None]:
+        asked = time.perf_counter()
+        with self._turn():
+            self._start += time.perf_counter() - asked
+            yield
+
+    def seconds(self) -> float:
+        return round(time.perf_counter() - self._start, 2)

@@ -13,18 +13,18 @@ from torch.nn import functional
 
 
 class EncoderLayer(nn.Module):
-    def __init__(self, width: int = 768, heads: int = 12) -> None:
+    def __init__(self, width: int = 768, heads: int = 12, dropout: float = 0.0) -> None:
         super().__init__()
-        self.heads = heads
+        self.heads, self.dropout = heads, nn.Dropout(dropout)
         self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
         self.feed = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width))
         self.first_norm, self.second_norm = nn.LayerNorm(width), nn.LayerNorm(width)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         q, k, v = self.qkv(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        context = functional.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
-        x = self.first_norm(x + self.out(context))
-        return self.second_norm(x + self.feed(x))
+        context = functional.scaled_dot_product_attention(q, k, v, dropout_p=self.dropout.p)
+        x = self.first_norm(x + self.dropout(self.out(context.transpose(1, 2).flatten(2))))
+        return self.second_norm(x + self.dropout(self.feed(x)))
 
 
 def _convolution(channels: int, features: int, size: int, stride: int = 1) -> nn.Module:

@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tools.models.definition import LargeModel, Model
+    from tools.models.definition import LargeModel, Model, Step
 
 BUILDERS = {
     "resnet50": "vision.resnet50",
@@ -49,6 +49,8 @@ TIMED_ONLY = {
     "llama_token_bf16": "large.llama_token",
 }
 """The benchmarks' models that are not in the accuracy table."""
+TIMED_STEPS = ("bert_base_bf16", "resnet50_f16", "resnet50_f32", "dlrm_f32")
+LEARNING_STEP = "sorting"
 PRETRAINED = ("distilbert_sst2",)
 """Their weights cannot be drawn again, so their exports are as large as they are."""
 
@@ -56,3 +58,8 @@ PRETRAINED = ("distilbert_sst2",)
 def build(name: str) -> "Model | LargeModel":
     module, function = (BUILDERS | TIMED_ONLY)[name].split(".")
     return getattr(importlib.import_module(f"{__package__}.{module}"), function)()
+
+
+def build_step(name: str, small: bool = False) -> "Step":
+    """With `small`, at a size that a CPU trains in seconds."""
+    return getattr(importlib.import_module(f"{__package__}.steps"), name)(small)

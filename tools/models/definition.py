@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tools.models.recipes import LENGTH, Input, Shape, Size
+from tools.models.recipes import LENGTH, Input, Limits, Shape, Size
 
 BATCHES = (Size(1), Size(3))
 SHARP_ATTENTION = {"attention|attn": 1.5}
@@ -58,3 +58,36 @@ class LargeModel:
     inputs: Sequence[Input]
     size: Size
     gains: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Step:
+    """A model with its loss and its optimizer."""
+
+    function: Callable[..., list[Any]]
+    """From a batch to the loss, and any other figures."""
+    model_variables: Sequence[Any]
+    optimizer: Any
+    inputs: Sequence[Input]
+    size: Size
+    precision: str
+    """That of its products: "float32" forbids TF32."""
+    gains: Mapping[str, float] = field(default_factory=dict)
+    limits: Limits | None = None
+    recorded_steps: int = 0
+    """For how many batches TensorFlow trains it at export."""
+
+    @property
+    def trainable(self) -> list[Any]:
+        return [variable for variable in self.model_variables if variable.trainable]
+
+    @property
+    def specs(self) -> list[Any]:
+        return [tf.TensorSpec(each.shape_at(self.size), each.dtype, each.name) for each in self.inputs]
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        with tf.GradientTape() as tape:
+            loss, *figures = self.function(*inputs)
+            scaled = self.optimizer.scale_loss(loss)
+        self.optimizer.apply(tape.gradient(scaled, self.trainable), self.trainable)
+        return [loss, *figures]

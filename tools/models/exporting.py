@@ -108,10 +108,11 @@ def _stablehlo(model: Model, size: Size) -> str:
     return stablehlo_of(stateless, specs)
 
 
-def stablehlo_of(function: Any, specs: Sequence[Any]) -> str:
+def stablehlo_of(function: Any, specs: Sequence[Any], captured: int = 0) -> str:
+    """The variables that the function has `captured` are the module's last arguments."""
     compiled = tf.function(function, jit_compile=True, autograph=False)
     text = compiled.experimental_get_compiler_ir(*specs)(stage="stablehlo")
     [header] = re.findall(r"@main\(.*", text)
-    if (count := len(re.findall(r"%arg\d+:", header))) != len(specs):
-        raise ValueError(f"The StableHLO module takes {count} arguments, not the model's {len(specs)}.")
+    if (count := len(re.findall(r"%arg\d+:", header))) != (wanted := len(specs) + captured):
+        raise ValueError(f"The StableHLO module takes {count} arguments, not the model's {wanted}.")
     return text

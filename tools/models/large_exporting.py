@@ -11,11 +11,8 @@ from tfbridge.runtime import bundle
 from tools.models import stored
 from tools.models.definition import LargeModel
 from tools.models.exporting import stablehlo_of
-from tools.models.recipes import Draw, Recipe, Variable, checksum
+from tools.models.recipes import PERIOD, Draw, Recipe, Variable, checksum
 from tools.models.weights import distribution
-
-_PERIOD = 1_048_573
-"""A prime, so that the rows of a matrix do not repeat with it."""
 
 
 def export_large(model: LargeModel, folder: Path) -> None:
@@ -23,7 +20,7 @@ def export_large(model: LargeModel, folder: Path) -> None:
     (folder / stored.RECIPE).unlink(missing_ok=True)
     count, variables = len(model.inputs), []
     for seed, (name, shape) in enumerate(model.weights.items()):
-        draw = Draw(seed, shape, model.dtype, *distribution(name, shape, model.gains), _PERIOD)
+        draw = Draw(seed, shape, model.dtype, *distribution(name, shape, model.gains), PERIOD)
         variables.append(Variable(name, checksum(draw.block()), draw))
 
     def stateless(*arguments: Any) -> list[Any]:
@@ -34,19 +31,7 @@ def export_large(model: LargeModel, folder: Path) -> None:
     function = tf.function(stateless, autograph=False).get_concrete_function(*specs)
     tfbridge.export(function, folder / stored.BUNDLE)
     ports = _make_weights_of_last_inputs(folder / stored.BUNDLE, count)
-    recipe = Recipe(
-        inputs=list(model.inputs),
-        sizes=[],
-        variables=variables,
-        ports=ports,
-        precision=model.dtype,
-        stock_errors={},
-        dependence=None,
-        # `tfbridge.export` refuses a model that is anything else.
-        offloaded=1.0,
-        clusters=1,
-        fallbacks=[],
-    )
+    recipe = Recipe.without_answers(model.inputs, variables, ports, model.dtype)
     stored.store(folder, recipe, [], {}, {model.size: stablehlo_of(stateless, specs)})
 
 

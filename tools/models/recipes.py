@@ -3,6 +3,7 @@
 import json
 import math
 import zlib
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -12,6 +13,9 @@ import numpy as np
 Shape = tuple[int, ...]
 LENGTH = -1
 """In an input's shape, the sequence length, which varies from call to call."""
+
+PERIOD = 1_048_573
+"""For a `Draw`. A prime, so that the rows of a matrix do not repeat with it."""
 
 _PATCHES = 5
 
@@ -146,6 +150,15 @@ class Recipe:
     clusters: int
     fallbacks: list[str]
 
+    @classmethod
+    def without_answers(
+        cls, inputs: Sequence[Input], variables: list[Variable], ports: dict[str, int], precision: str
+    ) -> "Recipe":
+        """It is one cluster with no fallback, since `tfbridge.export` refuses anything else."""
+        return cls(
+            list(inputs), [], variables, ports, precision, {}, None, offloaded=1.0, clusters=1, fallbacks=[]
+        )
+
     def to_json(self) -> str:
         return json.dumps(asdict(self), separators=(",", ":"))
 
@@ -162,3 +175,33 @@ class Recipe:
             for each in data["variables"]
         ]
         return cls(**data)
+
+
+class Limits(NamedTuple):
+    """How far a step may be from a peer's, as relative errors."""
+
+    losses: float
+    probe: str
+    """A variable whose first update is compared too, since a loss hardly shows some updates."""
+    update: float
+    """Rounding flips ReLUs, so this is far above the losses' limit. No update at all has an error of 1."""
+
+
+@dataclass(frozen=True)
+class StepRecipe:
+    """What is known of a stored training step, beyond its `Recipe`."""
+
+    size: Size
+    limits: Limits | None
+    figures: list[list[float]]
+    """TensorFlow's results in each step from the first, on the batch drawn with that step's number."""
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self), separators=(",", ":"))
+
+    @classmethod
+    def from_json(cls, text: str) -> "StepRecipe":
+        data = json.loads(text)
+        return cls(
+            **data | {"size": Size(*data["size"]), "limits": data["limits"] and Limits(*data["limits"])}
+        )

@@ -63,13 +63,19 @@ def _recurrent(layer: Any) -> Model:
     return Model(network, [tokens], sizes=[Size(1, 20), Size(5, 13)])
 
 
-def encoder_layer(x: Any, heads: int, mask: Any = None, dropout: float = 0.0) -> Any:
-    """One layer of BERT."""
+def encoder_layer(
+    x: Any, heads: int, mask: Any = None, dropout: float = 0.0, branch_dropout: float = 0.0
+) -> Any:
+    """One layer of BERT. `dropout` is that of the attention's probabilities."""
+
+    def joined(x: Any, branch: Any) -> Any:
+        branch = layers.Dropout(branch_dropout)(branch) if branch_dropout else branch
+        return layers.LayerNormalization(epsilon=1e-12)(x + branch)
+
     width = x.shape[-1]
     attended = layers.MultiHeadAttention(heads, width // heads, dropout=dropout)(x, x, attention_mask=mask)
-    x = layers.LayerNormalization(epsilon=1e-12)(x + attended)
-    mixed = layers.Dense(width)(layers.Dense(4 * width, activation="gelu")(x))
-    return layers.LayerNormalization(epsilon=1e-12)(x + mixed)
+    x = joined(x, attended)
+    return joined(x, layers.Dense(width)(layers.Dense(4 * width, activation="gelu")(x)))
 
 
 def keras_transformer() -> Model:

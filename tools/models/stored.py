@@ -7,6 +7,7 @@ Each model has a folder:
     variables.npz             the variables that are not drawn
     answers.npz               TensorFlow's outputs in wider arithmetic, sampled
     stablehlo_<size>.mlir.gz  for benchmark models, what TensorFlow hands to XLA
+    step.json                 for training steps, their size and how they are checked
 """
 
 import gzip
@@ -25,12 +26,13 @@ from tfbridge.runtime import bundle
 from tfbridge.runtime.options import Options
 from tfbridge.runtime.preparation import Prepared, prepare
 from tools.models.comparison import Answer, relative_error
-from tools.models.recipes import Recipe, Size, Variable, checksum
+from tools.models.recipes import Recipe, Size, StepRecipe, Variable, checksum
 
 Directory = str | os.PathLike[str]
 
 BUNDLE = "model.tfb"
 RECIPE = "recipe.json"
+STEP_RECIPE = "step.json"
 _VARIABLES = "variables.npz"
 _ANSWERS = "answers.npz"
 _STABLEHLO = "stablehlo_{}.mlir.gz"
@@ -45,8 +47,12 @@ def load_recipe(directory: Directory, name: str) -> Recipe:
     return Recipe.from_json(Path(directory, name, RECIPE).read_text())
 
 
+def load_step_recipe(directory: Directory, name: str) -> StepRecipe:
+    return StepRecipe.from_json(Path(directory, name, STEP_RECIPE).read_text())
+
+
 def load_variables(directory: Directory, name: str) -> list[np.ndarray]:
-    """The model's variables as they were at export, the trainable ones first."""
+    """The model's variables as they were at export, in the order of its recipe."""
     with np.load(Path(directory, name, _VARIABLES)) as file:
         kept = dict(file)
 
@@ -89,12 +95,14 @@ def draw_inputs(directory: Directory, name: str, batch: int, length: int | None 
 
 def load_graph(directory: Directory, name: str, batch: int, length: int | None = None) -> Prepared:
     """The model's IR at this size, for which no weight is drawn."""
-    subgraph = bundle.read(Path(directory, name, BUNDLE)).subgraph
+    subgraph = bundle.read(Path(directory, name, BUNDLE)).stateful_subgraph()
     types = [
         TensorType(np.dtype(each.dtype), each.shape_at(Size(batch, length)))
         for each in load_recipe(directory, name).inputs
     ]
-    types += [TensorType(port.dtype, port.shape) for port in subgraph.weights]
+    types += [
+        TensorType(port.dtype, port.shape) for port in (subgraph.inputs + subgraph.weights)[len(types) :]
+    ]
     return prepare(subgraph, types, {}, Options())
 
 

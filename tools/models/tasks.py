@@ -17,6 +17,13 @@ def export_one(name: str, directory: Path) -> Result:
     return inspect_export(directory, name)
 
 
+def export_step(name: str, directory: Path, small: bool = False) -> None:
+    from tools.models import step_exporting
+
+    forget_earlier_models()
+    step_exporting.export_step(catalog.build_step(name, small), directory / name)
+
+
 def check_one(name: str, directory: Path, backend: str | None, precision: str | None) -> Result:
     gc.collect()
     return check(directory, name, backend, precision)
