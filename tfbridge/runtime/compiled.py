@@ -28,7 +28,8 @@ class Compiled:
         self._checks = prepared.checks or None
         self._details: Program | None = None
         self._lock = threading.Lock()
-        self.input_bytes = [value.type.nbytes for value in prepared.main.inputs]
+        state = set(prepared.main.updates.values())
+        self.input_bytes = [x.type.nbytes for at, x in enumerate(prepared.main.inputs) if at not in state]
         results = enumerate(prepared.optimized.outputs)
         self.output_bytes = sum(value.type.nbytes for at, value in results if at not in prepared.main.updates)
 

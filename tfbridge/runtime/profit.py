@@ -110,6 +110,7 @@ def estimate(graph: Graph) -> Times:
     host = sum(_host_time(list(op), cores) for _, op in itertools.groupby(work, lambda node: node.origins))
     kernels = 1 + sum(_is_heavy(node) and node not in once for node in work)
     crossing = sum(value.type.nbytes for value in [*graph.inputs, *graph.outputs])
+    crossing -= 2 * sum(graph.inputs[port].type.nbytes for port in graph.updates.values())
     fixed = ENCAPSULATE + PER_WEIGHT * len(graph.weights) + GPU_CALL
     return Times(host, fixed + GPU_KERNEL * kernels + crossing / LINK_BYTES_PER_MICROSECOND)
 

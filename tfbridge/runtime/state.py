@@ -1,6 +1,5 @@
 """Variables: arrays in a backend's memory that calls update in place."""
 
-import functools
 import threading
 import weakref
 from collections.abc import Sequence
@@ -15,11 +14,12 @@ from tfbridge.errors import InputError
 from tfbridge.ir import Array, TensorType
 from tfbridge.runtime.weights import Weight
 
+_locks: dict[Backend, Any] = {}
 
-@functools.cache
+
 def state_lock(backend: Backend) -> Any:
     """Held by whoever reads or writes a backend's variables, so that nobody sees half of a call's updates."""
-    return threading.RLock()
+    return _locks.get(backend) or _locks.setdefault(backend, threading.RLock())
 
 
 class Variable:

@@ -107,7 +107,7 @@ def read(path: str | os.PathLike[str]) -> Contents:
 def _description(metadata: Mapping[str, str]) -> Any:
     if metadata.get("format") != _FORMAT:
         raise BundleError("it is a safetensors file that tfbridge.export did not write")
-    if (version := metadata.get("version")) not in map(str, range(1, VERSION + 1)):
+    if (version := metadata.get("version")) not in [str(n) for n in range(1, VERSION + 1)]:
         raise BundleError(
             f"it has format version {version!s:.20}, and this tfbridge reads versions 1 to {VERSION}. "
             "A newer bundle needs a newer tfbridge"

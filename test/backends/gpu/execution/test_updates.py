@@ -79,6 +79,7 @@ def test_random_updates(backend, seed):
     def step(b, *values):
         choice, values = random.Random(seed).choice, list(values)
         rows = b.broadcast(b.constant(np.int32([[3], [0], [3]])), (3, 6))
+        distinct = b.broadcast(b.constant(np.int32([[4], [-1], [1]])), (3, 6))
         ops = [
             b.add,
             b.sub,
@@ -86,6 +87,7 @@ def test_random_updates(backend, seed):
             lambda x, y: b.transpose(x, (1, 0)),
             lambda x, y: b.add(x, b.reduce(Combine.MAX, y, [choice([0, 1])])),
             lambda x, y: b.emit(Scatter(Combine.SUM, 0), x, rows, b.slice_axis(y, 0, range(3))),
+            lambda x, y: b.emit(Scatter(None, 0), x, distinct, b.slice_axis(y, 0, range(3))),
         ]
         state = values[:4]
         for at in [choice(range(4)) for _ in range(9)]:

@@ -59,7 +59,7 @@ def _ordered(
     kernels: KernelGraph, versions: Sequence[Buffer], later: dict[Vertex, dict[Vertex, None]]
 ) -> bool:
     """Put each version's readers before the next one's writers, or else change nothing."""
-    added = []
+    added: list[tuple[Vertex, Vertex]] = []
     for old, new in itertools.pairwise(versions):
         for writer in kernels.writers[new]:
             readers = [reader for reader in kernels.readers[old] if reader is not writer]

@@ -44,7 +44,7 @@ class KernelGraph:
         self._link(kept)
 
     def producers(self, vertex: Vertex) -> list[Vertex]:
-        return _others(vertex, (self.writers[buffer] for buffer in _needs(vertex.kernel)))
+        return _others(vertex, (self.writers[buffer] for buffer in needs(vertex.kernel)))
 
     def consumers(self, vertex: Vertex) -> list[Vertex]:
         return _others(vertex, (self.readers[store.buffer] for store in vertex.kernel.stores))
@@ -54,7 +54,7 @@ class KernelGraph:
 
     def has_detour(self, source: Vertex, target: Vertex) -> bool:
         """Whether `target` depends on `source` through a third vertex."""
-        producers = (vertex for buffer in _needs(target.kernel) for vertex in self.writers[buffer])
+        producers = (vertex for buffer in needs(target.kernel) for vertex in self.writers[buffer])
         if all(vertex in (source, target) for vertex in producers):
             return False
         pending, seen = [source], {source, target}
@@ -103,13 +103,13 @@ class KernelGraph:
     def _link(self, vertex: Vertex) -> None:
         for store in vertex.kernel.stores:
             self.writers[store.buffer][vertex] = None
-        for buffer in _needs(vertex.kernel):
+        for buffer in needs(vertex.kernel):
             self.readers[buffer][vertex] = None
 
     def _unlink(self, vertex: Vertex) -> None:
         for store in vertex.kernel.stores:
             self.writers[store.buffer].pop(vertex, None)
-        for buffer in _needs(vertex.kernel):
+        for buffer in needs(vertex.kernel):
             del self.readers[buffer][vertex]
 
 
@@ -118,7 +118,8 @@ def replaced_in_part(kernel: Kernel) -> list[Buffer]:
     return [s.buffer for s in kernel.stores if s.guard and not s.combine and lookups([s.offset])]
 
 
-def _needs(kernel: Kernel) -> list[Buffer]:
+def needs(kernel: Kernel) -> list[Buffer]:
+    """The buffers that must be complete before it runs."""
     patched = replaced_in_part(kernel)
     return list(dict.fromkeys([*kernel.reads, *patched])) if patched else kernel.reads
 

@@ -13,6 +13,7 @@ from tfbridge.backends.gpu.codegen.fence import loads_first
 from tfbridge.backends.gpu.codegen.teams import write_team
 from tfbridge.backends.gpu.devices.base import Device
 from tfbridge.backends.gpu.fusion.in_place import StateBuffer, writes_state
+from tfbridge.backends.gpu.fusion.kernel_graph import needs
 from tfbridge.backends.gpu.kernel_ir.calls import Code, Generated
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind
 from tfbridge.backends.gpu.kernel_ir.scalars import Buffer
@@ -100,7 +101,7 @@ def teamed(device: Device, plan: Sequence[Planned]) -> list[Planned]:
     recents = {writes: collections.deque[int](maxlen=RECENT_TEAMS) for writes in (False, True)}
     for planned in map(_fenced, plan):
         is_small, recent = _team_code(planned) is not None, recents[writes_state(planned.kernel)]
-        inputs_ready = max((ready.get(buffer, -1) for buffer in planned.kernel.reads), default=-1)
+        inputs_ready = max((ready.get(buffer, -1) for buffer in needs(planned.kernel)), default=-1)
         inputs_ready = max(inputs_ready, *(used.get(store.buffer, -1) for store in planned.kernel.stores))
         open_teams = (at for at in recent if is_small and at > inputs_ready and teams[at].takes(planned))
         if (at := next(open_teams, len(teams))) < len(teams):
