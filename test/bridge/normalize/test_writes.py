@@ -251,3 +251,13 @@ def test_a_call_that_may_be_handed_back_repeats_no_addition(rows, is_forwarded):
             norm = tf.reduce_sum(v.read_value())
     (cluster,) = rewritten(graph, norm, {"offload": "profitable"}).clusters
     assert ("AddN" in cluster.ops) == is_forwarded
+
+
+def test_a_gather_that_only_its_indices_order_sees_the_write(form):
+    def build(x):
+        v = tf.Variable(X)
+        with tf.control_dependencies([v.assign(x * x, read_value=False)]):
+            rows = tf.constant([2, 0])
+        return v.sparse_read(rows) * 2
+
+    check_rewrite(build, X + 1)

@@ -15,9 +15,10 @@ from tfbridge.bridge.normalize.frames import raise_frames
 from tfbridge.bridge.normalize.fused import expand_fused_ops
 from tfbridge.bridge.normalize.random import split_random_ops
 from tfbridge.bridge.normalize.variables import free_weights, split_gathers
-from tfbridge.bridge.normalize.writes.choices import Chooser, has_writes
+from tfbridge.bridge.normalize.writes.choices import Chooser
 from tfbridge.bridge.normalize.writes.duplicates import replace_unique
 from tfbridge.bridge.normalize.writes.forwarding import InPlace, forward_writes
+from tfbridge.bridge.normalize.writes.precedence import has_writes
 from tfbridge.runtime.options import Options
 
 

@@ -17,15 +17,18 @@ from tfbridge.bridge.graph.graph import (
 )
 from tfbridge.bridge.graph.library import bare
 from tfbridge.bridge.normalize.asserts import forward_messages
+from tfbridge.bridge.normalize.variables import operand_waits
+from tfbridge.bridge.normalize.writes.precedence import has_writes
 from tfbridge.translate import Ref
 
 
 def simplify_captures(graph: ProtoGraph) -> None:
     nodes = [node for node in graph.ordered() if node.bodies] if graph.having(kinds.STRUCTURED) else []
     moves: dict[Ref, Ref] = {}
+    is_step = bool(nodes) and has_writes(graph)
     for node in nodes:
         if not {RESOURCE, STRING}.isdisjoint(node.input_types()):
-            moves |= _simplify(graph, node)
+            moves |= _simplify(graph, node, is_step)
     graph.redirect(moves)
 
 
@@ -47,13 +50,13 @@ def _is_only_lent(node: ProtoNode, position: int) -> bool:
     return returned == ([(True, position)] if node.op in kinds.LOOPS else [])
 
 
-def _simplify(graph: ProtoGraph, node: ProtoNode) -> dict[Ref, Ref]:
+def _simplify(graph: ProtoGraph, node: ProtoNode, is_step: bool) -> dict[Ref, Ref]:
     is_loop = node.op in kinds.LOOPS
     first = 0 if is_loop else 1
     values, types = list(node.inputs[first:]), node.input_types()[first:]
     bodies = [body.copy() for body in node.bodies]
     dropped = set()
-    controls = list(node.controls)
+    controls = [*node.controls, *(operand_waits(graph, node) if is_step else ())]
     for position, enum in enumerate(types):
         if enum not in (RESOURCE, STRING) or not _is_only_lent(node, position):
             continue

@@ -6,21 +6,46 @@ from dataclasses import replace
 from tensorflow.core.framework import types_pb2
 
 from tfbridge.bridge.graph import kinds
-from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode, alias, constant_attrs, type_attr
+from tfbridge.bridge.graph.graph import (
+    RESOURCE,
+    STRING,
+    VARIANT,
+    ProtoGraph,
+    ProtoNode,
+    alias,
+    constant_attrs,
+    type_attr,
+)
+from tfbridge.bridge.normalize.writes.precedence import has_writes
 from tfbridge.translate import Ref
 
 _HARMLESS = kinds.INPUTS | kinds.VARIABLE_READS | {"Assert", kinds.ENCAPSULATE}
 
 
+def operand_waits(graph: ProtoGraph, node: ProtoNode) -> list[str]:
+    """What a read that is split off a node must wait for, beside the node's control edges.
+
+    Grappler drops a control edge from a write where an operand comes after that write anyway.
+    """
+    return [
+        graph.add(alias(node, graph.fresh(f"{node.name}/operand"), [ref], [enum])).node
+        for ref, enum in zip(node.inputs, node.input_types())
+        if enum not in (RESOURCE, STRING, VARIANT)
+    ]
+
+
 def split_gathers(graph: ProtoGraph, keep: Container[str]) -> None:
     """Turn each gather from a variable into a read and a gather, so that the table stays on the device."""
-    for node in graph.having(("ResourceGather", "ResourceGatherNd")):
+    gathers = graph.having(("ResourceGather", "ResourceGatherNd"))
+    is_step = bool(gathers) and has_writes(graph)
+    for node in gathers:
         if node.name in keep:
             continue
         node = node.provisional()
         (handle, indices), dtype = node.inputs, node.attr["dtype"]
         name = graph.fresh(f"{node.name}/ReadVariableOp")
-        table = graph.add(node.derive(name, "ReadVariableOp", handle, controls=node.controls, dtype=dtype))
+        waits = [*node.controls, *(operand_waits(graph, node) if is_step else ())]
+        table = graph.add(node.derive(name, "ReadVariableOp", handle, controls=waits, dtype=dtype))
         types = {"Tparams": dtype, "Tindices": node.attr["Tindices"]}
         if node.op == "ResourceGatherNd":
             graph.add(node.derive(node.name, "GatherNd", table, indices, **types))

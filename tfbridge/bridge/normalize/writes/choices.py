@@ -14,17 +14,13 @@ from tfbridge.bridge.graph.shapes import InferShape, declared_shape, shape_attrs
 from tfbridge.bridge.normalize.calls import splice
 from tfbridge.bridge.normalize.writes.forwarding import ASSIGN, InPlace, forward_writes
 from tfbridge.bridge.normalize.writes.handles import handles_of, possible_aliases, shape_of, variable_of
-from tfbridge.bridge.normalize.writes.precedence import dtype_of, is_access, is_fence, is_write
+from tfbridge.bridge.normalize.writes.precedence import dtype_of, has_writes, is_access, is_fence
 from tfbridge.bridge.normalize.writes.speculation import Unproven, constant_of, disarm, trial
 from tfbridge.bridge.normalize.writes.terms import Speller, Term
 from tfbridge.ir import BatchMatMulTranspose, Convolving, Graph
 from tfbridge.translate import Ref
 
 _ADDITIONS = ("AssignAddVariableOp", "AssignSubVariableOp")
-
-
-def has_writes(graph: ProtoGraph) -> bool:
-    return any(is_write(node) or any(map(has_writes, node.bodies)) for node in graph.nodes.values())
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,10 @@ def is_write(node: ProtoNode) -> bool:
     return kinds.writes_variable(node.op) and RESOURCE in node.input_types()
 
 
+def has_writes(graph: ProtoGraph) -> bool:
+    return any(is_write(node) or any(map(has_writes, node.bodies)) for node in graph.nodes.values())
+
+
 def is_access(node: ProtoNode) -> bool:
     return node.op in ("ReadVariableOp", "VariableShape") or is_write(node)
 
