@@ -1,4 +1,4 @@
-"""Package metadata, and the build of the C shim."""
+"""Package metadata, and the build of the C libraries."""
 
 import re
 from pathlib import Path
@@ -9,15 +9,23 @@ ROOT = Path(__file__).parent
 README = ROOT / "README.md"
 VERSION = re.findall(r'^__version__ = "(.+)"$', (ROOT / "tfbridge/__init__.py").read_text(), re.MULTILINE)[0]
 
-# A plain shared library, which needs the headers of neither Python nor TensorFlow.
-SHIM = Extension(
-    "tfbridge.bridge.native.shim.libtfbridge",
-    sources=[f"tfbridge/bridge/native/shim/{name}.c" for name in ("interpreter", "kernel", "optimizer")],
-    depends=["tfbridge/bridge/native/shim/shim.h"],
-    libraries=["dl", "pthread"],
-    extra_compile_args=["-std=gnu11", "-fvisibility=hidden"],
-    py_limited_api=True,
-)
+
+def library(name: str, *sources: str) -> Extension:
+    """A plain shared library, which needs the headers of neither Python nor TensorFlow."""
+    folder = "tfbridge/bridge/native/shim"
+    return Extension(
+        name,
+        sources=[f"{folder}/{source}.c" for source in ("interpreter", *sources)],
+        depends=[f"{folder}/shim.h", f"{folder}/device.h"],
+        libraries=["dl", "pthread"],
+        extra_compile_args=["-std=gnu11", "-fvisibility=hidden"],
+        py_limited_api=True,
+    )
+
+
+SHIM = library("tfbridge.bridge.native.shim.libtfbridge", "kernel", "optimizer")
+# TensorFlow registers a device as it loads the library that has one, so that is a library of its own.
+DEVICE = library("tfbridge.runtime.resident.libtfbridge_device", "device", "device_kernel")
 
 # We use private parts of the GPU libraries, so each is held below its next untried release.
 # constraints.txt names the versions that have run on a GPU.
@@ -41,7 +49,7 @@ setup(
     python_requires=">=3.11",
     packages=find_packages(include=["tfbridge", "tfbridge.*"]),
     package_data={"tfbridge": ["py.typed", "cli/graph_page/template.html"]},
-    ext_modules=[SHIM],
+    ext_modules=[SHIM, DEVICE],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
     install_requires=[
         "absl-py",

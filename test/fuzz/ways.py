@@ -64,6 +64,18 @@ def plugin(program, options):
         return _calls(program, lambda: function(*_arrays(program)))
 
 
+def resident(program, options):
+    """For a process that has had the device from its start. Every other feed lies on it already."""
+    function = _tf_function(program)
+    with contextlib.ExitStack() as stack:
+        if options:
+            tfbridge.enable(**options, resident=True)
+            stack.callback(tfbridge.disable)
+        with tf.device("BRIDGE:0"):
+            feeds = [tf.identity(x) if number % 2 == 0 else x for number, x in enumerate(_arrays(program))]
+        return _calls(program, lambda: function(*feeds))
+
+
 def function(program, options):
     function = tfbridge.function(_tf_function(program), **options) if options else _tf_function(program)
     return _calls(program, lambda: function(*_arrays(program)))
@@ -97,3 +109,4 @@ def bundle(program, options):
 
 
 WAYS = {way.__name__: way for way in (plugin, function, session, bundle)}
+"""Without `resident`, which cannot share a process with these."""

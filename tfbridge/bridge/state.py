@@ -35,6 +35,8 @@ class State:
     disabled_ops: frozenset[str] | None = None
     log_placement: bool | None = None
     saw_graph: bool = False
+    has_device: bool = False
+    """Whether the device BRIDGE is registered, which nothing undoes."""
 
     def is_on(self) -> bool:
         return self.options is not None and not disabled_by_environment()

@@ -7,6 +7,7 @@ and so do standard output and the exit code. The summary goes to standard error.
 
 Examples:
   tfbridge run predict.py --batch 64
+  tfbridge run --resident train.py
   tfbridge run --precision float16 --offload all serve.py
 """
 
@@ -32,6 +33,7 @@ from tfbridge.cli.stock import has_tensorflow
 from tfbridge.cli.terminal import format_bytes, plural, say, table
 from tfbridge.errors import BackendError
 from tfbridge.runtime.executable import Executable, call_listeners
+from tfbridge.runtime.resident.homes import resident_by_environment
 
 MOST_REASONS = 10
 
@@ -98,12 +100,17 @@ class Summary(Result):
 def define_flags(values: flags.FlagValues) -> None:
     values.set_gnu_getopt(False)
     define_options(values, offload="profitable")
+    flags.DEFINE_bool("resident", None, "Keep variables and results on the GPU, as training needs.", values)
 
 
 def execute(arguments: Sequence[str], values: flags.FlagValues) -> NoReturn:
     if not arguments:
         raise UsageError("SCRIPT is missing.")
     script, options = arguments[0], read_options(values)
+    if values.resident is not None:
+        options["resident"] = values.resident
+    if values["offload"].using_default_value and options.get("resident", resident_by_environment()):
+        options["offload"] = "all"
     if not os.path.isfile(script):
         raise CommandError(f"{script} is not a file. Name a Python script, without `python` before it.")
     if not has_tensorflow():

@@ -12,10 +12,10 @@ from tensorflow.core.framework.graph_pb2 import GraphDef
 
 import tfbridge.bridge.execute.op  # noqa: F401
 from tfbridge.bridge import notices
-from tfbridge.bridge.api.interrupts import interrupts_deferred
 from tfbridge.bridge.cluster import encapsulate
 from tfbridge.bridge.cluster.labelling import label_clusters
 from tfbridge.bridge.cluster.rewriting import Rewritten, rewrite_graph
+from tfbridge.bridge.device import placement
 from tfbridge.bridge.execute.kernel import describe
 from tfbridge.bridge.graph import scopes
 from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode
@@ -23,6 +23,7 @@ from tfbridge.bridge.graph.nodes import parse_input
 from tfbridge.bridge.graph.shapes import InferredShapes, InferShape
 from tfbridge.bridge.native import abi_offsets, c_api, keras_jit, names, private, sessions, xla_calls
 from tfbridge.bridge.native.gil_patches import release_the_gil_in_waits
+from tfbridge.bridge.native.interrupts import interrupts_deferred
 from tfbridge.bridge.op_names import REFUSAL
 from tfbridge.bridge.state import disabled_by_environment, state
 from tfbridge.counters import count
@@ -36,14 +37,19 @@ _options_by_thread: dict[int, Options | None] = {}
 _loading = threading.Lock()
 
 
-def prepare(options: Options) -> None:
-    """Load the plugin. Raises BackendError now, not at the first call, if the backend cannot work."""
+def prepare(options: Options, resident: bool = False) -> None:
+    """Load the plugin, and the device if it is wanted. Raises BackendError now if the backend cannot work."""
     if disabled_by_environment():
         return
     if options.backend is not None or options.device != 0 or os.environ.get("TFBRIDGE_BACKEND"):
         open_backend(options)
     with interrupts_deferred(), _loading:
         _load()
+        if resident:
+            # Imported late: without it, nothing needs the device's C library.
+            from tfbridge.bridge.device.registration import register
+
+            register(options)
 
 
 @functools.cache
@@ -184,21 +190,31 @@ def _host_device(graph_def: GraphDef) -> str:
 def _optimize(serialized: memoryview, item: int, thread: int) -> bytes:
     """The shim calls this for the thread that is in Grappler. No bytes mean no change."""
     graph_def = GraphDef.FromString(serialized.tobytes())
+    if not (state.has_device and _is_about_to_run(graph_def) and placement.needs_placing(graph_def)):
+        bridged = _bridged(graph_def, item, thread)
+        return bridged.SerializeToString() if bridged else b""
+    if placement.is_placed(graph_def) or _is_broken(graph_def, []):
+        return b""
+    placer = placement.Placer(graph_def)
+    return placer.place(_bridged(graph_def, item, thread) or graph_def).SerializeToString()
+
+
+def _bridged(graph_def: GraphDef, item: int, thread: int) -> GraphDef | None:
     options = _options_for(graph_def, item, thread)
     if options is None:
-        return b""
+        return None
     state.saw_graph = True
     mention_skipped_graphs()
     fetches, preserve = c_api.node_names(item, "FetchNodes"), c_api.node_names(item, "NodesToPreserve")
     try:
         with contextlib.closing(InferredShapes(item)) as infer:
             bridged = bridge_graph(graph_def, options, fetches, preserve=preserve, infer=infer)
-        return b"" if bridged is graph_def else bridged.SerializeToString()
+        return None if bridged is graph_def else bridged
     except Exception as error:
         if _is_broken(graph_def, fetches):
-            return b""
+            return None
         if options.strict:
-            return _refusing(graph_def, fetches, describe(error)).SerializeToString()
+            return _refusing(graph_def, fetches, describe(error))
         count(runtime_fallbacks=1)
         notices.warn_once(f"tfbridge cannot rewrite a graph, so TensorFlow runs it. {describe(error)}")
-        return b""
+        return None

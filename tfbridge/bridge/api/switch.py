@@ -7,11 +7,12 @@ from typing import Any
 
 from tfbridge.bridge import notices
 from tfbridge.bridge.api import plugin
-from tfbridge.bridge.api.interrupts import interrupts_deferred
-from tfbridge.bridge.native import c_api, handover
+from tfbridge.bridge.native import c_api, handover, xla_calls
+from tfbridge.bridge.native.interrupts import interrupts_deferred
 from tfbridge.bridge.native.private import context
 from tfbridge.bridge.state import parse_op_list, state
 from tfbridge.runtime.options import Options
+from tfbridge.runtime.resident.homes import resident_by_environment
 
 _lock = threading.RLock()
 
@@ -21,10 +22,10 @@ def _forget_optimized_functions() -> None:
     context.context().clear_kernel_cache()
 
 
-def switch_to(options: Options | None) -> None:
+def switch_to(options: Options | None, resident: bool = False) -> None:
     """Bridge every graph with these options from now on, or with None no longer."""
     if options is not None:
-        plugin.prepare(options)
+        plugin.prepare(options, resident)
     with interrupts_deferred():
         with _lock:
             previous, state.options = state.options, options
@@ -33,7 +34,8 @@ def switch_to(options: Options | None) -> None:
                 state.given, state.configured = {}, {}
                 handover.return_gpus()
                 for patch in plugin.PATCHES_WHILE_ON:
-                    patch.undo()
+                    if not (state.has_device and patch is xla_calls.ROUTE_THROUGH_GRAPPLER):
+                        patch.undo()
             elif state.is_on():
                 for patch in plugin.PATCHES_WHILE_ON:
                     patch.apply()
@@ -44,8 +46,13 @@ def switch_to(options: Options | None) -> None:
 
 
 def _switch_on(given: dict[str, Any], configured: dict[str, Any]) -> None:
-    defaults = {"offload": "all" if given.get("strict") else "profitable"} | configured
-    switch_to(Options.parse(given, **defaults))
+    options = dict(given)
+    resident = options.pop("resident", resident_by_environment())
+    if not isinstance(resident, bool):
+        raise ValueError(f"The option resident must be True or False, not {resident!r}.")
+    takes_all = given.get("strict") or resident or state.has_device
+    defaults = {"offload": "all" if takes_all else "profitable"} | configured
+    switch_to(Options.parse(options, **defaults), resident)
     state.given, state.configured = given, configured
 
 
@@ -58,12 +65,15 @@ def configure(**options: Any) -> None:
 def enable(**options: Any) -> None:
     """Bridge every graph that TensorFlow optimises from now on. A second call replaces the options.
 
-    `offload` is "profitable" by default, unless `strict` or `update_config` asks for "all". A CUDA build of
-    TensorFlow hands its GPUs over, if it has not run an op yet.
+    `offload` is "profitable" by default, unless `strict`, `resident` or `update_config` asks for "all". A CUDA
+    build of TensorFlow hands its GPUs over, if it has not run an op yet.
+
+    `resident=True` gives TensorFlow a device for each GPU, where variables and results stay between calls.
+    It must come before TensorFlow's first op, and the devices stay until the process ends.
 
     Raises:
       TypeError, ValueError: An option is unknown or invalid.
-      RuntimeError: The backend that was asked for cannot work here.
+      RuntimeError: The backend that was asked for cannot work here, or `resident=True` comes too late.
     """
     _switch_on(options, state.configured)
 

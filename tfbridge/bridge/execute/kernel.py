@@ -4,12 +4,14 @@ import functools
 import threading
 import weakref
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import tensorflow as tf
 from absl import logging
 
+from tfbridge.backends.writing import StateError
 from tfbridge.bridge.cluster.encapsulate import CONSTANT_WEIGHTS, Encapsulated, decode
 from tfbridge.bridge.execute.original import OriginalNodes
 from tfbridge.bridge.execute.weights import WeightBinding
@@ -32,9 +34,9 @@ _View = tuple[tuple[int, ...], memoryview]
 class SharedCluster:
     """What the kernels of equal encapsulate nodes share."""
 
-    def __init__(self, encapsulated: Encapsulated) -> None:
+    def __init__(self, encapsulated: Encapsulated, updates: Mapping[int, int]) -> None:
         self.options = encapsulated.options
-        self._encapsulated = encapsulated
+        self._encapsulated, self._updates = encapsulated, updates
         self._executables: dict[tuple[str, bool], Executable] = {}
         self._original: OriginalNodes | None = None
         self._warned = False
@@ -47,6 +49,8 @@ class SharedCluster:
             with self._lock:
                 if switches not in self._executables:
                     subgraph = self._encapsulated.subgraph
+                    updates = {at: subgraph.inputs[port].name for at, port in self._updates.items()}
+                    subgraph = replace(subgraph, updates=updates)
                     self._executables[switches] = Executable(subgraph, self.options, switches[1])
         return self._executables[switches]
 
@@ -74,9 +78,11 @@ _recent: deque[SharedCluster] = deque(maxlen=IDLE_CLUSTERS_KEPT)
 _clusters_lock = threading.Lock()
 
 
-def _shared_cluster(encapsulated: Encapsulated) -> SharedCluster:
+def shared_cluster(encapsulated: Encapsulated, updates: Mapping[int, int]) -> SharedCluster:
+    """`updates` gives the input that each of some outputs is written to, in place."""
+    key = encapsulated.key, encapsulated.options, tuple(updates.items())
     with _clusters_lock:
-        cluster = _clusters.setdefault((encapsulated.key, encapsulated.options), SharedCluster(encapsulated))
+        cluster = _clusters.setdefault(key, SharedCluster(encapsulated, updates))
         if cluster in _recent:
             _recent.remove(cluster)
         _recent.append(cluster)
@@ -84,12 +90,12 @@ def _shared_cluster(encapsulated: Encapsulated) -> SharedCluster:
 
 
 def describe(error: Exception) -> str:
-    if isinstance(error, BridgeError | InputError):
+    if isinstance(error, BridgeError | InputError | StateError):
         return str(error)
     return f"Internal error: {type(error).__name__}: {error}"
 
 
-def _status_code(error: Exception) -> int:
+def status_code(error: Exception) -> int:
     match error:
         case InputError():
             return tf.errors.INVALID_ARGUMENT
@@ -109,10 +115,11 @@ class EncapsulateKernel:
 
     def __init__(self, node: tf.compat.v1.NodeDef) -> None:
         self._name = node.name
-        self._cluster = _shared_cluster(decode(node))
+        self._cluster = shared_cluster(decode(node), {})
         self._argument_dtypes, self._result_dtypes = _dtypes(node, "Targs"), _dtypes(node, "Tout")
         constants = node.attr[CONSTANT_WEIGHTS].list.i
-        self._binding = WeightBinding(len(self._argument_dtypes), _dtypes(node, "Tweights"), constants)
+        first, dtypes = len(self._argument_dtypes), _dtypes(node, "Tweights")
+        self._binding = WeightBinding(range(first, first + len(dtypes)), dtypes, constants)
 
     def run(
         self, context: int, status: int, views: Sequence[_View], records: bytes
@@ -133,7 +140,7 @@ class EncapsulateKernel:
                 return cluster.original().address
         except Exception as error:
             if isinstance(error, InputError) or cluster.options.strict:
-                c_api.set_status(status, _status_code(error), describe(error))
+                c_api.set_status(status, status_code(error), describe(error))
                 return ()
             cluster.note_fallback(self._name, error)
         cluster.original().run(context, status)
@@ -157,5 +164,5 @@ def make_kernel(construction: int, status: int) -> object:
             raise UnsupportedError(node.attr["message"].s.decode())
         return EncapsulateKernel(node).run
     except Exception as error:
-        c_api.set_status(status, _status_code(error), describe(error))
+        c_api.set_status(status, status_code(error), describe(error))
         return None

@@ -8,12 +8,13 @@ import tensorflow as tf
 from tensorflow.core.protobuf import rewriter_config_pb2
 
 from tfbridge.bridge.native import c_api
+from tfbridge.bridge.op_names import DEVICE
 from tfbridge.errors import BridgeError
 
 
 def _config() -> bytes:
     # The session runs on the kernel's own thread: it would wait for ever for a place in a full pool.
-    config = tf.compat.v1.ConfigProto(inter_op_parallelism_threads=-1, device_count={"GPU": 0})
+    config = tf.compat.v1.ConfigProto(inter_op_parallelism_threads=-1, device_count={"GPU": 0, DEVICE: 0})
     config.graph_options.rewrite_options.use_plugin_optimizers = rewriter_config_pb2.RewriterConfig.OFF
     return config.SerializeToString()
 
@@ -60,10 +61,11 @@ class OriginalNodes:
         session = _open_session(self._graph)
         weakref.finalize(self, _close_session, session).atexit = False
         operations = (c_api.Pointer * len(targets))(*map(self._operation, targets))
-        self._record = c_api.OriginalSession(
+        self.fetch_count = len(fetches)
+        self.record = c_api.OriginalSession(
             session, self._outputs(feeds), self._outputs(fetches), operations, len(targets)
         )
-        self.address = ctypes.addressof(self._record)
+        self.address = ctypes.addressof(self.record)
         """For the shim, which may use it for as long as this object lives."""
 
     def run(self, context: int, status: int) -> None:

@@ -15,7 +15,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from tfbridge.bridge.native import abi_offsets, c_api
-from tfbridge.ir import Array, DType
+from tfbridge.ir import Array, DType, Shape
 from tfbridge.runtime.weights import Weight, Weights
 
 _RECORD = struct.Struct("3Q")  # The shim's WeightRecord: buffer, data, hash of the shape.
@@ -23,6 +23,14 @@ _RECORD = struct.Struct("3Q")  # The shim's WeightRecord: buffer, data, hash of 
 _UNBOUND = b"", Weights()
 
 _Key = tuple[tuple[int, int, int], DType]
+
+
+def record_of(tensor: int, data: int, shape: Shape) -> bytes:
+    """A record like the shim's, for a kernel that the shim does not run."""
+    offset = abi_offsets.buffer_offset()
+    inner = ctypes.c_uint64.from_address(tensor).value if offset and data else 0
+    buffer = ctypes.c_uint64.from_address(inner + offset).value if inner else 0
+    return _RECORD.pack(buffer, data, hash(shape) % 2**64)
 
 
 class _HeldTensor:
@@ -88,8 +96,8 @@ def _drop_orphans() -> None:
 class WeightBinding:
     """The weights of one kernel. They live until TensorFlow replaces them or their last kernel is gone."""
 
-    def __init__(self, first_input: int, dtypes: Sequence[DType], constants: Collection[int]) -> None:
-        self._first_input, self._dtypes, self._constants = first_input, dtypes, frozenset(constants)
+    def __init__(self, inputs: Sequence[int], dtypes: Sequence[DType], constants: Collection[int]) -> None:
+        self.inputs, self._dtypes, self._constants = inputs, dtypes, frozenset(constants)
         self._pins: dict[_Key, _Pin] = {}
         self._last: tuple[bytes, Weights] = _UNBOUND
         with _lock:
@@ -118,7 +126,7 @@ class WeightBinding:
         pin = _pins.get(key)
         if pin is None:
             (buffer, _, _), dtype = key
-            tensor = _HeldTensor(context, self._first_input + index)
+            tensor = _HeldTensor(context, self.inputs[index])
             array = tensor.array(dtype)
             weight = _shared_constant(array, tensor) if index in self._constants else Weight(array, tensor)
             pin = _pins[key] = _Pin(tensor, buffer, weight)

@@ -94,6 +94,16 @@ def _following_the_switch(make: Callable[..., Any]) -> Callable[..., Any]:
     return following
 
 
+def _blind_to_the_device(resolve: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    """XLA cannot compile for the device BRIDGE, which Keras takes for a GPU."""
+
+    @functools.wraps(resolve)
+    def blind(model: Any) -> bool:
+        return not state.has_device and resolve(model)
+
+    return blind
+
+
 def _wrap(model_class: type, name: str, wrapper: Callable[[Any], Any]) -> None:
     """Keras compares a model's methods with its base class's, so each is replaced where it is defined."""
     owner = next(each for each in model_class.__mro__ if name in vars(each))
@@ -114,6 +124,7 @@ def _patch(module: ModuleType) -> None:
     if not check() or pkgutil.resolve_name("keras.src.backend.config:backend")() != "tensorflow":
         return
     _wrap(module.Model, "jit_compile", _bridged_property)
+    _wrap(module.Model, "_resolve_auto_jit_compile", _blind_to_the_device)
     _wrap(module.Model, "compile", _noting_auto)
     _wrap(module.Model, "compile_from_config", _forgetting_who_chose)
     for name in _MAKERS:

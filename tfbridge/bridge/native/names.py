@@ -19,6 +19,9 @@ TENSORFLOW: Names = {
         "BaseSession._make_callable_from_options",
         "BaseSession.partial_run_setup",
     ),
+    "tensorflow.python.distribute.collective_all_reduce_strategy": (
+        "CollectiveAllReduceExtended._initialize_local_devices",
+    ),
     "tensorflow.python.eager.context": (
         "Context.__init__#_initialized",
         "Context.clear_kernel_cache",
@@ -26,7 +29,9 @@ TENSORFLOW: Names = {
         "Context.executor",
         "Context.function_call_options",
         "Context.get_function_def",
+        "Context.reinitialize_physical_devices",
         "FunctionCallOptions",
+        "anonymous_name",
         "context",
         "context_safe",
     ),
@@ -41,7 +46,7 @@ TENSORFLOW: Names = {
         "Function.__init__#_jit_compile",
         "Function._get_concrete_function_garbage_collected",
     ),
-    "tensorflow.python.framework.kernels": ("get_registered_kernels_for_op",),
+    "tensorflow.python.framework.kernels": ("get_all_registered_kernels", "get_registered_kernels_for_op"),
     "tensorflow.python.framework.op_def_library": ("value_to_attr_value",),
     "tensorflow.python.framework.op_def_registry": ("get",),
     "tensorflow.python.framework.ops": ("EagerTensor", "uid"),

@@ -16,6 +16,7 @@ if _missing := names.missing(names.TENSORFLOW):
 
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.client.session import BaseSession
+from tensorflow.python.distribute.collective_all_reduce_strategy import CollectiveAllReduceExtended
 from tensorflow.python.eager import context
 from tensorflow.python.eager.polymorphic_function import atomic_function
 from tensorflow.python.eager.polymorphic_function.polymorphic_function import Function
@@ -25,6 +26,7 @@ from tensorflow.python.util import nest, tf_decorator
 
 __all__ = [
     "BaseSession",
+    "CollectiveAllReduceExtended",
     "Function",
     "atomic_function",
     "context",
@@ -50,6 +52,22 @@ def find_function(name: str) -> Any:
         return eager.get_function_def(name)
     except tf.errors.NotFoundError:
         return None
+
+
+def has_started() -> bool:
+    """Whether the eager runtime has made its devices."""
+    eager = context.context_safe()
+    return eager is not None and bool(eager._initialized)
+
+
+def list_devices_again() -> None:
+    """TensorFlow lists its physical devices once. Those that a program has hidden stay hidden."""
+    eager = context.context()
+    known, visible = eager.list_physical_devices(), eager.get_visible_devices()
+    eager.reinitialize_physical_devices()
+    eager.set_visible_devices(
+        [each for each in eager.list_physical_devices() if each in visible or each not in known]
+    )
 
 
 @contextlib.contextmanager

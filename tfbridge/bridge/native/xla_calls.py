@@ -1,7 +1,8 @@
 """Shows the plugin an outermost `jit_compile=True` function, which TensorFlow would hand straight to XLA.
 
 While the bridge is on, such a function is called from a small graph of ours. That graph passes Grappler like
-any other, and a call that the plugin leaves in it still goes to XLA.
+any other, and a call that the plugin leaves in it still goes to XLA. With the device BRIDGE this goes on
+while the bridge is off, since XLA cannot reach the variables there by itself.
 """
 
 from typing import Any
@@ -67,9 +68,9 @@ def _caller_of(function: Any) -> Any:
 
 
 def _routed(call_flat: Any, function: Any, *args: Any) -> Any:
-    if state.options is not None and function._bound_context.executing_eagerly():
+    if (state.options is not None or state.has_device) and function._bound_context.executing_eagerly():
         caller = _caller_of(function)
-        if caller is not function and state.is_on():
+        if caller is not function and (state.is_on() or state.has_device):
             function = caller
     return call_flat(function, *args)
 
