@@ -4,11 +4,12 @@ import contextlib
 import threading
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from tfbridge.ir import Array
 from tfbridge.runtime.executable import Executable, call_listeners
+from tfbridge.runtime.state import Variable
 from tfbridge.runtime.weights import Weights
 
 
@@ -17,7 +18,8 @@ class Call:
     """The first call of a cluster with inputs of these types."""
 
     executable: Executable
-    inputs: list[Array]
+    inputs: list[Any]
+    """Copies: NumPy arrays, and Variables for state."""
     weights: Weights
     count: int = 0
 
@@ -28,11 +30,12 @@ def recorded_calls() -> Iterator[list[Call]]:
     by_signature: dict[Hashable, Call] = {}
     lock = threading.Lock()
 
-    def record(executable: Executable, inputs: Sequence[Array], weights: Weights) -> None:
+    def record(executable: Executable, inputs: Sequence[Any], weights: Weights) -> None:
         signature = executable, weights.signature, *((x.dtype, x.shape) for x in inputs)
         with lock:
             if signature not in by_signature:
-                by_signature[signature] = Call(executable, [np.array(x) for x in inputs], weights)
+                copies = [x.copy() if isinstance(x, Variable) else np.array(x) for x in inputs]
+                by_signature[signature] = Call(executable, copies, weights)
                 calls.append(by_signature[signature])
             by_signature[signature].count += 1
 

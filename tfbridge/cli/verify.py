@@ -40,6 +40,7 @@ from tfbridge.errors import BridgeError, InputError
 from tfbridge.ir import Array, TensorType
 from tfbridge.ir.comparison import distance
 from tfbridge.runtime.bundle import BundleError
+from tfbridge.runtime.state import Variable
 
 
 @dataclass
@@ -210,7 +211,8 @@ def _investigate(result: Verification, calls: Sequence[Call], values: flags.Flag
     references = []
     for call in calls:
         judge = CaseJudge(call.executable, values.tolerance)
-        case = Case(call.executable.subgraph, call.inputs, [weight.array for weight in call.weights.each])
+        inputs = [x.read() if isinstance(x, Variable) else x for x in call.inputs]
+        case = Case(call.executable.subgraph, inputs, [weight.array for weight in call.weights.each])
         references.append(judge.reference(case))
         if references[-1].objection(lambda: judge.run(case)):  # noqa: B023
             found = narrow(case, judge)

@@ -59,15 +59,15 @@ class BundleModel(Model):
             return None
 
     def place(self, arrays: Sequence[Array], options: Mapping[str, Any]) -> Placed:
-        contents, operands = self._contents, [*arrays, *self._weights]
+        contents, subgraph = self._contents, self._contents.stateful_subgraph()
+        held = (subgraph.inputs + subgraph.weights)[len(arrays) :]
+        operands = [*arrays, *(contents.weights[port.name] for port in held)]
         ops = {node.name: node.op for node in contents.subgraph.nodes if node.op not in NOT_COMPUTE}
         parsed = Options.parse(dict(options), precision=contents.precision)
-        known = {port: operands[port] for port in host_ports(contents.subgraph)}
+        known = {port: operands[port] for port in host_ports(subgraph)}
         types = list(map(TensorType.of, operands))
         try:
-            cluster = PlacedCluster(
-                "bundle", ops, plan(contents.subgraph, types, known, parsed, contents.allow_tf32)
-            )
+            cluster = PlacedCluster("bundle", ops, plan(subgraph, types, known, parsed, contents.allow_tf32))
         except NotProfitable as error:
             cluster = PlacedCluster("bundle", ops, None, str(error))
         return Placed([cluster], [], [])

@@ -12,6 +12,7 @@ from tfbridge.cli.calls import Call
 from tfbridge.cli.timing.floor import Floor
 from tfbridge.cli.timing.latency import timed
 from tfbridge.errors import BridgeError
+from tfbridge.runtime.state import Variable
 
 COPY_REPEATS = 5
 _LIBRARIES = {Gemm: "cuBLASLt", Convolve: "cuDNN"}
@@ -48,10 +49,14 @@ def time_clusters(calls: Sequence[Call]) -> list[ClusterTime]:
             compiled = call.executable.compiled(call.inputs, call.weights)
         except BridgeError:
             continue  # TensorFlow ran it.
-        kernels = _time_kernels(compiled.program, call.inputs, compiled.bind(call.weights), floor)
+        kernels = _time_kernels(compiled.program, _operands(call), compiled.bind(call.weights), floor)
         sizes = sum(compiled.input_bytes), compiled.output_bytes
         clusters.append(ClusterTime(call.count, *sizes, *_time_copies(call), kernels))
     return clusters
+
+
+def _operands(call: Call) -> list[Any]:
+    return [x.memory if isinstance(x, Variable) else x for x in call.inputs]
 
 
 def _time_kernels(program: Any, inputs: Sequence[Any], weights: Any, floor: Floor) -> list[KernelTime]:
@@ -77,17 +82,19 @@ def _time_copies(call: Call) -> tuple[float, float]:
     """Microseconds for the inputs to reach the device, and for the outputs to reach the host."""
     backend: Any = call.executable.backend
     compiled = call.executable.compiled(call.inputs, call.weights)
-    outputs = compiled.run(call.inputs, call.weights, to_host=False)
+    outputs = compiled.run(_operands(call), call.weights, to_host=False)
 
     def upload() -> None:
-        resident = [backend.upload(array, call.executable.settings) for array in call.inputs]
+        sent = (x for x in call.inputs if not isinstance(x, Variable))
+        resident = [backend.upload(array, call.executable.settings) for array in sent]
         with backend.device:
             backend.device.synchronize()
         resident.clear()
 
     def download() -> None:
         for array in outputs:
-            backend.download(array)
+            if array is not None:
+                backend.download(array)
 
     up, down = ([timed(work).duration_us for _ in range(COPY_REPEATS)] for work in (upload, download))
     return statistics.median(up), statistics.median(down)
