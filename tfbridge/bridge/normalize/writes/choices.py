@@ -116,10 +116,8 @@ class Chooser:
             }
         )
         for position, variable in variables.items():
-            argument = body.nodes[body.arguments[position]]
-            body.add(
-                replace(argument, attr={**argument.attr, **shape_attrs(variable.shape, "_handle_shapes")})
-            )
+            handle = body.nodes[body.arguments[position]]
+            body.add(replace(handle, attr={**handle.attr, **shape_attrs(variable.shape, "_handle_shapes")}))
         if left := forward_writes(body, (), self.in_place, is_branch=True):
             raise Unproven(next(iter(left.values())))
         source, writes = body.copy(), []
