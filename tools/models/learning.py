@@ -13,7 +13,7 @@ from tools.models import stored
 
 EARLY_STEPS = 20
 EARLY_LIMIT = 1e-4
-LIMIT = 0.05
+LIMIT = 1e-3
 """Training magnifies rounding, so later losses are compared by their mean over each tenth of the run."""
 RESUMED_STEPS = 10
 LEAST_ACCURACY = 0.9

@@ -66,13 +66,16 @@ def bert_base_bf16(small: bool = False) -> Step:
     return _classifying(network, optimizer, [tokens, tags], batch, precision="bfloat16", limits=limits)
 
 
-def _resnet50(small: bool, optimizer: Any, precision: str, losses: float, update: float) -> Step:
+def _resnet50(small: bool, precision: str, losses: float, update: float) -> Step:
     side, batch = (64, 4) if small else (224, 64)
     image, label = (
         Input("image", "image", (side, side, 3)),
         Input("label", "ids", (), "int32", vocabulary=1000),
     )
     network = keras.applications.ResNet50(weights=None, input_shape=image.shape, classifier_activation=None)
+    optimizer = optimizers.SGD(1e-3 * batch / 64, momentum=0.9)
+    if precision == "float16":  # The scale starts low enough that no step is skipped.
+        optimizer = optimizers.LossScaleOptimizer(optimizer, initial_scale=2.0**10)
     # The first kernel's gradient has passed through every layer.
     limits = Limits(losses, network.trainable_variables[0].path, update)
     options = {"precision": precision, "limits": limits, "gains": RESNET_GAINS}
@@ -81,14 +84,12 @@ def _resnet50(small: bool, optimizer: Any, precision: str, losses: float, update
 
 @_building("mixed_float16")
 def resnet50_f16(small: bool = False) -> Step:
-    """The scale starts low enough that no step is skipped."""
-    optimizer = optimizers.LossScaleOptimizer(optimizers.SGD(1e-3, momentum=0.9), initial_scale=2.0**10)
-    return _resnet50(small, optimizer, "float16", losses=0.01, update=0.6)
+    return _resnet50(small, "float16", losses=0.01, update=0.6)
 
 
 @_building("float32")
 def resnet50_f32(small: bool = False) -> Step:
-    return _resnet50(small, optimizers.SGD(1e-3, momentum=0.9), "float32", losses=1e-3, update=0.1)
+    return _resnet50(small, "float32", losses=1e-3, update=0.1)
 
 
 @_building("float32")
