@@ -14,12 +14,13 @@ from tfbridge.bridge.graph.contexts import Contexts
 from tfbridge.bridge.graph.graph import RESOURCE, ProtoGraph, ProtoNode
 from tfbridge.bridge.normalize.writes.handles import handles_of, variable_of
 from tfbridge.bridge.normalize.writes.precedence import is_write
+from tfbridge.bridge.op_names import DEVICE
 from tfbridge.translate import Ref
 
 
 def is_resident(access: ProtoNode) -> bool:
     """Whether the variable that a node reads or writes lives in the backend's memory."""
-    return bool(tf.DeviceSpec.from_string(access.device).device_type == "BRIDGE")
+    return bool(tf.DeviceSpec.from_string(access.device).device_type == DEVICE)
 
 
 def updated_reads(graph: ProtoGraph) -> set[str]:
