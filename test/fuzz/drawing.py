@@ -20,7 +20,7 @@ for _family in pkgutil.iter_modules(generators.__path__):
 FEWEST_OPS, MOST_OPS = 5, 60
 FAULTY_SHARE = 0.12
 
-NEVER_SPOILED = {"NoOp", "AssignVariableOp", "AssignAddVariableOp", "ResourceScatterAdd", "ResourceGather"}
+NEVER_SPOILED = WRITES | {"NoOp", "ResourceGather"}
 """Given a faulty operand these abort stock TensorFlow, read memory that is not theirs, or are not its ops."""
 
 MAKE_LISTS = {"EmptyTensorList"} | {

@@ -173,9 +173,15 @@ class Oracle:
                 (self.variables[name],) = operands
             case "AssignAddVariableOp":
                 (self.variables[name],) = pure("AddV2", state, *operands)
-            case "ResourceScatterAdd":
+            case "AssignSubVariableOp":
+                (self.variables[name],) = pure("Sub", state, *operands)
+            case "ResourceApplyGradientDescent":
+                (self.variables[name],) = pure("Sub", state, *pure("Mul", *operands))
+            case "ResourceScatterAdd" | "ResourceScatterSub" | "ResourceScatterUpdate":
                 rows = Known(operands[0].value[..., None])
-                (self.variables[name],) = pure("TensorScatterAdd", state, rows, operands[1])
+                updates = pure("Neg", operands[1]) if step.op.endswith("Sub") else operands[1:]
+                op = "TensorScatterUpdate" if step.op.endswith("Update") else "TensorScatterAdd"
+                (self.variables[name],) = pure(op, state, rows, *updates)
         return []
 
     def _compute(self, step, inputs):

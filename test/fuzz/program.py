@@ -4,7 +4,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-WRITES = frozenset({"AssignVariableOp", "AssignAddVariableOp", "ResourceScatterAdd"})
+WRITES = frozenset(
+    {"AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp", "ResourceApplyGradientDescent"}
+    | {"ResourceScatterAdd", "ResourceScatterSub", "ResourceScatterUpdate"}
+)
 EFFECTS = WRITES | {"Assert", "NoOp"}
 
 
