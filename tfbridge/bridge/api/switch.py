@@ -65,10 +65,10 @@ def configure(**options: Any) -> None:
 def enable(**options: Any) -> None:
     """Bridge every graph that TensorFlow optimises from now on. A second call replaces the options.
 
-    `offload` is "profitable" by default, unless `strict`, `resident` or `update_config` asks for "all". A CUDA
-    build of TensorFlow hands its GPUs over, if it has not run an op yet.
+    `offload` is "profitable" by default, unless `strict`, `resident` or `update_config` asks for "all". A
+    CUDA build of TensorFlow hands its GPUs over, if it has not run an op yet.
 
-    `resident=True` gives TensorFlow a device for each GPU, where variables and results stay between calls.
+    `resident=True` gives TensorFlow a device for each GPU, where variables and results stay.
     It must come before TensorFlow's first op, and the devices stay until the process ends.
 
     Raises:

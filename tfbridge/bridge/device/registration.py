@@ -11,7 +11,7 @@ from tfbridge.bridge.device.op_kernel import OpKernel
 from tfbridge.bridge.device.operands import Operand, StatusIsSet
 from tfbridge.bridge.device.served_ops import CONSTANT, Served, served_ops
 from tfbridge.bridge.execute.kernel import describe, status_code
-from tfbridge.bridge.native import c_api, device_api, private, workers, xla_calls
+from tfbridge.bridge.native import c_api, device_api, device_patches, private
 from tfbridge.bridge.native.interrupts import interrupts_deferred
 from tfbridge.bridge.op_names import DEVICE, ENCAPSULATE
 from tfbridge.bridge.state import state
@@ -53,8 +53,8 @@ def register(options: Options) -> None:
     tf.config.optimizer.set_experimental_options({"min_graph_nodes": -1})
     state.has_device = True
     private.list_devices_again()
-    xla_calls.ROUTE_THROUGH_GRAPPLER.apply()
-    workers.WORKERS_USE_THE_DEVICE.apply()
+    for patch in device_patches.PATCHES:
+        patch.apply()
 
 
 def _register_kernel(served: Served) -> None:

@@ -29,6 +29,7 @@ run_session = _slow(
     "SessionRun", None, *[Pointer] * 4, c_int, Pointer, Pointer, c_int, Pointer, c_int, Pointer, Pointer
 )
 
+hide_from_this_thread = _declare(_device, "tfb_hide_devices", None, c_bool)
 describe = _declare(_device, "tfb_describe", py_object, Pointer)
 KERNEL_CALLBACKS = _device["tfb_device_create"], _device["tfb_device_compute"], _device["tfb_device_delete"]
 PASS_ON_CALLBACKS = None, _device["tfb_pass_on"], None

@@ -19,9 +19,6 @@ TENSORFLOW: Names = {
         "BaseSession._make_callable_from_options",
         "BaseSession.partial_run_setup",
     ),
-    "tensorflow.python.distribute.collective_all_reduce_strategy": (
-        "CollectiveAllReduceExtended._initialize_local_devices",
-    ),
     "tensorflow.python.eager.context": (
         "Context.__init__#_initialized",
         "Context.clear_kernel_cache",
@@ -56,6 +53,14 @@ TENSORFLOW: Names = {
     "tensorflow.python.util.tf_decorator": ("make_decorator",),
 }
 """The bridge does not start without these."""
+
+DEVICE: Names = {
+    "tensorflow.compiler.mlir.lite.python.wrap_converter": ("wrapped_convert",),
+    "tensorflow.python.distribute.collective_all_reduce_strategy": (
+        "CollectiveAllReduceExtended._initialize_local_devices",
+    ),
+}
+"""The device is not registered without these."""
 
 TRACING_FRAMES: Names = {
     "tensorflow.python.framework.ops": ("_create_c_op#inputs", "_create_c_op#node_def"),

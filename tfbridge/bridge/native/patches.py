@@ -8,7 +8,8 @@ from typing import Any
 
 @dataclass
 class Patch:
-    owner: type
+    owner: Any
+    """A class or a module."""
     name: str
     replacement: Callable[..., Any]
     """Takes the stock method, and then its arguments. It must change nothing while the bridge is off."""

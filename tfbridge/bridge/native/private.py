@@ -16,7 +16,6 @@ if _missing := names.missing(names.TENSORFLOW):
 
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.client.session import BaseSession
-from tensorflow.python.distribute.collective_all_reduce_strategy import CollectiveAllReduceExtended
 from tensorflow.python.eager import context
 from tensorflow.python.eager.polymorphic_function import atomic_function
 from tensorflow.python.eager.polymorphic_function.polymorphic_function import Function
@@ -26,7 +25,6 @@ from tensorflow.python.util import nest, tf_decorator
 
 __all__ = [
     "BaseSession",
-    "CollectiveAllReduceExtended",
     "Function",
     "atomic_function",
     "context",

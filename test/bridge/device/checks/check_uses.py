@@ -257,6 +257,14 @@ def test_what_is_saved_opens_here_and_without_tfbridge(tmp_path):
     assert done.returncode == 0, done.stderr
 
 
+def test_tflite_s_converter_does_not_hang():
+    model = _model()
+    interpreter = tf.lite.Interpreter(model_content=tf.lite.TFLiteConverter.from_keras_model(model).convert())
+    (runner,) = map(interpreter.get_signature_runner, interpreter.get_signature_list())
+    (result,) = runner(**dict.fromkeys(runner.get_input_details(), X)).values()
+    assert_close(result, model.predict(X, verbose=0))
+
+
 def test_export_and_explain_see_the_trained_values(tmp_path):
     model = _model()
     _losses(model)

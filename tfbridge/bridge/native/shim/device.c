@@ -260,7 +260,14 @@ static void create_executor(const SP_Platform *platform, SE_Holder *holder, TF_S
   };
 }
 
-static void count_devices(const SP_Platform *platform, int *count, TF_Status *status) { *count = device_count; }
+static _Thread_local bool hidden;
+
+/* A Session that this thread makes meanwhile gets none. */
+EXPORT void tfb_hide_devices(bool hide) { hidden = hide; }
+
+static void count_devices(const SP_Platform *platform, int *count, TF_Status *status) {
+  *count = hidden ? 0 : device_count;
+}
 
 static void create_device(const SP_Platform *platform, SE_CreateDeviceParams *params, TF_Status *status) {
   *params->device = (SP_Device){sizeof(SP_Device), .ordinal = params->ordinal, .hardware_name = hardware_name};
