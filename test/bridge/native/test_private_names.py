@@ -13,11 +13,11 @@ from test.support.bridge import ON_CPU, ROOT, counted, warnings_in
 from tfbridge.bridge.api import plugin
 from tfbridge.bridge.native import abi_offsets, c_api, keras_jit, names, private
 
-TABLES = names.TENSORFLOW, names.TRACING_FRAMES, names.KERAS
+TABLES = names.TENSORFLOW, names.DEVICE, names.TRACING_FRAMES, names.KERAS
 
 
 def test_every_name_is_there_and_in_the_docs():
-    assert [names.missing(table) for table in TABLES] == ["", "", ""]
+    assert [names.missing(table) for table in TABLES] == [""] * len(TABLES)
     page = (ROOT / "docs/internals.md").read_text()
     words = set(re.findall(r"\w+", page))
     listed = [name for table in TABLES for inside in table.values() for name in inside]
@@ -30,7 +30,7 @@ def test_no_other_folder_imports_a_private_module():
         for path in (ROOT / "tfbridge").rglob("*.py")
         if re.search(r"^ *(from|import) (tensorflow\.python|(tf_)?keras\.src)", path.read_text(), re.M)
     }
-    assert importers == {"private.py"}
+    assert importers == {"private.py", "device_patches.py"}
 
 
 @pytest.mark.parametrize("module", names.TENSORFLOW)

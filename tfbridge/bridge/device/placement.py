@@ -168,7 +168,7 @@ def _is_tied(node: ProtoNode) -> bool:
 
 def _label(graph: ProtoGraph, clusters: set[str]) -> None:
     """What comes from the host is left for the cluster to upload, since it may need the value there."""
-    moves = {}
+    moves: dict[Ref, Ref] = {}
     for name in sorted(clusters):
         cluster, on_host = graph.nodes[name], []
         for port, (ref, enum) in enumerate(zip(cluster.inputs, cluster.input_types())):

@@ -79,14 +79,23 @@ class _Kernel:
         self._node = tf.compat.v1.NodeDef.FromString(c_api.take_bytes(buffer))
         self._kernel: ClusterKernel | OpKernel | None = None
 
-    def __call__(self, context: int, status: int, operands: Sequence[Operand]) -> None:
+    def __call__(self, context: int, status: int, operands: Sequence[Operand], stages: list[str]) -> None:
+        """After Ctrl-C this is called again, but what may have written must never run twice."""
         with interrupts_deferred():
-            try:
-                if self._kernel is None:
-                    kind = ClusterKernel if self._node.op == ENCAPSULATE else OpKernel
-                    self._kernel = kind(self._node, library.homes[device_api.device_number(context)])
-                self._kernel.run(context, status, operands)
-            except StatusIsSet:
-                pass
-            except Exception as error:
-                c_api.set_status(status, status_code(error), describe(error))
+            if not stages:
+                stages.append("begun")
+                self._run(context, status, operands)
+                stages.append("ended")
+            elif "ended" not in stages:
+                c_api.set_status(status, tf.errors.CANCELLED, "Interrupted.")
+
+    def _run(self, context: int, status: int, operands: Sequence[Operand]) -> None:
+        try:
+            if self._kernel is None:
+                kind = ClusterKernel if self._node.op == ENCAPSULATE else OpKernel
+                self._kernel = kind(self._node, library.homes[device_api.device_number(context)])
+            self._kernel.run(context, status, operands)
+        except StatusIsSet:
+            pass
+        except Exception as error:
+            c_api.set_status(status, status_code(error), describe(error))

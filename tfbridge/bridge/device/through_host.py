@@ -105,8 +105,8 @@ def _fetched(nodes: OriginalNodes, operands: Sequence[Operand], status: int) -> 
         device_api.run_session(
             record.session, None, *inputs, *outputs, record.targets, record.target_count, None, status
         )
-        for tensor in fetches:
-            cleanup.callback(c_api.delete_tensor, tensor)
+        for fetched in fetches:
+            cleanup.callback(c_api.delete_tensor, fetched)
         check(status)
         yield list(map(device_api.describe, fetches))
 

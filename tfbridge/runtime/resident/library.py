@@ -41,7 +41,7 @@ def offer(devices: Sequence[Home]) -> None:
 
 
 def host_bytes(address: int, nbytes: int) -> Array:
-    return np.frombuffer((ctypes.c_char * nbytes).from_address(address) if nbytes else b"", U8)
+    return np.frombuffer(memoryview((ctypes.c_char * nbytes).from_address(address)) if nbytes else b"", U8)
 
 
 def _upload(target: OnDevice, source: OnHost, nbytes: int) -> None:

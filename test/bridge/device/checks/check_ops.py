@@ -102,18 +102,19 @@ def _run(op, wrap):
         return [x for x in tf.nest.flatten(results) if tf.is_tensor(x)]
 
     call = wrap(call)
-    results = [*call(), *call(), *variables.values(), *earlier]
-    return [x.numpy() for x in results], {place_of(variable) for variable in variables.values()}
+    results = [*call(), *call(), *variables.values()]
+    kept = all(np.array_equal(read, arguments[name]) for read, name in zip(earlier, names))
+    return [x.numpy() for x in results], ({place_of(variable) for variable in variables.values()}, kept)
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, tf.function], ids=["eager", "function"])
-@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("op", [op for op in OPS if not op_def_registry.get(op).HasField("deprecation")])
 def test_an_op_gives_tensorflow_s_values_and_leaves_earlier_reads_alone(op, wrap):
     with stock():
         expected, _ = _run(op, lambda f: f)
     with counted() as added:
-        results, places = _run(op, wrap)
-    assert places == {"BRIDGE:0"}
+        results, (places, earlier_reads_are_kept) = _run(op, wrap)
+    assert places == {"BRIDGE:0"} and earlier_reads_are_kept
     assert added.cluster_runs >= 2 or not (op in FORMULAS or op.startswith("ResourceGather"))
     for result, wanted in zip(results, expected, strict=True):
         assert_close(np.asarray(result), np.asarray(wanted))

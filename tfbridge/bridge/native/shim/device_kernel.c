@@ -32,8 +32,9 @@ typedef struct {
 static PyObject *make_kernel;
 static void (*register_optimizer)(OptimizerParams *, TF_Status *);
 
-/* `factory(construction, status)` returns `run(context, status, operands)`. `optimizer` is the shim's
- * TF_InitGraph. Returns the name of a function that TensorFlow lacks, or NULL. */
+/* `factory(construction, status)` returns `run(context, status, operands, stages)`, where `stages` is an empty
+ * list that lasts through the restarts of one call. `optimizer` is the shim's TF_InitGraph.
+ * Returns the name of a function that TensorFlow lacks, or NULL. */
 EXPORT const char *tfb_set_device_kernels(void *library, PyObject *factory, void *optimizer) {
 #define FIND(result, name, ...) \
   if (!(more.name = dlsym(library, "TF_" #name))) return "TF_" #name;
@@ -84,9 +85,9 @@ static void call_python(PyObject *run, TF_OpKernelContext *context, TF_Tensor **
   PyObject *operands = PyTuple_New(count), *operand = Py_None, *result = NULL;
   for (int i = 0; operands && operand && i < count; i++)
     if ((operand = tfb_describe(tensors[i]))) PyTuple_SetItem(operands, i, operand);
-  /* Not call_to_the_end: a call that has written must never start again. */
   if (operands && operand)
-    result = PyObject_CallFunction(run, "kkO", (unsigned long)context, (unsigned long)status, operands);
+    result = call_to_the_end(
+        run, Py_BuildValue("kkO[]", (unsigned long)context, (unsigned long)status, operands));
   if (!result) fail_with_exception(status);
   Py_DecRef(result);
   Py_DecRef(operands);
