@@ -20,9 +20,16 @@ from tfbridge.runtime.resident.library import RESOURCE_EXHAUSTED
 from tfbridge.runtime.weights import Weights
 from tfbridge.translate import Port, Ref, Subgraph, TFNode
 
-pytestmark = on_both_devices
 X, W = draw([f32[32, 32], f32[32, 32]])
 TYPE = TensorType.of(W)
+
+
+def _held(backend):
+    """Once all that waits for the GPU's work has been freed."""
+    held_bytes(backend)
+    with (device := device_of(backend)):
+        device.synchronize()
+    return held_bytes(backend)
 
 
 def _step(backend, **options):
@@ -44,6 +51,7 @@ def _step(backend, **options):
     return run
 
 
+@on_both_devices
 def test_the_platform(backend):
     host = Host([Home(backend)] * 2)
     assert (host.platform.name, host.platform.type, host.device_count) == (b"TFBRIDGE", b"BRIDGE", 2)
@@ -53,10 +61,11 @@ def test_the_platform(backend):
     assert host.new(1 << 50).opaque is None
 
 
+@on_both_devices
 @pytest.mark.parametrize("count", [1, 1001, 3 << 20])
 def test_copies_are_counted_and_memory_is_given_back(backend, count):
     host, (array,) = Host([Home(backend)]), draw([f32[count]])
-    before, expected = held_bytes(backend), array.copy()
+    before, expected = _held(backend), array.copy()
     with counted(bytes_to_device=array.nbytes, bytes_to_host=array.nbytes):
         first, second = host.upload(array), host.new(array.nbytes)
         array[:] = 0
@@ -64,12 +73,13 @@ def test_copies_are_counted_and_memory_is_given_back(backend, count):
         host.deallocate(first)
         host.sync_memcpy_dtoh(array.ctypes.data, second, array.nbytes)
     np.testing.assert_array_equal(array, expected)
-    assert held_bytes(backend) == before + array.nbytes
+    assert _held(backend) == before + array.nbytes
     host.deallocate(second)
     host.synchronize_all_activity()
-    assert held_bytes(backend) == before
+    assert _held(backend) == before
 
 
+@on_both_devices
 def test_parts_of_a_block_and_its_copies_go_their_own_ways(backend):
     host, expected = Host([Home(backend)]), np.arange(2000).astype(np.uint8)
     original, copy = host.upload(expected), host.new(2000)
@@ -89,6 +99,7 @@ def test_parts_of_a_block_and_its_copies_go_their_own_ways(backend):
         host.upload(expected[:2], inside(copy, 1999))
 
 
+@on_both_devices
 def test_streams_and_events_from_several_threads(backend):
     host, called = Host([Home(backend)]), []
 
@@ -111,6 +122,7 @@ def test_streams_and_events_from_several_threads(backend):
     assert host.host_callback(host.stream, callback, 42, result=ctypes.c_bool) and called == [42]
 
 
+@on_both_devices
 def test_a_cluster_updates_memory_in_place(backend):
     host, step, expected = Host([Home(backend)]), _step(backend), W
     x, w, earlier, product = host.upload(X / 32), host.upload(W), host.new(W.nbytes), host.new(W.nbytes)
@@ -134,8 +146,9 @@ def test_a_cluster_updates_memory_in_place(backend):
     np.testing.assert_array_equal(host.download(earlier, W), W)
 
 
+@on_both_devices
 def test_a_full_gpu_changes_nothing(backend):
-    limit = held_bytes(backend) + 2 * W.nbytes + 100
+    limit = _held(backend) + 2 * W.nbytes + 100
     host = Host([Home(backend, memory_limit=limit)])
     x, w = host.upload(X), host.upload(W)
     with pytest.raises(Failed, match="memory_limit") as failure:
@@ -146,9 +159,8 @@ def test_a_full_gpu_changes_nothing(backend):
     np.testing.assert_array_equal(host.download(w, W), W)
 
 
-def test_a_gpu_that_the_driver_finds_full_recovers(backend):
-    if backend != "GPU":
-        pytest.skip("Only a GPU has an end.")
+@pytest.mark.gpu
+def test_a_gpu_that_the_driver_finds_full_recovers(backend="GPU"):
     host, device, hoard = Host([Home(backend)]), device_of(backend), []
     w, large = host.upload(W), np.ones(64 << 20, np.uint8)
     for size in 8 << 30, 1 << 30, 32 << 20:
