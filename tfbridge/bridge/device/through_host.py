@@ -43,7 +43,9 @@ def one_node(node: ProtoNode, enums: Sequence[int], written: Sequence[int]) -> O
     inputs, waits = list(feeds), []
     for port, declared in enumerate(node.input_types()):
         if declared == RESOURCE:
-            inputs[port], filling = temporary_variable(graph, feeds[port], enums[port])
+            # StatefulRandomBinomial loses its update if the variable shares its tensor, as with a feed.
+            own = ProtoNode(graph.fresh("own"), "DeepCopy", (feeds[port],), (), {"T": type_attr(enums[port])})
+            inputs[port], filling = temporary_variable(graph, graph.add(own), enums[port])
             waits.append(filling)
     graph.add(ProtoNode(node.name, node.op, tuple(inputs), tuple(waits), bare(node).attr))
     fetches = [Ref(node.name, number) for number in range(len(node.output_types()))]

@@ -91,11 +91,11 @@ def _arguments(op):
     return given | ({"dtype": tf.float32} if "Gather" in op else {})
 
 
-def _run(op, wrap):
+def _run(op, wrap, holds_reads=True):
     arguments = _arguments(op)
     names = [each.name for each in op_def_registry.get(op).input_arg if each.type == tf.resource]
     variables = {name: tf.Variable(arguments[name]) for name in names}
-    earlier = [variable.read_value() for variable in variables.values()]
+    earlier = [variable.read_value() for variable in variables.values() if holds_reads]
 
     def call():
         results = getattr(tf.raw_ops, op)(**arguments | {name: v.handle for name, v in variables.items()})
@@ -111,7 +111,7 @@ def _run(op, wrap):
 @pytest.mark.parametrize("op", [op for op in OPS if not op_def_registry.get(op).HasField("deprecation")])
 def test_an_op_gives_tensorflow_s_values_and_leaves_earlier_reads_alone(op, wrap):
     with stock():
-        expected, _ = _run(op, lambda f: f)
+        expected, _ = _run(op, lambda f: f, holds_reads=False)
     with counted() as added:
         results, (places, earlier_reads_are_kept) = _run(op, wrap)
     assert places == {"BRIDGE:0"} and earlier_reads_are_kept
@@ -120,12 +120,26 @@ def test_an_op_gives_tensorflow_s_values_and_leaves_earlier_reads_alone(op, wrap
         assert_close(np.asarray(result), np.asarray(wanted))
 
 
-@pytest.mark.parametrize("dtype", [np.float16, np.float64, np.int64, np.uint8, np.complex64])
+def test_a_generator_s_binomials_move_on():
+    generator = tf.random.Generator.from_seed(1)
+    first, second = (generator.binomial([20], 50.0, 0.5).numpy() for _ in range(2))
+    assert place_of(generator.state) == "BRIDGE:0" and first.tolist() != second.tolist()
+
+
+@pytest.mark.parametrize(
+    "dtype", [np.float16, np.float64, np.int64, np.uint8, np.complex64, tf.bfloat16.as_numpy_dtype]
+)
 def test_other_types(dtype):
     variable = tf.Variable(np.ones([3, 2], dtype))
     variable.assign_add(np.ones([3, 2], dtype))
     variable[1].assign(np.zeros(2, dtype))
     np.testing.assert_array_equal(tf.gather(variable, [1, 2]), np.array([[0, 0], [2, 2]], dtype))
+
+
+def test_a_variable_of_bools():
+    variable = tf.Variable([True, True])
+    variable[1].assign(False)
+    assert variable.numpy().tolist() == [True, False]
 
 
 def test_an_empty_variable():
