@@ -70,6 +70,10 @@ def _write_bundle(function: Any, path: Path, variables: Sequence[Variable]) -> d
 
 def _donating(stablehlo: str) -> str:
     """TensorFlow lists the variables that are updated in place on the module. JAX marks each argument."""
+    # StableHLO has no copy, so a reshape that changes nothing stands for it.
+    stablehlo = re.sub(
+        r"mhlo\.copy (%[\w#]+) : (tensor<\w+>)", r"stablehlo.reshape \1 : (\2) -> \2", stablehlo
+    )
     listed = re.search(r", mhlo\.input_output_alias = \[[^\]]*\]", stablehlo)
     pairs = re.findall(r"parameter_number = (\d+) : i64\}, output_index = array<i64: (\d+)>", listed[0])
     outputs = dict(pairs)

@@ -1,8 +1,21 @@
 """Gives convolutions the form in which they run fastest."""
 
+import math
 from dataclasses import replace
 
-from tfbridge.ir import Builder, Convolution, Graph, Layout, Node, Pad, Transpose, Value, merge_origins
+from tfbridge.ir import (
+    Builder,
+    Convolution,
+    ConvolutionFilterGradient,
+    Convolving,
+    Graph,
+    Layout,
+    Node,
+    Pad,
+    Transpose,
+    Value,
+    merge_origins,
+)
 from tfbridge.ir.types import HALVES
 from tfbridge.passes.analysis.labels import Product, emit_product
 from tfbridge.passes.engine.rebuild import Copies, rebuild_each
@@ -19,8 +32,8 @@ def fold_padding(graph: Graph) -> Graph:
 
 
 def lower_pointwise_convolutions(graph: Graph) -> Graph:
-    """An unpadded, ungrouped convolution with one tap becomes a product."""
-    return rebuild_each(graph, Convolution, _as_product)
+    """An unpadded, ungrouped convolution with one tap becomes a product, and so do its gradients."""
+    return rebuild_each(graph, Convolving, _as_product)
 
 
 def pad_channels(graph: Graph) -> Graph:
@@ -53,17 +66,24 @@ def _fold_padding(b: Builder, node: Node, copies: Copies) -> Value | None:
 
 
 def _as_product(b: Builder, node: Node, copies: Copies) -> Value | None:
-    assert isinstance(node.op, Convolution)
-    geometry = node.op.geometry
-    image, filters = (copies[value] for value in node.inputs)
-    channels, features = filters.shape[-2:]
-    if filters.size != channels * features or geometry.groups > 1 or any(geometry.before + geometry.after):
+    assert isinstance(node.op, Convolving)
+    geometry, (first, second) = node.op.geometry, (copies[value] for value in node.inputs)
+    image, filters, result = node.op.shapes(first.shape, second.shape)
+    if math.prod(filters[:-2]) > 1 or geometry.groups > 1 or any(geometry.before + geometry.after):
         return None
-    image = b.slice(image, [range(0, n, step) for n, step in zip(image.shape, (1, *geometry.strides, 1))])
-    extents = node.size // features, channels, features
-    return emit_product(
-        b, Product(extents, Layout((0, 1)), Layout((1, 2)), Layout((0, 2)), node.shape), image, filters
-    )
+    extents = math.prod(result[:-1]), *filters[-2:]
+    of_image, of_filters, of_result = Layout((0, 1)), Layout((1, 2)), Layout((0, 2))
+    met = [range(0, n, step) for n, step in zip(image, (1, *geometry.strides, 1))]
+    if isinstance(node.op, Convolution):
+        op = Product(extents, of_image, of_filters, of_result, result)
+    elif isinstance(node.op, ConvolutionFilterGradient):
+        op = Product(extents, of_image, of_result, of_filters, filters)
+    else:
+        op = Product(extents, of_result, of_filters, of_image, tuple(map(len, met)))
+        after = [pixels.stop - 1 - pixels[-1] for pixels in met]
+        between = [pixels.step - 1 for pixels in met]
+        return b.pad(emit_product(b, op, first, second), [0] * node.rank, after, 0, between)
+    return emit_product(b, op, b.slice(first, met), second)
 
 
 def _is_unaligned(node: Node) -> bool:

@@ -160,3 +160,12 @@ def test_many_small_parts_of_one_result_are_one_kernel(backend):
 @on_both_devices
 def test_pairs_are_transposed_in_tiles_that_span_both_directions(backend):
     check(backend, lambda b, x: b.transpose(x, [1, 0, 2]), f32[70, 50, 2], choices=["crossed"])
+
+
+@on_both_devices
+@pytest.mark.parametrize("fn", [Fn.ERF, Fn.ERFC])
+def test_the_error_function_is_within_one_step_for_every_bfloat16(backend, fn):
+    x = np.arange(2**16, dtype="uint16").view(BF16)
+    (result,) = run(backend, *build(lambda b, x: b.apply(fn, x), x))
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(result.astype("float64"), fn.meaning(x.astype("float64")), 2**-7, 2**-125)

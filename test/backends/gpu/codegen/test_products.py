@@ -238,3 +238,12 @@ def test_float32_in_thirds_keeps_its_precision_and_range(backend, left, right, m
     y = np.abs(f32[x.shape[1], 48].draw(1)) * np.float32(right)
     x[1, 1], x[2, 2] = np.inf, np.nan
     check(backend, product("mk,kn->mn"), x, y, choices=["dot thirds"], tolerance=1e-6)
+
+
+@on_both_devices
+def test_a_sum_over_a_product_s_batch_is_one_deeper_product(backend):
+    def shared_gradient(b, x, y):
+        return b.reduce(Combine.SUM, einsum(b, "btm,btn->bmn", x, y), [0])
+
+    schedule = check(backend, shared_gradient, f16[5, 12, 20], f16[5, 12, 24], kernels=["product"])
+    assert str(schedule.kernels[0]) == "product [20, 24] over [60]"

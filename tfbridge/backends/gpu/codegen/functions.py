@@ -114,8 +114,9 @@ def spell_apply(scalar: Apply, operands: Sequence[str], exact: bool) -> str:
             return f"tl.where({', '.join(operands)})"
         case Elementwise(fn) if dtype not in HALVES or (dtype == F16 and fn in NATIVE_IN_FLOAT16):
             return spell_function(fn, dtype, operands, exact)
-        case Elementwise(Fn.ERF | Fn.ERFC as fn) if dtype == F16:
-            return convert(f"halves.{fn.name.lower()}({convert(operands[0], F16, F32)})", F32, F16)
+        case Elementwise(Fn.ERF | Fn.ERFC as fn):
+            name = "far_erfc" if (fn, dtype) == (Fn.ERFC, BF16) else fn.name.lower()
+            return convert(f"halves.{name}({convert(operands[0], dtype, F32)})", F32, dtype)
         case Elementwise(fn):
             text = spell_function(fn, F32, [convert(x, dtype, F32) for x in operands], exact=False)
             return convert(text, fn.result(F32), scalar.dtype)

@@ -3,13 +3,23 @@
 A bilinear layer and a maximum over similarities are of this kind.
 """
 
+from dataclasses import replace
+
 from tfbridge.backends.gpu.fusion.inlining import inlined, producers_of_kind, require_private
 from tfbridge.backends.gpu.fusion.join import Refused, require
 from tfbridge.backends.gpu.fusion.kernel_graph import KernelGraph
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind, Store, make_kernel, position, volume
-from tfbridge.backends.gpu.kernel_ir.scalars import Buffer, Contraction, Reduction, cast, load
+from tfbridge.backends.gpu.kernel_ir.scalars import (
+    Buffer,
+    Contraction,
+    Reduction,
+    cast,
+    load,
+    replacing,
+    uncast,
+)
 from tfbridge.backends.gpu.target import Target
-from tfbridge.ir import TensorType
+from tfbridge.ir import Combine, TensorType
 from tfbridge.ir.types import F32
 
 DEEPEST = 256
@@ -29,7 +39,26 @@ def _as_one_reduction(kernel: Kernel) -> Kernel | None:
     return kernel if kernel.kind is Kind.REDUCTION and kernel.passes == 1 else None
 
 
+def _deepened(product: Kernel, reduction: Kernel) -> Kernel | None:
+    """A plain sum over a product's batch, as in a shared weight's gradient, is one deeper product."""
+    total, *others = reduction.every(Reduction)
+    if others or total.combine is not Combine.SUM or volume(product.rows) != volume(reduction.axes):
+        return None
+    kernel = inlined(product, reduction)
+    (total,), (each,) = kernel.every(Reduction), kernel.every(Contraction)
+    if (
+        uncast(total.operand) is not each
+        or total.dtype != each.dtype
+        or not total.over <= each.x.axes & each.y.axes
+    ):
+        return None
+    change = replacing({total: Contraction(each.dtype, each.x, each.y, each.over | total.over, None)})
+    return replace(kernel, stores=tuple(store.rebuilt(change) for store in kernel.stores)).simplified()
+
+
 def _fused(product: Kernel, reduction: Kernel, target: Target) -> Kernel:
+    if deeper := _deepened(product, reduction):
+        return deeper
     few = "too few results are left to fill the GPU"
     require(volume(reduction.rows) >= LEAST_RESULTS_A_BLOCK * target.filling_blocks, few)
     require(volume(product.rows) == volume(reduction.axes), "the reduction does not read the product once")

@@ -104,9 +104,10 @@ def find_roots(graph: Graph) -> set[Value]:
             is_view = isinstance(node.op, View)
             cost[node] = sum(cost[x] for x in operands) + (bool(operands) and not is_view)
             sources[node] = frozenset().union(*(sources[x] for x in operands))
-            wide_reads = sum(2 * source.size > node.size for source in sources[node])
+            wide = [source.type.nbytes for source in sources[node] if 2 * source.size > node.size]
+            smaller = len(wide) > 1 and sum(wide) > node.type.nbytes
             costly = cost[node] > MOST_RECOMPUTED
-            worth_storing = (node in shared and (costly or wide_reads > 1)) or (node in stretched and costly)
+            worth_storing = (node in shared and (costly or smaller)) or (node in stretched and costly)
             worth_storing |= node in scattered and not tables.isdisjoint(sources[node])
             if not is_view and (worth_storing or cost[node] > MOST_INLINED):
                 roots.add(node)

@@ -1,4 +1,4 @@
-"""Cheaper float32 functions for results that are rounded to float16. Generated kernels call them."""
+"""Cheaper float32 functions for results that are rounded to a half type. Generated kernels call them."""
 
 import triton
 import triton.language as tl
@@ -16,6 +16,15 @@ def tail(z: tl.tensor) -> tl.tensor:
 @triton.jit
 def erfc(x: tl.tensor) -> tl.tensor:
     rest = tail(tl.abs(x))
+    return tl.where(x < 0, 2 - rest, rest)
+
+
+@triton.jit
+def far_erfc(x: tl.tensor) -> tl.tensor:
+    """Within 1e-3 of erfc as far out as bfloat16 reaches, by a longer fit."""
+    z = tl.abs(x)
+    fit = tl.fma(tl.fma(tl.fma(z, -2.8015845e-06, 0.00011835003), z, -0.0020921101), z, 0.020340271)
+    rest = tl.exp2(tl.fma(tl.fma(tl.fma(fit, z, -0.12183775), z, -0.94946738), z, -1.6165041) * z)
     return tl.where(x < 0, 2 - rest, rest)
 
 
