@@ -68,11 +68,12 @@ def test_multi_worker_mirrored_strategy():
 @pytest.mark.parametrize(("flags", "environment"), [(["--resident"], {}), ([], {"TFBRIDGE_RESIDENT": "1"})])
 def test_the_command_runs_a_program_that_exits_in_the_middle_of_its_work(flags, environment):
     program = ROOT / "test/bridge/programs/resident_exit.py"
-    command = [sys.executable, "-m", "tfbridge", "run", "--backend", "CPU", *flags, program]
+    command = [sys.executable, "-m", "tfbridge", "run", "--backend", "INTERPRETER", *flags, program]
     done = subprocess.run(
         command, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True, timeout=300
     )
     assert done.returncode == 0 and "the last handler read 3.0 from BRIDGE:0" in done.stdout, done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
 
 
 def test_asked_for_too_late_it_says_where_to_put_the_call():

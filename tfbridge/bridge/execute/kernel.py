@@ -1,5 +1,6 @@
 """The Python half of the encapsulate kernel: from the shim's views to the runtime's door and back."""
 
+import atexit
 import functools
 import threading
 import weakref
@@ -76,6 +77,8 @@ class SharedCluster:
 _clusters: weakref.WeakValueDictionary[object, SharedCluster] = weakref.WeakValueDictionary()
 _recent: deque[SharedCluster] = deque(maxlen=IDLE_CLUSTERS_KEPT)
 _clusters_lock = threading.Lock()
+# Their memory cannot be freed once Python has begun to empty its modules.
+atexit.register(_recent.clear)
 
 
 def shared_cluster(encapsulated: Encapsulated, updates: Mapping[int, int]) -> SharedCluster:

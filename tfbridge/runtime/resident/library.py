@@ -34,10 +34,11 @@ def load(kind: type[ctypes.CDLL] = ctypes.PyDLL) -> ctypes.CDLL:
 
 def offer(devices: Sequence[Home]) -> None:
     """These are the devices that `SE_InitPlugin` will register."""
-    homes[:] = devices
+    # The library keeps these for ever, so their backends are not torn down while Python is.
+    homes[:] = kept = tuple(devices)
     set_devices = load().tfb_set_devices
     set_devices.restype, set_devices.argtypes = None, (c_int, c_char_p, py_object, py_object)
-    set_devices(len(homes), _NAMES[homes[0].name], lambda ordinal, size: Block(homes[ordinal], size), _serve)
+    set_devices(len(homes), _NAMES[homes[0].name], lambda ordinal, size: Block(kept[ordinal], size), _serve)
 
 
 def host_bytes(address: int, nbytes: int) -> Array:
