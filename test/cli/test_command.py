@@ -63,8 +63,9 @@ def test_ops_lists_the_registry():
 
 
 @pytest.mark.parametrize("backend", ["CPU", "INTERPRETER"])
-def test_the_demo(backend):
+def test_the_demo(backend, monkeypatch):
     pytest.importorskip("tensorflow")
+    monkeypatch.setenv("TFBRIDGE_RESIDENT", str(int(backend == "CPU")))
     runs = tfbridge.stats().cluster_runs
     text = command("demo", "--backend", backend).out
     assert tfbridge.stats().cluster_runs > runs and not tfbridge.is_enabled()

@@ -108,7 +108,7 @@ def execute(arguments: Sequence[str], values: flags.FlagValues) -> Demo:
     with working("Running the block"):
         expected, _, tensorflow_us = _timed(lambda: block(x).numpy())
         runs = tfbridge.stats().cluster_runs
-        tfbridge.enable(**options)
+        tfbridge.enable(**options, resident=False)  # TensorFlow has started, whatever the environment asks.
         try:
             actual, first_call_us, tfbridge_us = _timed(lambda: block(x).numpy())
             if tfbridge.stats().cluster_runs == runs:

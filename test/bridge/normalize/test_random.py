@@ -116,9 +116,45 @@ def test_an_op_that_stays_with_tensorflow_keeps_its_own_numbers():
     np.testing.assert_allclose(run(result.graph_def, [y], {}), run(graph.as_graph_def(), [y], {}), 1e-6)
 
 
-def test_export_says_why_it_cannot_hold_one(tmp_path):
+@pytest.mark.parametrize(("graph_seed", "op_seed"), [(1, None), (None, 2), (0, 0)])
+def test_a_bundle_draws_what_the_bridge_does_and_goes_on_after_a_save(graph_seed, op_seed, tmp_path):
+    def draws(x):
+        return [tf.nn.dropout(x, 0.5, seed=op_seed), *(draw(seed=op_seed)[:8] for draw in DRAWS.values())]
+
+    x, path = f32[64].draw(0), tmp_path / "model"
+    tf.random.set_seed(graph_seed)
+    tfbridge.export(draws, path, [tf.TensorSpec([None])])
+    tf.random.set_seed(graph_seed)
+    function = bridged(draws)
+    for _ in range(2):
+        bundle = tfbridge.load(path, backend="CPU")
+        for actual, expected in zip(bundle(x), function(x), strict=True):
+            np.testing.assert_array_equal(actual, expected)
+        bundle.save(path)
+
+
+def test_ops_without_a_seed_differ_in_each_call_and_each_export(tmp_path):
+    taken = tf.Variable(0.0, name="random_counter")
+
+    def draws():
+        return tf.stack([tf.random.normal([4]), tf.random.normal([4])]) + 0 * taken.assign_add(1)
+
+    calls = []
+    for _ in range(2):
+        tfbridge.export(draws, tmp_path / "model")
+        bundle = tfbridge.load(tmp_path / "model", backend="CPU")
+        calls += [bundle(), bundle()]
+    assert len(np.unique(calls)) == 32
+    assert list(bundle.variables) == ["random_counter", "random_counter_1"]
+    assert bundle.variables["random_counter"] == 2
+
+
+def test_export_says_why_a_loop_cannot_hold_one(tmp_path):
+    def loop(x):
+        return tf.while_loop(lambda i, _: i < 2, lambda i, x: (i + 1, tf.nn.dropout(x, 0.5)), (0, x))[1]
+
     with pytest.raises(RuntimeError, match="takes its seed from TensorFlow at each call"):
-        tfbridge.export(lambda x: tf.nn.dropout(x, 0.5), tmp_path / "model", [tf.TensorSpec([4])])
+        tfbridge.export(loop, tmp_path / "model", [tf.TensorSpec([4])])
 
 
 @pytest.mark.parametrize("state", [[1, 2, 3], [-300, 7, -5]], ids=["plain", "with a carry"])

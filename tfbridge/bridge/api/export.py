@@ -13,6 +13,7 @@ import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.graph_pb2 import GraphDef
 
+from tfbridge.bridge.api.exported_seeds import COUNTER, draw_seeds_from, seed_draws
 from tfbridge.bridge.api.exported_writes import return_writes, variable_names, with_variable_shapes
 from tfbridge.bridge.cluster.clustering import Fallback
 from tfbridge.bridge.cluster.marking import mark
@@ -92,7 +93,13 @@ def _freeze(traced: tracing.Traced) -> tuple[ProtoGraph, dict[str, Array], dict[
     outputs = return_writes(graph, traced.captures)
     dtypes = {handle: graph.nodes[graph.results[at].node].attr["T"].type for handle, at in outputs.items()}
     weights, ports = _bind_weights(graph, traced, dtypes)
-    names = variable_names({handle: x for handle, x in traced.captures.items() if handle in outputs})
+    written = {handle: x for handle, x in traced.captures.items() if handle in outputs}
+    if seed_draws(graph):
+        name = graph.fresh(COUNTER)
+        counter = _bind(graph, weights, name, tf.int64.as_datatype_enum, np.zeros((), np.int64))
+        written[name], ports[name], outputs[name] = counter, name, len(graph.results)
+        graph.results.append(draw_seeds_from(graph, counter))
+    names = variable_names(written)
     return (
         graph,
         weights,
@@ -155,14 +162,7 @@ def _bind_weights(
     """
     weights: dict[str, Array] = {}
     by_handle: dict[str, Ref] = {}
-
-    def bind(name: str, enum: int, array: Array) -> Ref:
-        node = placeholder(name, enum)
-        shape = AttrValue(shape=tf.TensorShape(array.shape).as_proto())
-        graph.arguments.append(name)
-        weights[name] = array
-        return graph.add(replace(node, attr={**node.attr, "shape": shape}))
-
+    bind = functools.partial(_bind, graph, weights)
     for node in list(graph.nodes.values()):
         if node.op not in ("Const", "Placeholder", "ReadVariableOp"):
             continue
@@ -192,6 +192,14 @@ def _bind_weights(
             graph.add(ProtoNode(node.name, "NoOp", (), tuple(node.sources)))
     graph.prune()
     return weights, ports
+
+
+def _bind(graph: ProtoGraph, weights: dict[str, Array], name: str, enum: int, array: Array) -> Ref:
+    node = placeholder(name, enum)
+    shape = AttrValue(shape=tf.TensorShape(array.shape).as_proto())
+    graph.arguments.append(name)
+    weights[name] = array
+    return graph.add(replace(node, attr={**node.attr, "shape": shape}))
 
 
 def _read(variable: Any, enum: int) -> Array:

@@ -21,7 +21,7 @@ STATELESS_TWINS = {
     "TruncatedNormal": "StatelessTruncatedNormal",
     "Multinomial": "StatelessMultinomial",
 }
-_BLOCKS_FOR_A_NUMBER = 256
+BLOCKS_FOR_A_NUMBER = 256
 """How far a generator's counter moves for each number that is drawn."""
 _INT32, _INT64, _UINT64 = map(type_attr, (types_pb2.DT_INT32, types_pb2.DT_INT64, types_pb2.DT_UINT64))
 
@@ -104,9 +104,7 @@ def _expand_skip(graph: ProtoGraph, node: ProtoNode, is_awaited: bool) -> dict[R
     state = add("ReadVariableOp", handle, controls=(*node.controls, algorithm.node), dtype=_INT64)
     old, two = part(0, 3), AttrValue(i=2)
     low = add("Unpack", add("Bitcast", part(0, 2), T=_INT64, type=_UINT64), T=_UINT64, num=two)
-    moved = add(
-        "AddV2", low, add("Mul", delta, constant(_BLOCKS_FOR_A_NUMBER, _UINT64), T=_UINT64), T=_UINT64
-    )
+    moved = add("AddV2", low, add("Mul", delta, constant(BLOCKS_FOR_A_NUMBER, _UINT64), T=_UINT64), T=_UINT64)
     carry = add("Cast", add("Less", moved, low, T=_UINT64), SrcT=type_attr(types_pb2.DT_BOOL), DstT=_UINT64)
     halves = add("Pack", moved, add("AddV2", Ref(low.node, 1), carry, T=_UINT64), T=_UINT64, N=two)
     counter = add("Bitcast", halves, T=_UINT64, type=_INT64)
