@@ -1,5 +1,7 @@
 """Stateful random ops draw in a cluster, by TensorFlow's seeding rules."""
 
+import functools
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -8,6 +10,7 @@ import tfbridge
 from test.support.bridge import ON_CPU, counted
 from test.support.graphs import rewritten, run, tf
 from test.support.numbers import f32
+from tfbridge.runtime.executable import Executable
 
 COUNT = 20_000
 LOGITS = np.log(np.float32([[0.1, 0.6, 0.3]]))
@@ -171,6 +174,36 @@ def test_a_generator_gives_tensorflows_numbers_and_state(state):
     np.testing.assert_array_equal(actual[1], expected[1])
     generator = tf.random.Generator.from_state(state, "philox")
     assert not tfbridge.explain(lambda: generator.normal([3])).fallbacks
+
+
+def test_a_call_that_starts_during_another_gets_other_numbers(monkeypatch):
+    generator = tf.random.Generator.from_seed(1)
+    function = tfbridge.function(lambda: generator.uniform([4]), strict=True, **ON_CPU)
+    run_cluster, inner = Executable.run, []
+
+    def after_another_call(*args):
+        monkeypatch.undo()
+        inner.append(function())
+        return run_cluster(*args)
+
+    monkeypatch.setattr(Executable, "run", after_another_call)
+    with counted(cluster_runs=2):
+        assert len(np.unique([function(), *inner])) == 8
+
+
+def test_a_draw_of_unknown_size_parts_no_cluster():
+    def calls(wrap):
+        generator = tf.random.Generator.from_seed(1)
+
+        def draws(x):
+            return generator.uniform(tf.shape(tf.exp(x))) * generator.uniform([5])
+
+        function = wrap(draws, input_signature=[tf.TensorSpec([None, 5])])
+        return np.array([function(tf.ones([3, 5])) for _ in range(2)])
+
+    with counted(cluster_runs=2):
+        actual = calls(functools.partial(tfbridge.function, **ON_CPU))
+    np.testing.assert_array_equal(actual, calls(tf.function))
 
 
 def test_a_skip_that_nothing_waits_for_still_writes():

@@ -39,7 +39,7 @@ class Normalizer:
     def __call__(self, source: ProtoGraph) -> ProtoGraph:
         graph = source.copy()
         self._simplify(graph, self.keep, depth=0)
-        split_random_ops(graph, self.keep)
+        split_random_ops(graph, self.keep, self.in_place)
         replace_unique(graph, self.keep)
         self.left.update(forward_writes(graph, self.keep, self.in_place))
         free_weights(graph)

@@ -10,6 +10,9 @@ from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tfbridge.bridge.graph.contexts import ROOT, Contexts
 from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode, alias, constant_attrs, type_attr
 from tfbridge.bridge.graph.nodes import to_array
+from tfbridge.bridge.normalize.writes.forwarding import InPlace
+from tfbridge.bridge.normalize.writes.speculation import constant_of
+from tfbridge.ir import Array
 from tfbridge.translate import Ref
 from tfbridge.translate.ops.random import AUTO_SELECT, PHILOX
 
@@ -31,7 +34,7 @@ def draws_seed(node: ProtoNode) -> bool:
     return _DRAWS_SEED in node.attr
 
 
-def split_random_ops(graph: ProtoGraph, keep: Container[str]) -> None:
+def split_random_ops(graph: ProtoGraph, keep: Container[str], in_place: InPlace) -> None:
     stateful = [
         node for node in graph.having(STATELESS_TWINS) if node.name not in keep and not draws_seed(node)
     ]
@@ -39,14 +42,21 @@ def split_random_ops(graph: ProtoGraph, keep: Container[str]) -> None:
         contexts = Contexts(graph)
         for node in stateful:
             _split_off_seed(graph, node, is_enclosed=contexts.of(node.name) != ROOT)
-    skips = [node for node in graph.having(("RngReadAndSkip",)) if node.name not in keep]
-    if skips:
-        awaited = {*graph.targets, *(name for node in graph.nodes.values() for name in node.controls)}
-        moves: dict[Ref, Ref] = {}
-        for node in skips:
-            if _is_philox(graph, node.inputs[1]):
-                moves |= _expand_skip(graph, node.provisional(divisible=True), node.name in awaited)
-        graph.redirect(moves)
+    skips = [
+        node
+        for node in graph.having(("RngReadAndSkip",))
+        if node.name not in keep and not draws_seed(node) and _is_philox(graph, node.inputs[1])
+    ]
+    counts = [constant_of(graph, node.inputs[2]) for node in skips if not in_place(node)]
+    if len(known := [count for count in counts if count is not None]) == len(skips):
+        for node, count in zip(skips, known):
+            _skip_ahead_of_work(graph, node, count)
+        return
+    awaited = {*graph.targets, *(name for node in graph.nodes.values() for name in node.controls)}
+    moves: dict[Ref, Ref] = {}
+    for node in skips:
+        moves |= _expand_skip(graph, node.provisional(divisible=True), node.name in awaited)
+    graph.redirect(moves)
 
 
 def _split_off_seed(graph: ProtoGraph, node: ProtoNode, is_enclosed: bool) -> None:
@@ -84,6 +94,19 @@ def _split_off_seed(graph: ProtoGraph, node: ProtoNode, is_enclosed: bool) -> No
 def _is_philox(graph: ProtoGraph, algorithm: Ref) -> bool:
     source = graph.nodes[graph.origin(algorithm).node]
     return source.op == "Const" and to_array(source.attr["value"].tensor).tolist() in (PHILOX, AUTO_SELECT)
+
+
+def _skip_ahead_of_work(graph: ProtoGraph, node: ProtoNode, count: Array) -> None:
+    """TensorFlow's own op is atomic, so threads that share the generator get different numbers.
+
+    If every count is constant, it needs no cluster's result, and so parts no cluster.
+    """
+    handle, algorithm, _ = node.inputs
+    name, value = graph.fresh(f"{node.name}/count"), constant_attrs(count, _UINT64.type)
+    # The algorithm's constant is in the op's loop or branch.
+    delta = graph.add(ProtoNode(name, "Const", (), (algorithm.node,), value, node.device))
+    attr = {**node.attr, _DRAWS_SEED: AttrValue(b=True)}
+    graph.add(replace(node, inputs=(handle, algorithm, delta), attr=attr, stands_for=()))
 
 
 def _expand_skip(graph: ProtoGraph, node: ProtoNode, is_awaited: bool) -> dict[Ref, Ref]:
