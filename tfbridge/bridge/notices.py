@@ -29,9 +29,9 @@ def mention_tensorflow_gpu() -> None:
 
 
 def mention_xla(function: str, reason: str) -> None:
-    """Each trace of a function has a name of its own, and a reason may quote that trace's sizes."""
+    """Each trace of a function has a name of its own, and a reason may quote that trace's sizes and nodes."""
     name = _TRACED_NAME.sub(r"\1", function)
-    if (key := (name, re.sub(r"[\d,]+", "", reason))) not in _left_to_xla:
+    if (key := (name, re.sub(r"'[^']*'|[\d,]+", "", reason))) not in _left_to_xla:
         _left_to_xla.add(key)
         logging.warning(
             "tfbridge takes a function with jit_compile=True whole or not at all, and leaves '%s' to XLA: "

@@ -71,9 +71,17 @@ def tape_step(model, optimizer):
     return step
 
 
-def loop(model, optimizer):
-    step = tf.function(tape_step(model, optimizer))
+def loop(model, optimizer, wrap=tf.function):
+    step = (wrap if tfbridge.is_enabled() else tf.function)(tape_step(model, optimizer))
     return [step(x, y).numpy() for x, y in zip(np.split(IDS, STEPS), np.split(Y, STEPS))]
+
+
+def loop_for_xla(model, optimizer):
+    return loop(model, optimizer, lambda step: tf.function(step, jit_compile=True))
+
+
+def bridged_loop(model, optimizer):
+    return loop(model, optimizer, lambda step: tfbridge.function(step, **ON_CPU))
 
 
 def check(train, make_model, make_optimizer, rtol=1e-4):
@@ -109,7 +117,9 @@ def test_layers_with_state(train, make_model, name):
     check(train, make_model, OPTIMIZERS[name])
 
 
-@pytest.mark.parametrize(("train", "make_model"), [(fit, embedded), (loop, dense)])
+@pytest.mark.parametrize(
+    ("train", "make_model"), [(fit, embedded), (loop, dense), (loop_for_xla, dense), (bridged_loop, dense)]
+)
 def test_loss_scaling_skips_steps_and_grows(train, make_model):
     def make_half_model():
         keras.config.set_dtype_policy("mixed_float16")

@@ -18,6 +18,7 @@ from tfbridge.bridge.normalize.variables import free_weights, split_gathers
 from tfbridge.bridge.normalize.writes.choices import Chooser
 from tfbridge.bridge.normalize.writes.duplicates import replace_unique
 from tfbridge.bridge.normalize.writes.forwarding import InPlace, forward_writes
+from tfbridge.bridge.normalize.writes.handles import pass_shapes
 from tfbridge.bridge.normalize.writes.precedence import has_writes
 from tfbridge.runtime.options import Options
 
@@ -72,5 +73,7 @@ class Normalizer:
             bodies = [body for name in names if (body := self.library.body(name))]
             if bodies and len(bodies) == len(names):
                 for body in bodies:
+                    if node.op in kinds.IFS:
+                        pass_shapes(graph, node.inputs[1:], body)
                     self._simplify(body, (), depth + 1, is_step)
                 graph.add(replace(node.provisional(), bodies=tuple(bodies)))

@@ -74,6 +74,12 @@ class Chooser:
             return (shape[0], *row)
         return shape
 
+    def _operand_shape(self, graph: ProtoGraph, node: ProtoNode, position: int) -> PartialShape:
+        """Grappler infers nothing inside a call that it has left whole, but the branches were traced."""
+        shape = self._shape(graph, node.inputs[1 + position])
+        traced = (declared_shape(body, Ref(body.arguments[position])) for body in node.bodies)
+        return next((each for each in (shape, *traced) if each is not None), None)
+
     def _variables(self, graph: ProtoGraph, node: ProtoNode, is_body: bool) -> dict[int, _Variable]:
         sources = [variable_of(graph, ref) for ref in node.inputs[1:]]
         # A body's handles are its caller's, which answers for them.
@@ -153,9 +159,10 @@ class Chooser:
         condition, *values = node.inputs
         if node.attr["Tcond"].type != BOOL or self._shape(graph, condition) not in ((), None):
             raise Unproven("its predicate is not a scalar of type bool")
+        held = {position: variable.shape for position, variable in variables.items()}
         shapes: list[PartialShape] = [
-            self._shape(graph, ref) if enum != RESOURCE else variables[i].shape if i in variables else ()
-            for i, (ref, enum) in enumerate(zip(values, node.input_types()[1:]))
+            held.get(i, ()) if enum == RESOURCE else self._operand_shape(graph, node, i)
+            for i, enum in enumerate(node.input_types()[1:])
         ]
         # The rows of a sparse gradient are as many as its indices, whatever their number.
         is_sparse = any(each.body.having(("UnsortedSegmentSum", "TensorScatterAdd")) for each in branches)

@@ -1,11 +1,13 @@
 """Which variable a handle stands for, and whether two handles may stand for the same one."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from tfbridge.bridge.graph import kinds
 from tfbridge.bridge.graph.graph import RESOURCE, ProtoGraph, ProtoNode
 from tfbridge.bridge.graph.nodes import PartialShape, to_shape
+from tfbridge.bridge.graph.shapes import shape_attrs
 from tfbridge.translate import Ref
 
 _ANONYMOUS = b"cd2c89b7-88b7-44c8-ad83-06c2a9158347"
@@ -33,6 +35,14 @@ def shape_of(graph: ProtoGraph, variable: Ref) -> PartialShape:
         return to_shape(node.attr["shape"].shape)
     shapes = node.get("_handle_shapes").list.shape
     return to_shape(shapes[0]) if shapes else None
+
+
+def pass_shapes(graph: ProtoGraph, operands: Sequence[Ref], body: ProtoGraph) -> None:
+    """Tell a branch the shapes of the variables that it is given, for the conditions inside it."""
+    for ref, name in zip(operands, body.arguments):
+        if (argument := body.nodes[name]).output_types() == [RESOURCE]:
+            known = shape_attrs(shape_of(graph, variable_of(graph, ref)), "_handle_shapes")
+            body.add(replace(argument, attr={**argument.attr, **known}))
 
 
 def _is_captured(node: ProtoNode) -> bool:
