@@ -171,3 +171,15 @@ def test_a_transformer_with_a_mask_and_dropout_fuses_its_attention_gradients():
     report = tfbridge.explain(tape_step(model, optimizer), inputs, tf.TensorSpec([4, 128, 2]))
     assert (len(report.clusters), report.fallbacks) == (1, [])
     assert "attention gradient" in str(report), str(report)
+
+
+def test_a_condition_that_keeps_a_function_with_xla_says_why():
+    table = tf.Variable(tf.zeros([4, 2]))
+
+    @tf.function(jit_compile=True)
+    def step(x):
+        row = tf.IndexedSlices(x, tf.constant([1]))
+        return tf.cond(x[0, 0] > 0, lambda: table.scatter_add(row)[0], lambda: x[0])
+
+    (fallback,) = tfbridge.explain(tf.function(lambda x: step(x)), tf.ones([1, 2])).fallbacks
+    assert "it writes variables, and" in fallback.reason and "ResourceScatterAdd" in fallback.reason

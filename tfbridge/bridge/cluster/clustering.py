@@ -71,6 +71,11 @@ def place(
         graph = normalizer(source)
         unmoved |= normalizer.left
         marks = mark(graph, disabled_ops)
+        marks.reasons |= {
+            node.name: f"it writes variables, and {why}"
+            for node in graph.having(kinds.IFS)
+            if node.bodies and node.name in marks.reasons and (why := unmoved.get(node.stands_for[-1].name))
+        }
         marks.refuse(front_ends.bookkeeping(graph, marks), front_ends.REASON)
         if weigher:
             marks.refuse(profit.updated_lookups(graph), profit.UPDATED_TABLE)

@@ -24,6 +24,7 @@ from tfbridge.bridge.graph.library import FunctionLibrary
 from tfbridge.bridge.graph.nodes import CONTROL, op_def, to_dtype
 from tfbridge.bridge.native import private
 from tfbridge.bridge.normalize.calls import callee, is_for_xla
+from tfbridge.bridge.normalize.writes.handles import WRITTEN_ON
 from tfbridge.bridge.op_names import DEVICE
 from tfbridge.runtime.resident.library import homes
 from tfbridge.runtime.selection import get_backend
@@ -87,6 +88,8 @@ class Placer:
                 numbers[node.name] = known[0]
         for node in graph_def.node:
             if node.name in numbers and _spec(node.device).device_type in (DEVICE, "CPU"):
+                if _is_resident(node.device) and _makes_handle(graph.nodes[node.name]):
+                    node.attr[WRITTEN_ON].s = _beside(node.device, DEVICE, 0, numbers[node.name]).encode()
                 # The device of a write tells normalising that its variable can be updated in place.
                 is_write = kinds.writes_variable(node.op) or node.op == "RngReadAndSkip"
                 kind = DEVICE if is_write and _is_resident(node.device) else "CPU"
@@ -103,9 +106,8 @@ class Placer:
                 device = _beside(node.device, DEVICE, _spec(node.device).replica or 0)
             else:
                 device = self._device_of(graph, node, library, on_device, bool(moved))
-            graph.add(
-                replace(node, device=device, attr={k: v for k, v in node.attr.items() if k != "_class"})
-            )
+            attr = {key: value for key, value in node.attr.items() if key not in ("_class", WRITTEN_ON)}
+            graph.add(replace(node, device=device, attr=attr))
             if _is_resident(device):
                 on_device.add(node.name)
         for node in [node for node in graph.nodes.values() if is_for_xla(node, library)]:
@@ -157,6 +159,10 @@ class Placer:
             if node.inputs[0].node in on_device and all(map(_stays_on_device, inputs[:count])):
                 return graph.nodes[node.inputs[0].node].device
         return host
+
+
+def _makes_handle(node: ProtoNode) -> bool:
+    return not node.inputs and node.output_types() == [RESOURCE]
 
 
 def _is_tied(node: ProtoNode) -> bool:

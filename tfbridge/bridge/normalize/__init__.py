@@ -18,7 +18,7 @@ from tfbridge.bridge.normalize.variables import free_weights, split_gathers
 from tfbridge.bridge.normalize.writes.choices import Chooser
 from tfbridge.bridge.normalize.writes.duplicates import replace_unique
 from tfbridge.bridge.normalize.writes.forwarding import InPlace, forward_writes
-from tfbridge.bridge.normalize.writes.handles import pass_shapes
+from tfbridge.bridge.normalize.writes.handles import describe_handles, place_writes
 from tfbridge.bridge.normalize.writes.precedence import has_writes
 from tfbridge.runtime.options import Options
 
@@ -50,6 +50,7 @@ class Normalizer:
     def _simplify(self, graph: ProtoGraph, keep: Container[str], depth: int, is_step: bool = False) -> None:
         inline_calls(graph, self.library, keep, self.options)
         graph.prune()
+        place_writes(graph)
         expand_fused_ops(graph, keep)
         split_gathers(graph, keep)
         is_step = is_step or has_writes(graph)
@@ -74,6 +75,6 @@ class Normalizer:
             if bodies and len(bodies) == len(names):
                 for body in bodies:
                     if node.op in kinds.IFS:
-                        pass_shapes(graph, node.inputs[1:], body)
+                        describe_handles(graph, node.inputs[1:], body)
                     self._simplify(body, (), depth + 1, is_step)
                 graph.add(replace(node.provisional(), bodies=tuple(bodies)))

@@ -57,7 +57,7 @@ def test_a_large_constant_and_a_variable_of_the_host_s_are_uploaded_once():
     assert_close(function(x).numpy(), np.tanh(x @ c) @ (2 * w))
 
 
-def _model(optimizer):
+def _model(optimizer, jit_compile="auto"):
     keras.utils.set_random_seed(0)
     layers = keras.layers
     model = keras.Sequential(
@@ -71,12 +71,19 @@ def _model(optimizer):
             layers.Dense(1),
         ]
     )
-    model.compile(optimizer(), "mse", metrics=["mae"])
+    model.compile(optimizer(), "mse", metrics=["mae"], jit_compile=jit_compile)
     return model
 
 
-@pytest.mark.parametrize("optimizer", [keras.optimizers.Adam, keras.optimizers.SGD])
-def test_a_fit_step_uploads_its_batch_and_downloads_its_metrics(optimizer):
+def _scaled_sgd():
+    return keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD())
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "jit_compile"),
+    [(keras.optimizers.Adam, "auto"), (keras.optimizers.SGD, "auto"), (_scaled_sgd, True)],
+)
+def test_a_fit_step_uploads_its_batch_and_downloads_its_metrics(optimizer, jit_compile):
     x, y = (np.arange(96, dtype=np.int32) * 7 % 50).reshape(32, 3), draw([f32[32, 1]])[0]
     steps = []
 
@@ -92,9 +99,9 @@ def test_a_fit_step_uploads_its_batch_and_downloads_its_metrics(optimizer):
     with stock():
         reference = _model(optimizer)
         expected = reference.fit(x, y, **settings).history
-    model = _model(optimizer)
+    model = _model(optimizer, jit_compile)
     history = model.fit(x, y, callbacks=[Counting()], **settings).history
-    assert model.jit_compile is False
+    assert model.jit_compile is (jit_compile is True)
     assert steps[1:] == [[1, (x.nbytes + y.nbytes) // 4, 2 * 4, 0]] * 7
     for name in "loss", "mae":
         assert_close(np.float32(history[name]), np.float32(expected[name]))

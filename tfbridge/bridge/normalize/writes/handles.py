@@ -8,7 +8,11 @@ from tfbridge.bridge.graph import kinds
 from tfbridge.bridge.graph.graph import RESOURCE, ProtoGraph, ProtoNode
 from tfbridge.bridge.graph.nodes import PartialShape, to_shape
 from tfbridge.bridge.graph.shapes import shape_attrs
+from tfbridge.bridge.normalize.writes.precedence import is_write
 from tfbridge.translate import Ref
+
+WRITTEN_ON = "_tfbridge_written_on"
+"""An attribute of a handle's source: the device of its writes, if its variable is not on the host."""
 
 _ANONYMOUS = b"cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 """The shared name with which a VarHandleOp makes a new variable each time."""
@@ -37,12 +41,23 @@ def shape_of(graph: ProtoGraph, variable: Ref) -> PartialShape:
     return to_shape(shapes[0]) if shapes else None
 
 
-def pass_shapes(graph: ProtoGraph, operands: Sequence[Ref], body: ProtoGraph) -> None:
-    """Tell a branch the shapes of the variables that it is given, for the conditions inside it."""
+def describe_handles(graph: ProtoGraph, operands: Sequence[Ref], body: ProtoGraph) -> None:
+    """Tell a branch the shapes and the devices of the variables that it is given."""
     for ref, name in zip(operands, body.arguments):
         if (argument := body.nodes[name]).output_types() == [RESOURCE]:
-            known = shape_attrs(shape_of(graph, variable_of(graph, ref)), "_handle_shapes")
-            body.add(replace(argument, attr={**argument.attr, **known}))
+            variable = variable_of(graph, ref)
+            attr = {**argument.attr, **shape_attrs(shape_of(graph, variable), "_handle_shapes")}
+            if WRITTEN_ON in (source := graph.nodes[variable.node]).attr:
+                attr[WRITTEN_ON] = source.attr[WRITTEN_ON]
+            body.add(replace(argument, attr=attr))
+
+
+def place_writes(graph: ProtoGraph) -> None:
+    """TensorFlow has not placed the writes inside a call or a branch that it left whole."""
+    for node in [node for node in graph.nodes.values() if is_write(node) or node.op == "RngReadAndSkip"]:
+        source = graph.nodes[variable_of(graph, handles_of(node)[0]).node]
+        if WRITTEN_ON in source.attr:
+            graph.add(replace(node, device=source.attr[WRITTEN_ON].s.decode()))
 
 
 def _is_captured(node: ProtoNode) -> bool:
