@@ -5,7 +5,7 @@ from typing import Any
 
 from tools.benchmarks.report import KERNEL_GROUPS, median
 
-PYTORCH = "inductor", "eager", "torch"
+PYTORCH = "inductor", "eager", "cudnn", "torch"
 
 
 def draw(run: dict[str, Any], path: Path) -> None:

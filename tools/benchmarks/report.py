@@ -38,8 +38,8 @@ def _ours(row: Row) -> str:
 
 
 def _kernels(rows: Sequence[Row]) -> list[str]:
-    peers = "xla", "inductor", "eager"
-    heading = "Case", "Floor", "tfbridge", "XLA", "Inductor", "Eager", "x XLA", "x best peer", "Temporary MB"
+    peers = {"xla": "XLA", "inductor": "Inductor", "eager": "Eager", "cudnn": "cuDNN"}
+    heading = "Case", "Floor", "tfbridge", *peers.values(), "x XLA", "x best peer", "Temporary MB"
     cells = (
         [row["test"], _number(row["floor"]), _ours(row), *(_number(median(row, peer)) for peer in peers)]
         + [_number(_speedup(row, *some), 2) for some in (["xla"], peers)]
