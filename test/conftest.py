@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -74,6 +75,15 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def verify_after_each_pass(monkeypatch):
     monkeypatch.setattr("tfbridge.passes.engine.checking.VERIFY", True)
+
+
+@pytest.fixture(autouse=True)
+def forget_the_global_seed():
+    """A seed that outlived its test would make a later test's random ops repeat."""
+    yield
+    context = sys.modules.get("tensorflow.python.eager.context")
+    if context and context.context_safe() and context.global_seed() is not None:
+        context.set_global_seed(None)
 
 
 @pytest.fixture(autouse=True)

@@ -44,10 +44,12 @@ def test_a_recurrent_layer_with_dropout_is_one_cluster_and_exports(tmp_path):
         assert_close(output, expected)
 
 
-def test_a_model_that_uses_its_seed_is_not_exported(tmp_path):
+def test_a_bundle_advances_its_own_copy_of_a_seed(tmp_path):
     seeds = keras.random.SeedGenerator(1)
-    with pytest.raises(RuntimeError, match="AssignVariableOp"):
-        tfbridge.export(lambda: seeds.next(), tmp_path / "model.tfb")
+    tfbridge.export(lambda: seeds.next(), tmp_path / "model.tfb")
+    bundle = tfbridge.load(tmp_path / "model.tfb", backend="CPU")
+    drawn = [bundle().tolist() for _ in range(3)]
+    assert drawn == [seeds.next().numpy().tolist() for _ in range(3)] == [[1, 0], [1, 1], [1, 2]]
 
 
 def kernels_of(network, batch=2):

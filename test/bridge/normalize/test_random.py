@@ -30,12 +30,6 @@ FITS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def without_a_graph_seed():
-    yield
-    tf.random.set_seed(None)
-
-
 def bridged(fn):
     return tfbridge.function(tf.function(fn, autograph=False), **ON_CPU)
 
