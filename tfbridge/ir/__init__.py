@@ -1,6 +1,7 @@
 """The intermediate representation: statically shaped tensors and a small set of ops."""
 
 from tfbridge.ir.builder import Builder, Operand, broadcast_shapes
+from tfbridge.ir.control import Case, Control, Result, While, all_nodes, result_readers
 from tfbridge.ir.convolution import (
     Convolution,
     ConvolutionFilterGradient,
@@ -12,6 +13,7 @@ from tfbridge.ir.elementwise import Bitcast, Cast, Elementwise, Fn, Pointwise
 from tfbridge.ir.evaluate import constant_value, evaluate, evaluate_node
 from tfbridge.ir.graph import Graph, InvalidIR, Node, Op, Value, merge_origins
 from tfbridge.ir.placement import Concat, Gather, Pad, Scatter
+from tfbridge.ir.positions import DynamicSlice, DynamicUpdate
 from tfbridge.ir.printer import format_graph
 from tfbridge.ir.products import BatchMatMulTranspose, Dot, Layout
 from tfbridge.ir.random import Philox
@@ -29,17 +31,21 @@ __all__ = [
     "Bitcast",
     "Broadcast",
     "Builder",
+    "Case",
     "Cast",
     "Check",
     "Combine",
     "Concat",
     "Constant",
+    "Control",
     "Convolution",
     "ConvolutionFilterGradient",
     "ConvolutionImageGradient",
     "Convolving",
     "DType",
     "Dot",
+    "DynamicSlice",
+    "DynamicUpdate",
     "Elementwise",
     "Fn",
     "Gather",
@@ -57,6 +63,7 @@ __all__ = [
     "Pointwise",
     "Reduce",
     "Reshape",
+    "Result",
     "Scan",
     "Scatter",
     "Shape",
@@ -66,12 +73,15 @@ __all__ = [
     "Transpose",
     "Value",
     "View",
+    "While",
     "Window",
+    "all_nodes",
     "broadcast_shapes",
     "constant_value",
     "evaluate",
     "evaluate_node",
     "format_graph",
     "merge_origins",
+    "result_readers",
     "verify",
 ]

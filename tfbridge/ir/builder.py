@@ -1,13 +1,15 @@
 """Builds graphs node by node."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from tfbridge.ir.control import Control, Result
 from tfbridge.ir.elementwise import Cast, Elementwise, Fn
 from tfbridge.ir.graph import Graph, Node, Op, Value
 from tfbridge.ir.placement import Concat, Pad
+from tfbridge.ir.positions import DynamicSlice, DynamicUpdate
 from tfbridge.ir.products import BatchMatMulTranspose, Dot, Layout
 from tfbridge.ir.reductions import Combine, Reduce
 from tfbridge.ir.sources import Constant, Iota, Parameter
@@ -46,6 +48,13 @@ class Builder:
         self, inputs: Iterable[Value], outputs: Iterable[Value], weights: Iterable[Value] = ()
     ) -> Graph:
         return Graph(self.nodes, list(inputs), list(outputs), list(weights))
+
+    def finish_body(
+        self, inputs: Iterable[Value], carried: Sequence[Value], goes_on: Value, weights: Iterable[Value] = ()
+    ) -> Graph:
+        """The body of a While. `carried` are the next values of the first inputs."""
+        updates = {position: position for position in range(len(carried))}
+        return Graph(self.nodes, list(inputs), [*carried, goes_on], list(weights), updates)
 
     def parameter(self, name: str, type: TensorType) -> Value:
         return self.emit(Parameter(name, type))
@@ -88,6 +97,22 @@ class Builder:
         ranges = [range(size) for size in x.shape]
         ranges[axis] = picked
         return self.slice(x, ranges)
+
+    def dynamic_slice(self, x: Value, starts: Mapping[int, Value], shape: Iterable[int]) -> Value:
+        """The block of `shape` at `starts`, which are int32 scalars by axis."""
+        shape = _ints(shape)
+        axes = tuple(axis for axis in range(x.rank) if shape[axis] != x.shape[axis])
+        return self.emit(DynamicSlice(axes, shape), x, *(starts[axis] for axis in axes)) if axes else x
+
+    def dynamic_update(self, x: Value, update: Value, starts: Mapping[int, Value]) -> Value:
+        """`x` with `update` at `starts`, which are int32 scalars by axis."""
+        axes = tuple(axis for axis in range(x.rank) if update.shape[axis] != x.shape[axis])
+        return self.emit(DynamicUpdate(axes), x, update, *(starts[axis] for axis in axes)) if axes else update
+
+    def control(self, op: Control, first: Value, operands: Iterable[Value]) -> list[Value]:
+        """The results of a While or a Case."""
+        node = self.emit(op, first, *operands)
+        return [self.emit(Result(position, type), node) for position, type in enumerate(op.result_types)]
 
     def pad(
         self,

@@ -1,5 +1,6 @@
 """Checks the rules that every graph keeps, before and after each pass."""
 
+from tfbridge.ir.control import Control, Result
 from tfbridge.ir.graph import Graph, Node, require
 from tfbridge.ir.sources import Parameter
 
@@ -11,6 +12,7 @@ def verify(graph: Graph) -> None:
         require(defined.issuperset(node.inputs), "inputs come before their users", node)
         inferred = node.op.infer(*(value.type for value in node.inputs))
         require(inferred == node.type, "a node has the type that its op infers", node, inferred)
+        _verify_control(node)
         defined.add(node)
     parameters = {node for node in graph.nodes if isinstance(node.op, Parameter)}
     declared = [*graph.inputs, *graph.weights]
@@ -21,3 +23,14 @@ def verify(graph: Graph) -> None:
     for output, port in graph.updates.items():
         new, old = graph.outputs[output], graph.inputs[port]
         require(new.type == old.type, "an update has the type of its input", new, old)
+
+
+def _verify_control(node: Node) -> None:
+    controls = [value.op for value in node.inputs if isinstance(value.op, Control)]
+    require(bool(controls) == isinstance(node.op, Result), "a While or a Case is read by Results alone", node)
+    if isinstance(node.op, Result):
+        given = controls[0].result_types[node.op.position :][:1]
+        require(given == [node.type], "a Result has the type of what it reads", node, given)
+    if isinstance(node.op, Control):
+        for graph in node.op.graphs:
+            verify(graph)

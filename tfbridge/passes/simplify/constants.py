@@ -7,6 +7,7 @@ from tfbridge.ir import (
     Broadcast,
     Check,
     Constant,
+    Control,
     Iota,
     Node,
     Op,
@@ -41,7 +42,7 @@ def normalize_splats(b: Rewriter, node: Node) -> Value | None:
 
 @rewrites(Op)
 def fold_constants(b: Rewriter, node: Node) -> Value | None:
-    if not node.inputs or isinstance(node.op, (Broadcast, Window, Check)):
+    if not node.inputs or isinstance(node.op, (Broadcast, Window, Check, Control)):
         return None
     arrays, stored = [], 0
     for value in node.inputs:
@@ -75,7 +76,7 @@ def _is_cheap_constant(value: Value, verdicts: dict[Value, bool]) -> bool:
     while pending:
         node = pending.pop()
         unknown = [operand for operand in node.inputs if operand not in verdicts]
-        if isinstance(node.op, (Parameter, Check)) or node.size > FOLDING_LIMIT:
+        if isinstance(node.op, (Parameter, Check, Control)) or node.size > FOLDING_LIMIT:
             verdicts[node] = False
         elif unknown:
             pending += [node, *unknown]

@@ -2,7 +2,20 @@
 
 import numpy as np
 
-from tfbridge.ir import Check, Concat, Constant, Node, Op, Pad, Parameter, Reduce, Scatter, Value
+from tfbridge.ir import (
+    Check,
+    Concat,
+    Constant,
+    Control,
+    DynamicUpdate,
+    Node,
+    Op,
+    Pad,
+    Parameter,
+    Reduce,
+    Scatter,
+    Value,
+)
 from tfbridge.passes.engine.driver import Rewriter, rewrites
 
 
@@ -14,7 +27,7 @@ def remove_empty_tensors(b: Rewriter, node: Node) -> Value | None:
             if isinstance(node.op, Constant | Parameter)
             else b.constant(np.empty(node.shape, node.dtype))
         )
-    for value in node.inputs:
+    for value in () if isinstance(node.op, Control) else node.inputs:
         if 0 in value.type.shape:
             return _without_empty_inputs(b, node)
     return None
@@ -28,7 +41,7 @@ def _without_empty_inputs(b: Rewriter, node: Node) -> Value:
             return b.broadcast(node.inputs[1], node.shape)
         case Concat(axis):
             return b.concat(node.inputs, axis)
-        case Scatter():
+        case Scatter() | DynamicUpdate():
             return node.inputs[0]
         case Check(parts):
             kept = [parts[0]]
