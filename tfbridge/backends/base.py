@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
+from tfbridge.backends.padding import Trim
 from tfbridge.ir import Array, Graph, TensorType
 
 Resident: TypeAlias = Any
@@ -47,12 +48,18 @@ class Program(Protocol):
     def reads(self) -> Sequence[Read]:
         """The weights that it needs, and how. It may need one in several arrangements, or not at all."""
 
-    def run(self, inputs: Sequence[Array | Resident], weights: WeightSet, to_host: bool) -> list[Any]:
+    def run(
+        self, inputs: Sequence[Array | Resident], weights: WeightSet, to_host: bool, trim: Trim | None = None
+    ) -> list[Any]:
         """Return new arrays, NumPy's if `to_host` and resident otherwise. Safe to call from any thread.
 
         The inputs that the graph updates are resident and overlap no other operand. They are written in
         place, unless the verdict is false, and their outputs are None. Once a write has begun, any failure
         is a StateError.
+
+        With `trim`, an input may have fewer elements than its parameter, and fills the start of it. Results
+        are cut to their true shapes, or are None if the verdict is false. The counts are then right only
+        if the graph updates nothing.
         """
 
 

@@ -1,6 +1,7 @@
 """Runs the IR with NumPy: the reference that the other backends are held to."""
 
 import ctypes
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,9 +9,18 @@ from typing import Any
 import numpy as np
 
 from tfbridge.backends.base import Read, Settings
+from tfbridge.backends.padding import Trim, poison
 from tfbridge.backends.writing import writing_state
 from tfbridge.errors import InputError
-from tfbridge.ir import Array, Graph, TensorType, evaluate
+from tfbridge.ir import Array, Graph, Shape, TensorType, evaluate
+
+
+def _padded(array: Array, type: TensorType) -> Array:
+    return np.concatenate([array.reshape(-1), poison(type.dtype, type.size - array.size)]).reshape(type.shape)
+
+
+def _start(array: Array, shape: Shape) -> Array:
+    return array.reshape(-1)[: math.prod(shape)].reshape(shape).copy()
 
 
 class CpuProgram:
@@ -24,14 +34,24 @@ class CpuProgram:
             graph, nodes=[node for node in graph.nodes if node not in unused], weights=weights
         )
 
-    def run(self, inputs: Sequence[Array], weights: Sequence[Array], to_host: bool) -> list[Any]:
-        results = [np.array(result, order="C") for result in evaluate(self.graph, inputs, weights)]
-        updates = self.graph.updates
-        if updates and (not self._ends_in_verdict or results[-1]):
+    def run(
+        self, inputs: Sequence[Array], weights: Sequence[Array], to_host: bool, trim: Trim | None = None
+    ) -> list[Any]:
+        operands = [_padded(x, port.type) for x, port in zip(inputs, self.graph.inputs)] if trim else inputs
+        results = [np.array(result, order="C") for result in evaluate(self.graph, operands, weights)]
+        updates, holds = self.graph.updates, not self._ends_in_verdict or results[-1]
+        outputs = [None if at in updates else result for at, result in enumerate(results)]
+        if trim:
+            end = len(results) - self._ends_in_verdict - trim.counted
+            shapes = iter(trim.shapes(results[end] if trim.counted else None) if holds else ())
+            outputs[:end] = [
+                _start(x, next(shapes)) if holds and x is not None else None for x in outputs[:end]
+            ]
+        if updates and holds:
             with writing_state():
                 for output, port in updates.items():
                     inputs[port][...] = results[output]
-        return [None if at in updates else result for at, result in enumerate(results)]
+        return outputs
 
 
 class CpuBackend:

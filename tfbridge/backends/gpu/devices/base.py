@@ -232,6 +232,10 @@ class Device(Exclusive):
         """The array may change as soon as this returns."""
 
     @abc.abstractmethod
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        """Between two places on the device that do not overlap."""
+
+    @abc.abstractmethod
     def read(self, tensors: Sequence[tuple[int, TensorType]]) -> list[Array]:
         """Wait for all work, and return new arrays."""
 

@@ -1,5 +1,6 @@
 """A compiled graph: its launches, where their buffers lie, and the replay of both."""
 
+import contextlib
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -11,12 +12,14 @@ from tfbridge.backends.base import Settings, WeightSet
 from tfbridge.backends.gpu.devices.base import Device, rounded
 from tfbridge.backends.gpu.execution.arrays import DeviceArray
 from tfbridge.backends.gpu.execution.memory_plan import overwritable, plan_memory
+from tfbridge.backends.gpu.execution.padding import fill_start, trimmed
 from tfbridge.backends.gpu.execution.replays import Bases, Replayer, Start, launch_each
 from tfbridge.backends.gpu.execution.resident import resident_buffers
 from tfbridge.backends.gpu.fusion.in_place import StateBuffer, writes_state
 from tfbridge.backends.gpu.fusion.schedule import Schedule
 from tfbridge.backends.gpu.kernel_ir.scalars import Buffer
 from tfbridge.backends.gpu.tuning.launches import Planned
+from tfbridge.backends.padding import Trim
 from tfbridge.backends.writing import after_writing_state, writing_state
 from tfbridge.ir import TensorType
 
@@ -52,6 +55,7 @@ class GpuProgram:
             launches = list(map(device.with_workspace, self.launches))
         offsets, self.scratch_bytes = plan_memory(launches, places, overwritable(plan))
         places |= {buffer: (len(bases), offset) for buffer, offset in offsets.items()}
+        self._input_bytes = [buffer.type.nbytes for buffer in schedule.inputs]
         self._port_bytes = [rounded(buffer.type.nbytes) for buffer in ports]
 
         self._starts = []
@@ -73,10 +77,14 @@ class GpuProgram:
         """
         self._launch_rest = Replayer(device, self._starts[first_write:], moving).launch
 
-    def run(self, inputs: Sequence[Any], weights: WeightSet, to_host: bool) -> list[Any]:
+    def run(
+        self, inputs: Sequence[Any], weights: WeightSet, to_host: bool, trim: Trim | None = None
+    ) -> list[Any]:
         device = self.device
         with device:
             device.limit = self.limit
+            if trim:
+                return self._run_padded(self._place_padded(inputs, weights), trim, to_host)
             bases, outputs = self._place(inputs, weights, to_host)
             if self._updates:
                 return self._run_and_write(bases, outputs, to_host)
@@ -104,6 +112,22 @@ class GpuProgram:
                 with after_writing_state():
                     addresses = bases[len(bases) - 1 - len(self.output_types) :]
                     results = self.device.read(list(zip(addresses, self._result_types)))
+        for at in self._updates:
+            results.insert(at, None)
+        return results + [np.asarray(holds)] * self._ends_in_verdict
+
+    def _run_padded(self, bases: Bases, trim: Trim, to_host: bool) -> list[Any]:
+        holds = True
+        if self._ends_in_verdict:
+            holds = self._launch_for_verdict(bases)
+        else:
+            self.launch(bases)
+        if writes := holds and self._updates:
+            with writing_state():
+                self._launch_rest(bases)
+        ports = list(zip(bases[len(bases) - 1 - len(self.output_types) :], self._result_types))
+        with after_writing_state() if writes else contextlib.nullcontext():
+            results = trimmed(self.device, ports, trim, holds, to_host)
         for at in self._updates:
             results.insert(at, None)
         return results + [np.asarray(holds)] * self._ends_in_verdict
@@ -137,6 +161,19 @@ class GpuProgram:
             addresses.append(free)
             free += size
         return (*resident, *addresses, scratch), outputs
+
+    def _place_padded(self, inputs: Sequence[Any], weights: WeightSet) -> Bases:
+        """Results and short inputs lie after the temporary buffers, so their addresses come again."""
+        whole = [
+            x if type(x) is DeviceArray and x.nbytes == nbytes else None
+            for x, nbytes in zip(inputs, self._input_bytes)
+        ]
+        bases, _ = self._place(whole, weights, to_host=True)
+        addresses = bases[-1 - len(self._port_bytes) :]
+        for x, in_place, address, nbytes in zip(inputs, whole, addresses, self._input_bytes):
+            if in_place is None:
+                fill_start(self.device, address, nbytes, x)
+        return bases
 
     def resident_addresses(self, weights: WeightSet) -> tuple[int, ...]:
         if self._bound[0]() is not weights:

@@ -9,6 +9,7 @@ from tfbridge.backends.gpu.devices.base import Part, rounded
 from tfbridge.backends.gpu.execution.program import GpuProgram
 from tfbridge.backends.gpu.kernel_ir.calls import ALIGNMENT
 from tfbridge.backends.gpu.target import Target
+from tfbridge.backends.padding import Trim
 from tfbridge.ir import Array, BatchMatMulTranspose, Convolving, Graph, Reduce
 from tfbridge.passes import BatchPart, batch_part
 
@@ -44,8 +45,10 @@ class StreamedProgram:
         microseconds = operations / program.device.target.operations_per_microsecond
         self._hidden_bytes = microseconds * STAGED_BYTES_PER_MICROSECOND
 
-    def run(self, inputs: Sequence[Array], weights: WeightSet, to_host: bool) -> list[Array]:
-        assert to_host
+    def run(
+        self, inputs: Sequence[Array], weights: WeightSet, to_host: bool, trim: Trim | None = None
+    ) -> list[Array]:
+        assert to_host and not trim
         program, device, count = self._program, self._program.device, self._count
         sizes = [x.nbytes for x in inputs] + [type.nbytes for type in program.output_types]
         cuts = [*self._cut_inputs, *[True] * len(program.output_types)]

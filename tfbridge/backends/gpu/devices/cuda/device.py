@@ -93,6 +93,9 @@ class CudaDevice(Device):
     def write(self, address: int, array: Array) -> None:
         self._staging.write(address, array)
 
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        check(cu.cuMemcpyDtoDAsync(target, source, nbytes, self._stream))
+
     def read(self, tensors: Sequence[tuple[int, TensorType]]) -> list[Array]:
         arrays = self._staging.read(tensors)
         self._drop_finished()
@@ -204,7 +207,7 @@ class CudaDevice(Device):
         done = sample.nbytes
         while done < memory.nbytes:
             size = min(done, memory.nbytes - done)
-            check(cu.cuMemcpyDtoDAsync(memory.address + done, memory.address, size, self._stream))
+            self.copy(memory.address + done, memory.address, size)
             done += size
 
     def _elapsed(self, works: Sequence[Callable[[], None]]) -> list[float]:

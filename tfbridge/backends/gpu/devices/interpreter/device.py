@@ -49,6 +49,11 @@ class InterpreterDevice(Device):
     def write(self, address: int, array: Array) -> None:
         at_address(address, TensorType.of(array))[...] = array
 
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        for address in target, source:
+            self._check_access(address, address + nbytes)
+        ctypes.memmove(target, source, nbytes)
+
     def read(self, tensors: Sequence[tuple[int, TensorType]]) -> list[Array]:
         return [at_address(address, type).copy() for address, type in tensors]
 
