@@ -71,7 +71,7 @@ class Gather(Op):
 class Scatter(Op):
     """Combines each element of `updates` into `x` at the place that Gather would read it from.
 
-    SUM takes any number, MAX only int32. Updates whose index is out of range are dropped.
+    It adds, or keeps the MAX or MIN, which pass NaN on. Updates whose index is out of range are dropped.
     Without `combine` they replace the elements, and no two may have the same place.
     """
 
@@ -82,8 +82,10 @@ class Scatter(Op):
         alike = x.rank == indices.rank and _without(x.shape, self.axis) == _without(indices.shape, self.axis)
         require(alike and indices.dtype in (I32, I64), "Scatter's indices match its input", x, indices, self)
         require(updates == TensorType(x.dtype, indices.shape), "one update per index", indices, updates)
-        dtypes = {Combine.SUM: Combine.SUM.dtypes, Combine.MAX: {I32}, None: {x.dtype}}.get(self.combine, ())
-        require(x.dtype in dtypes, "the dtype must suit the scatter", x, self)
+        require(self.combine is not Combine.PROD, "no GPU multiplies atomically", self)
+        require(
+            not self.combine or x.dtype in self.combine.dtypes, "the dtype must suit the scatter", x, self
+        )
         return x
 
     def evaluate(self, x: Array, indices: Array, updates: Array) -> Array:

@@ -125,6 +125,18 @@ def test_gather_clamps_and_scatter_drops_indices_out_of_range(backend):
 
 
 @on_both_devices
+@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16", "uint64"])
+def test_scatters_keep_the_extremes(backend, dtype):
+    def both(b, *operands):
+        return tuple(b.emit(Scatter(combine, 0), *operands) for combine in (Combine.MAX, Combine.MIN))
+
+    updates = f32[30, 4].draw(0) * 50
+    updates[::7, 0] = 0 if dtype == "uint64" else np.nan
+    table, updates = (x.astype(I64 if dtype == "uint64" else x.dtype) for x in (updates[:9], updates))
+    check(backend, both, table.astype(dtype), i32[30, 4], updates.astype(dtype), tolerance=0, choices=[0])
+
+
+@on_both_devices
 @pytest.mark.parametrize("length", [13, 700])
 def test_sorting(backend, length):
     check(backend, lambda b, x: b.emit(ArgSort(length), x), i32[2, length], choices=[0])

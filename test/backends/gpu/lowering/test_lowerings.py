@@ -9,7 +9,7 @@ from tfbridge.backends.gpu.lowering.complex_numbers import split_complex
 from tfbridge.backends.gpu.lowering.scatters import widen_scatter
 from tfbridge.backends.gpu.lowering.sorting import expand_sort
 from tfbridge.ir import ArgSort, Check, Combine, Fn, Gather, Scan, Scatter, Window, evaluate
-from tfbridge.ir.types import BOOL, C64, C128, COMPLEX, F16, F32, F64, I32, I64, NUMBERS
+from tfbridge.ir.types import BOOL, C64, C128, COMPLEX, F16, F32, F64, FLOATS, I32, I64, NUMBERS
 from tfbridge.passes import optimize
 
 
@@ -91,6 +91,24 @@ def test_sorting_distinct_numbers():
     check_pass(
         lambda b, *xs: [b.emit(ArgSort(x.shape[-1]), x) for x in xs], f64[1024], f32[3, 40], step=expand_sort
     )
+
+
+@pytest.mark.parametrize("combine", [Combine.MAX, Combine.MIN], ids=repr)
+def test_a_scatter_of_extremes_becomes_one_of_integers(combine):
+    def edges(dtype):
+        if dtype in FLOATS:
+            return np.array([np.nan, -np.nan, np.inf, -np.inf, 0, 1, -1, 2.5, -2.5, 1e-3, -1e-3], dtype)
+        limits = (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        return np.array([*limits, 0, 1, limits[1] // 2 + 1], dtype)
+
+    def scatter(b, x, indices, updates):
+        return b.emit(Scatter(combine, 0), x, indices, updates)
+
+    rng = np.random.default_rng(0)
+    for dtype in sorted(combine.dtypes, key=str):
+        x, updates = (rng.choice(edges(dtype), (rows, 5)) for rows in (8, 20))
+        graph = check_pass(scatter, x, i32[20, 5], updates, step=widen_scatter)
+        assert {node.dtype for node in graph.nodes if isinstance(node.op, Scatter)} <= {I32, I64}
 
 
 @pytest.mark.parametrize("dtype", sorted(NUMBERS, key=str), ids=str)

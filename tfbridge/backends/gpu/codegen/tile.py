@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from tfbridge.backends.gpu.codegen.functions import convert, spell_apply, spell_literal, type_name
+from tfbridge.backends.gpu.codegen.functions import COMBINERS, convert, spell_apply, spell_literal, type_name
 from tfbridge.backends.gpu.codegen.source import Dim, Source
 from tfbridge.backends.gpu.kernel_ir.calls import Pointer
 from tfbridge.backends.gpu.kernel_ir.kernel import Access, Store
@@ -73,7 +73,7 @@ class Tile:
             # Every point updates, also along the axes that its address does not vary along.
             mask = self.mask([dim.axis for dim in self.dims], store.guard)
             address = self._address(store, self.shape)
-            function = "tl.atomic_add" if store.combine.name == "SUM" else "tl.atomic_max"
+            function = f"tl.atomic_{COMBINERS[store.combine].name.lower()}"
             self.source.line(f"{function}({address}, {value}, mask={mask}, sem='relaxed')")
         else:
             # No index mentions an axis of one element, but a tensor core's tile is wider than that.
