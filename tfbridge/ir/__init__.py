@@ -19,6 +19,7 @@ from tfbridge.ir.products import BatchMatMulTranspose, Dot, Layout
 from tfbridge.ir.random import Philox
 from tfbridge.ir.reductions import ArgSort, Combine, Reduce, Scan, SortTile
 from tfbridge.ir.sources import Check, Constant, Iota, Parameter
+from tfbridge.ir.suppression import Suppress
 from tfbridge.ir.types import Array, Axes, DType, Shape, TensorType
 from tfbridge.ir.verifier import verify
 from tfbridge.ir.views import Broadcast, Reshape, Slice, Transpose, View, Window
@@ -69,6 +70,7 @@ __all__ = [
     "Shape",
     "Slice",
     "SortTile",
+    "Suppress",
     "TensorType",
     "Transpose",
     "Value",

@@ -16,6 +16,7 @@ from tfbridge.backends.gpu.codegen.attention_tiling import SMALLEST_ATTENTION_TI
 from tfbridge.backends.gpu.codegen.loops import write_loops
 from tfbridge.backends.gpu.codegen.products import SMALLEST_PRODUCT_TILING, write_product
 from tfbridge.backends.gpu.codegen.source import Numbers
+from tfbridge.backends.gpu.codegen.suppression import SMALLEST_TILE, TILE, write_suppression
 from tfbridge.backends.gpu.codegen.tiling import smallest_tiling
 from tfbridge.backends.gpu.fusion.reduced_products import apart
 from tfbridge.backends.gpu.kernel_ir.calls import Launch
@@ -47,6 +48,9 @@ def candidates(kernel: Kernel, tf32: bool, target: Target) -> Offer:
             found = gradient_tilings(kernel, target)
             offer = {name: written(write_gradient, kernel, tiling) for name, tiling in found.items()}
             last = written(write_gradient, kernel, SMALLEST_ATTENTION_TILING)
+        case Kind.SUPPRESSION:
+            offer = {"in tiles": written(write_suppression, kernel, TILE)}
+            last = written(write_suppression, kernel, SMALLEST_TILE)
         case _:
             offer, last = loop_offer(kernel, target), loops
     return offer | {LAST_RESORT: last}

@@ -17,6 +17,7 @@ from tfbridge.backends.gpu.kernel_ir.scalars import (
     Running,
     Scalar,
     Sorted,
+    Taken,
     apply,
     axes_of,
     cast,
@@ -44,6 +45,7 @@ from tfbridge.ir import (
     Scan,
     Scatter,
     SortTile,
+    Suppress,
     Value,
     View,
     merge_origins,
@@ -94,6 +96,8 @@ class Expansion:
                 return self._parts(node, axis)
             case Scatter():
                 return [self.copy(node.inputs[0], target), self._scatter(node, node.op)]
+            case Suppress(count):
+                return [self._suppression(node, count)]
             case Reduce(combine, reduced_axes):
                 (x,) = node.inputs
                 every = [Axis(x.shape[i]) if i in reduced_axes else axis for i, axis in enumerate(axes)]
@@ -157,6 +161,20 @@ class Expansion:
         return self._kernel(
             axes, (), Store(self._buffers[node], offset, value, (Bound(place, size),), op.combine)
         )
+
+    def _suppression(self, node: Node, count: int) -> Kernel:
+        sizes = (*node.inputs[1].shape, count)
+        image, kind, box, turn = map(Axis, sizes)
+        corner, half = Axis(4), Axis(2)
+        sweeps = [image, box, corner], [image, kind, box], [corner]
+        sources = tuple(
+            load(self._buffers[skip_views(x, Reshape)], position(axes))
+            for x, axes in zip(node.inputs, sweeps)
+        )
+        rows = [image, kind, half, turn]
+        store = Store(self._buffers[node], position(rows), Taken(I32, sources, position(rows), sizes))
+        self._origins.append(node.origins)
+        return self._kernel(rows, [box, corner], store)
 
     def _operand(self, value: Value, layout: Layout, labels: Sequence[Axis]) -> Scalar:
         return self._read(value, tuple(unflatten(position([labels[i] for i in layout.labels]), value.shape)))

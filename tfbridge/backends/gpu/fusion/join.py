@@ -14,6 +14,7 @@ MOST_BUFFERS = 48
 MOST_STORES = 48
 TOO_BIG = "the kernel would be too big"
 CONTRACTING = (Kind.PRODUCT, Kind.CONVOLUTION)
+SOLITARY = (Kind.SCAN, Kind.SCATTER, Kind.SUPPRESSION)
 
 
 A = TypeVar("A", Load, Store)
@@ -67,7 +68,7 @@ def check_kinds(first: Kernel, second: Kernel) -> None:
     """The refusals that cost nothing to find."""
     require(len(first.stores) + len(second.stores) <= MOST_STORES, TOO_BIG)
     for kernel, other in (first, second), (second, first):
-        require(kernel.kind not in (Kind.SCAN, Kind.SCATTER), f"a {kernel.kind} is a kernel of its own")
+        require(kernel.kind not in SOLITARY, f"a {kernel.kind} is a kernel of its own")
         if kernel.kind in (*CONTRACTING, Kind.SORT):
             require(other.kind is Kind.POINTWISE, f"a {kernel.kind} takes in only pointwise work")
     operands = postorder(x for contraction in second.every(Contraction) for x in contraction.operands)

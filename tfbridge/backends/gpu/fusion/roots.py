@@ -16,6 +16,7 @@ from tfbridge.ir import (
     Scan,
     Scatter,
     SortTile,
+    Suppress,
     Value,
     View,
     Window,
@@ -43,7 +44,7 @@ def is_literal(value: Value) -> bool:
 
 def _must_be_stored(node: Node) -> list[Value]:
     match node.op:
-        case Convolving():
+        case Convolving() | Suppress():
             return [node, *(skip_views(x, Reshape) for x in node.inputs)]
         case BatchMatMulTranspose():
             return [node, *map(skip_views, node.inputs)]

@@ -18,6 +18,7 @@ from tfbridge.backends.gpu.kernel_ir.scalars import (
     Running,
     Scalar,
     Sorted,
+    Taken,
     apply,
     axes_of,
     cast,
@@ -36,6 +37,7 @@ class Kind(enum.StrEnum):
     SCAN = enum.auto()
     SORT = enum.auto()
     SCATTER = enum.auto()
+    SUPPRESSION = enum.auto()
     PRODUCT = enum.auto()
     CONVOLUTION = enum.auto()
     ATTENTION = enum.auto()
@@ -128,6 +130,8 @@ class Kernel:
             return Kind.CONVOLUTION if contractions[0].convolved else Kind.PRODUCT
         if any(store.combine for store in self.stores):
             return Kind.SCATTER
+        if self.every(Taken):
+            return Kind.SUPPRESSION
         if self.every(Sorted):
             return Kind.SORT
         if self.every(Running):

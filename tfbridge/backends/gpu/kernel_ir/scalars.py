@@ -200,6 +200,28 @@ class Sorted(Scalar):
         return Sorted(self.dtype, change.done[self.operand], change.index(self.place), self.bitonic)
 
 
+@dataclass(frozen=True, eq=False)
+class Taken(Scalar):
+    """The element at `place` of what Suppress gives for three whole buffers, which `sources` sweep."""
+
+    sources: tuple[Load, ...]
+    place: Index
+    sizes: Shape
+    """Images, classes, boxes, and how many are taken."""
+
+    @property
+    def operands(self) -> tuple[Scalar, ...]:
+        return self.sources
+
+    @property
+    def indices(self) -> tuple[Index, ...]:
+        return (self.place,)
+
+    def rebuilt(self, change: "Change") -> Scalar:
+        sources = tuple(load(x.buffer, change.index(x.offset)) for x in self.sources)
+        return Taken(self.dtype, sources, change.index(self.place), self.sizes)
+
+
 class Convolved(NamedTuple):
     """The convolution that a contraction spells, kept so that cuDNN can take its place."""
 
