@@ -6,6 +6,7 @@ import sys as _sys
 import typing as _typing
 
 if _typing.TYPE_CHECKING:
+    from tfbridge.backends.background import wait_for_tuning
     from tfbridge.bridge.api.export import export
     from tfbridge.bridge.api.function import function
     from tfbridge.bridge.api.sessions import Session, rewrite, update_config
@@ -53,6 +54,7 @@ __all__ = [
     "stop_logging_placement",
     "supported_ops",
     "update_config",
+    "wait_for_tuning",
 ]
 
 # A name is imported at its first use, so that a server without TensorFlow can still load a bundle.
@@ -79,6 +81,7 @@ _MODULES = {
     "stop_logging_placement": "bridge.api.switch",
     "supported_ops": "translate",
     "update_config": "bridge.api.sessions",
+    "wait_for_tuning": "backends.background",
 }
 
 if not _typing.TYPE_CHECKING:

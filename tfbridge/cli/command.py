@@ -83,6 +83,7 @@ def define_options(values: flags.FlagValues, *names: str, offload: str = "all") 
         "device": (flags.DEFINE_integer, None, "The GPU's index."),
         "precision": (flags.DEFINE_enum, None, PRECISIONS, "How float32 products and convolutions run."),
         "memory_limit": (flags.DEFINE_integer, None, "The most bytes of GPU memory to hold."),
+        "deterministic": (flags.DEFINE_bool, None, "Wait for tuning, so that a call's bits repeat."),
     }
     for name in names or definitions:
         define, *settings = definitions[name]

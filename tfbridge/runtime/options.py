@@ -29,12 +29,14 @@ class Options:
     device: int = 0
     precision: str | None = None
     memory_limit: int | None = None
+    deterministic: bool = False
 
     def __post_init__(self) -> None:
         if self.backend is not None:
             object.__setattr__(self, "backend", backend_name(self.backend))
         _require(self.offload in OFFLOADS, "offload", self.offload, f"one of {OFFLOADS}")
         _require(isinstance(self.strict, bool), "strict", self.strict, "True or False")
+        _require(isinstance(self.deterministic, bool), "deterministic", self.deterministic, "True or False")
         _require(type(self.device) is int and self.device >= 0, "device", self.device, "a GPU's index")
         _require(self.precision in (None, *PRECISIONS), "precision", self.precision, f"one of {PRECISIONS}")
         limit = self.memory_limit

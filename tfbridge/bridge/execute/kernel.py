@@ -17,6 +17,7 @@ from tfbridge.bridge.cluster.encapsulate import CONSTANT_WEIGHTS, Encapsulated, 
 from tfbridge.bridge.execute.original import OriginalNodes
 from tfbridge.bridge.execute.weights import WeightBinding
 from tfbridge.bridge.native import c_api
+from tfbridge.bridge.native.private import is_op_determinism_enabled
 from tfbridge.bridge.op_names import REFUSAL
 from tfbridge.counters import count
 from tfbridge.errors import BridgeError, InputError, NotProfitable, OutOfMemoryError, UnsupportedError
@@ -38,21 +39,22 @@ class SharedCluster:
     def __init__(self, encapsulated: Encapsulated, updates: Mapping[int, int]) -> None:
         self.options = encapsulated.options
         self._encapsulated, self._updates = encapsulated, updates
-        self._executables: dict[tuple[str, bool], Executable] = {}
+        self._executables: dict[tuple[str, bool, bool], Executable] = {}
         self._original: OriginalNodes | None = None
         self._warned = False
         self._lock = threading.Lock()
 
     def executable(self) -> Executable:
         """The one for the process's switches as they stand now."""
-        switches = self.options.backend or get_backend(), _tf32_is_allowed()
+        switches = self.options.backend or get_backend(), _tf32_is_allowed(), is_op_determinism_enabled()
         if switches not in self._executables:
             with self._lock:
                 if switches not in self._executables:
                     subgraph = self._encapsulated.subgraph
                     updates = {at: subgraph.inputs[port].name for at, port in self._updates.items()}
                     subgraph = replace(subgraph, updates=updates)
-                    self._executables[switches] = Executable(subgraph, self.options, switches[1])
+                    options = replace(self.options, deterministic=self.options.deterministic or switches[2])
+                    self._executables[switches] = Executable(subgraph, options, switches[1])
         return self._executables[switches]
 
     @functools.cached_property

@@ -43,6 +43,7 @@ TENSORFLOW: Names = {
         "Function.__init__#_jit_compile",
         "Function._get_concrete_function_garbage_collected",
     ),
+    "tensorflow.python.framework.config": ("is_op_determinism_enabled",),
     "tensorflow.python.framework.kernels": ("get_all_registered_kernels", "get_registered_kernels_for_op"),
     "tensorflow.python.framework.op_def_library": ("value_to_attr_value",),
     "tensorflow.python.framework.op_def_registry": ("get",),

@@ -20,6 +20,7 @@ from tensorflow.python.eager import context
 from tensorflow.python.eager.polymorphic_function import atomic_function
 from tensorflow.python.eager.polymorphic_function.polymorphic_function import Function
 from tensorflow.python.framework import kernels, op_def_library, op_def_registry, ops
+from tensorflow.python.framework.config import is_op_determinism_enabled
 from tensorflow.python.saved_model.save_context import in_save_context
 from tensorflow.python.util import nest, tf_decorator
 
@@ -29,6 +30,7 @@ __all__ = [
     "atomic_function",
     "context",
     "in_save_context",
+    "is_op_determinism_enabled",
     "kernels",
     "nest",
     "op_def_library",
