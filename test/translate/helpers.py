@@ -6,7 +6,7 @@ import numpy as np
 
 from test.support.numbers import Random
 from test.support.oracle import check, tf
-from tfbridge.ir.types import DTYPE_BY_NAME, FLOATS, HALVES, INTEGERS
+from tfbridge.ir.types import DTYPE_BY_NAME, DTYPES, FLOATS, HALVES, INTEGERS
 from tfbridge.translate import REGISTRY
 
 NAN, INF = np.nan, np.inf
@@ -36,11 +36,13 @@ def allowed_dtypes(op):
     from tensorflow.python.framework import op_def_registry
 
     (attr,) = (attr for attr in op_def_registry.get(op).attr if attr.name == REGISTRY[op].dtype_attr)
-    return as_dtypes(attr.allowed_values.list.type) or set(DTYPE_BY_NAME.values())
+    return as_dtypes(attr.allowed_values.list.type) or set(DTYPES)
 
 
 def as_dtypes(enums):
-    return {DTYPE_BY_NAME[name] for enum in enums if (name := tf.as_dtype(enum).name) in DTYPE_BY_NAME}
+    return {
+        DTYPE_BY_NAME[name] for enum in enums if (name := tf.as_dtype(enum).name) in DTYPE_BY_NAME
+    } & DTYPES
 
 
 def floats_of(op):

@@ -4,7 +4,7 @@ import pytest
 from test.support.numbers import Random, draw, f32
 from test.support.oracle import check
 from test.translate.helpers import INF, NAN, check_dtypes, dtypes_of, extremes, raw
-from tfbridge.ir.types import DTYPE_BY_NAME, FLOATS, INTEGERS, REALS
+from tfbridge.ir.types import DTYPES, FLOATS, INTEGERS, REALS
 
 
 def names(dtypes):
@@ -15,10 +15,10 @@ def casts(targets, **attrs):
     return lambda x: [raw.Cast(x, DstT=target, **attrs) for target in targets]
 
 
-@pytest.mark.parametrize("source", sorted(DTYPE_BY_NAME))
+@pytest.mark.parametrize("source", names(DTYPES))
 def test_every_pair_of_dtypes(source):
     values = np.array([0, 1, 0.4, 0.6, 2.5, 3.5, 99.9, 127]).astype(source)
-    check(casts(sorted(DTYPE_BY_NAME)), values, tolerance=0)
+    check(casts(names(DTYPES)), values, tolerance=0)
 
 
 @pytest.mark.parametrize("source", names(INTEGERS))

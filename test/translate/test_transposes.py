@@ -9,7 +9,7 @@ from test.support import oracle
 from test.support.bridge import ON_CPU, counted
 from test.support.numbers import Random, assert_close, c64, f32
 from test.support.oracle import tf
-from tfbridge.ir.types import DTYPE_BY_NAME
+from tfbridge.ir.types import DTYPES
 
 raw = tf.raw_ops
 check = functools.partial(oracle.check, tolerance=0)
@@ -21,7 +21,7 @@ def test_every_permutation(shape):
     check(lambda x: [raw.Transpose(x=x, perm=perm) for perm in perms], f32[shape])
 
 
-@pytest.mark.parametrize("dtype", sorted(DTYPE_BY_NAME))
+@pytest.mark.parametrize("dtype", sorted(dtype.name for dtype in DTYPES))
 def test_dtype(dtype):
     def both(x):
         return raw.Transpose(x=x, perm=[2, 0, 1]), raw.ConjugateTranspose(x=x, perm=[1, 0, 2])

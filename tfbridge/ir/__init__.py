@@ -12,6 +12,8 @@ from tfbridge.ir.convolution import (
 from tfbridge.ir.elementwise import Bitcast, Cast, Elementwise, Fn, Pointwise
 from tfbridge.ir.evaluate import constant_value, evaluate, evaluate_node
 from tfbridge.ir.graph import Graph, InvalidIR, Node, Op, Value, merge_origins
+from tfbridge.ir.levels import Level, Premise
+from tfbridge.ir.packed import PackedProduct
 from tfbridge.ir.placement import Concat, Gather, Pad, Scatter
 from tfbridge.ir.positions import DynamicSlice, DynamicUpdate
 from tfbridge.ir.printer import format_graph
@@ -55,13 +57,16 @@ __all__ = [
     "InvalidIR",
     "Iota",
     "Layout",
+    "Level",
     "Node",
     "Op",
     "Operand",
+    "PackedProduct",
     "Pad",
     "Parameter",
     "Philox",
     "Pointwise",
+    "Premise",
     "Reduce",
     "Reshape",
     "Result",

@@ -1,9 +1,11 @@
 """Convolution and its two gradients, over any number of spatial axes.
 
 Images are [batch, *spatial, channels] and filters [*taps, channels / groups, features], with the features
-of one group together. Half types accumulate in float32.
+of one group together. Half types accumulate in float32. The convolution itself also takes int8, which gives
+int32, and float8, which gives float32.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +13,18 @@ from typing import Any
 import numpy as np
 
 from tfbridge.ir.graph import Op, require
-from tfbridge.ir.types import FLOATS, Array, Shape, TensorType, accumulator
+from tfbridge.ir.types import (
+    EIGHT_BITS,
+    FLOATS,
+    Array,
+    DType,
+    Shape,
+    TensorType,
+    accumulator,
+    product_dtype,
+    summable,
+    summed,
+)
 
 
 @dataclass(frozen=True)
@@ -61,13 +74,17 @@ class Convolving(Op):
         """The shapes of the forward convolution's image, filters and result."""
         raise NotImplementedError
 
-    def _checked(self, first: TensorType, second: TensorType) -> tuple[TensorType, ...]:
-        require(first.dtype == second.dtype and first.dtype in FLOATS, "one float dtype", first, second)
+    def _checked(
+        self, first: TensorType, second: TensorType, dtypes: frozenset[DType] = FLOATS
+    ) -> tuple[TensorType, ...]:
+        require(
+            first.dtype == second.dtype and first.dtype in dtypes, "one dtype that it takes", first, second
+        )
         image, filters, result = self.shapes(first.shape, second.shape)
         require(
             self.geometry.result_shape(image, filters) == result, "shapes must agree", first, second, self
         )
-        return tuple(TensorType(first.dtype, shape) for shape in (image, filters, result))
+        return tuple(TensorType(product_dtype(first.dtype), shape) for shape in (image, filters, result))
 
 
 @dataclass(frozen=True)
@@ -78,15 +95,16 @@ class Convolution(Convolving):
         return first, second, self.geometry.result_shape(first, second)
 
     def infer(self, image: TensorType, filters: TensorType) -> TensorType:
-        return self._checked(image, filters)[2]
+        return self._checked(image, filters, FLOATS | EIGHT_BITS)[2]
 
     def evaluate(self, image: Array, filters: Array) -> Array:
-        geometry = self.geometry
+        geometry, dtype = self.geometry, image.dtype
+        image, filters = (summable(x, math.prod(filters.shape[:-1])) for x in (image, filters))
         shape, padded = geometry.result_shape(image.shape, filters.shape), geometry.padded(image)
         total: Any = geometry.by_group(np.zeros(shape, padded.dtype))
         for tap, part in geometry.taps(filters.shape, shape):
             total += geometry.by_group(padded[part]) @ geometry.by_group(filters[tap])
-        return _ungroup(total, shape).astype(image.dtype)
+        return summed(_ungroup(total, shape), dtype)
 
 
 @dataclass(frozen=True)

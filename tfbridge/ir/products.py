@@ -1,4 +1,4 @@
-"""Matrix products. Half types accumulate in float32."""
+"""Matrix products. Half types accumulate in float32. int8 gives int32, and float8 gives float32."""
 
 import math
 from collections.abc import Iterable
@@ -7,7 +7,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfbridge.ir.graph import Op, require
-from tfbridge.ir.types import NUMBERS, Array, Shape, TensorType, accumulator, format_shape
+from tfbridge.ir.types import (
+    FLOAT8S,
+    NUMBERS,
+    Array,
+    Shape,
+    TensorType,
+    format_shape,
+    product_dtype,
+    summable,
+    summed,
+)
 
 
 @dataclass(frozen=True)
@@ -60,7 +70,8 @@ class BatchMatMulTranspose(Op):
         return tuple(self.extents[label] for label in labels)
 
     def infer(self, x: TensorType, y: TensorType) -> TensorType:
-        require(x.dtype == y.dtype and x.dtype in NUMBERS, "a product takes numbers of one dtype", x, y)
+        alike = x.dtype == y.dtype and x.dtype in NUMBERS | FLOAT8S
+        require(alike, "a product takes numbers of one dtype", x, y)
         layouts = self.x, self.y, self.out
         for layout, size in zip(layouts, (x.size, y.size, math.prod(self.shape))):
             fits = (
@@ -70,18 +81,18 @@ class BatchMatMulTranspose(Op):
         for label in range(len(self.extents)):
             require(sum(label in layout.labels for layout in layouts) > 1, "two layouts share a label", self)
         require(not self.out.conjugate, "only operands are conjugated", self)
-        return TensorType(x.dtype, self.shape)
+        return TensorType(product_dtype(x.dtype), self.shape)
 
     def evaluate(self, x: Array, y: Array) -> Array:
         left = self._matrices(x, self.x, self.rows, self.contracted)
         right = self._matrices(y, self.y, self.contracted, self.columns)
         labels = self.batch + self.rows + self.columns
-        result = np.matmul(left, right).astype(x.dtype, copy=False).reshape(self.sizes(labels))
+        result = summed(np.matmul(left, right), x.dtype).reshape(self.sizes(labels))
         return result.transpose([labels.index(label) for label in self.out.labels]).reshape(self.shape)
 
     def _matrices(self, x: Array, layout: Layout, rows: tuple[int, ...], columns: tuple[int, ...]) -> Array:
         groups = self.batch, rows, columns
-        x = x.astype(accumulator(x.dtype), copy=False).reshape(self.sizes(layout.labels))
+        x = summable(x, math.prod(self.sizes(self.contracted))).reshape(self.sizes(layout.labels))
         x = x.transpose([layout.labels.index(label) for group in groups for label in group])
         x = x.reshape([math.prod(self.sizes(group)) for group in groups])
         return x.conj() if layout.conjugate else x

@@ -9,14 +9,14 @@ import numpy as np
 from tfbridge.backends.gpu.devices.base import Device
 from tfbridge.errors import InputError
 from tfbridge.ir import Shape, TensorType
-from tfbridge.ir.types import BF16, DTYPES, row_major_strides
+from tfbridge.ir.types import BF16, DTYPES, E4M3, E5M2, row_major_strides
 
 CPU, CUDA = 1, 2
 NO_STREAM, DEFAULT_STREAM = -1, 1
 
 _CODES = {
     dtype: 4 if dtype == BF16 else {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}[dtype.kind] for dtype in DTYPES
-}
+} | {E4M3: 10, E5M2: 12}
 _DTYPES = {(code, 8 * dtype.itemsize, 1): dtype for dtype, code in _CODES.items()}
 
 
