@@ -23,6 +23,8 @@ class Settings:
     """Whether every call will bring large host arrays, and take host arrays back."""
     ends_in_verdict: bool = False
     """Whether the last output is a bool that the caller waits for, and so always gets as a NumPy array."""
+    repeated: bool = False
+    """Whether the graph is part of a loop's body, where a small kernel's time counts many times."""
 
 
 Arrangement: TypeAlias = Callable[[Resident, Settings], Resident]

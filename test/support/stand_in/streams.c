@@ -133,6 +133,13 @@ ENTRY(cuEventQuery, Event *event) {
   return host_has_waited_for(&event->clock) ? 0 : NOT_READY;
 }
 
+ENTRY(cuEventSynchronize, Event *event) {
+  CALL_IN_CONTEXT;
+  TRY(check_handle(event, EVENT));
+  merge(&host, &event->clock);
+  return 0;
+}
+
 ENTRY(cuEventElapsedTime, float *milliseconds, Event *start, Event *end) {
   CALL_IN_CONTEXT;
   TRY(check_handle(start, EVENT));

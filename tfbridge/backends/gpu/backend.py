@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from tfbridge.backends.base import Program, Settings
@@ -10,12 +11,15 @@ from tfbridge.backends.gpu.codegen.source import Numbers
 from tfbridge.backends.gpu.devices import dlpack
 from tfbridge.backends.gpu.devices.base import Device, Loan
 from tfbridge.backends.gpu.execution.arrays import DeviceArray
+from tfbridge.backends.gpu.execution.outlined import OutlinedProgram
 from tfbridge.backends.gpu.execution.program import GpuProgram
 from tfbridge.backends.gpu.execution.streaming import StreamedProgram, paying_part
 from tfbridge.backends.gpu.execution.strided_inputs import packing_kernel
 from tfbridge.backends.gpu.fusion.schedule import Schedule
 from tfbridge.backends.gpu.kernel_ir.calls import ALIGNMENT
 from tfbridge.backends.gpu.lowering.pipeline import lower
+from tfbridge.backends.gpu.outline.cutting import has_control, outline_of
+from tfbridge.backends.gpu.outline.tasks import Outline
 from tfbridge.backends.gpu.tuning.launches import Planned, calls_of
 from tfbridge.backends.gpu.tuning.planner import Planner
 from tfbridge.backends.gpu.tuning.sites import Site
@@ -31,6 +35,8 @@ class GpuBackend:
 
     def compile(self, graph: Graph, settings: Settings, history: dict[Any, Any]) -> Program:
         self.device.require_usable()
+        if has_control(graph):
+            return self._compile_outline(outline_of(graph), settings, history.setdefault(self, Site()))
         part = paying_part(graph, self.device.target) if settings.streamed and not graph.updates else None
         schedule = lower(part.graph if part else graph, self.device.target, settings.ends_in_verdict)
         tuner = None if settings.seldom_run else self._tuner
@@ -47,6 +53,17 @@ class GpuBackend:
             self._program(graph, schedule, planner.plan(), settings)
             for graph, schedule, planner in zip(graphs, schedules, planners)
         ]
+
+    def _compile_outline(self, outline: Outline, settings: Settings, cluster: Site) -> OutlinedProgram:
+        tuner, repeated = None if settings.seldom_run else self._tuner, outline.repeated
+        *inner, ending = range(len(outline.graphs))
+        own = [replace(settings, ends_in_verdict=False, repeated=at in repeated) for at in inner] + [settings]
+        schedules = [lower(x, self.device.target, s.ends_in_verdict) for x, s in zip(outline.graphs, own)]
+        sites = [cluster.part(at) for at in (*inner, ending)]
+        planners = [Planner(self.device, tuner, *each) for each in zip(own, schedules, sites)]
+        self.device.prepare(call for planner in planners for call in calls_of(planner.draft()))
+        plans = [planner.plan() for planner in planners]
+        return OutlinedProgram(outline, list(map(self._program, outline.graphs, schedules, plans, own)))
 
     def upload(self, array: Array, settings: Settings) -> DeviceArray:
         with self.device:

@@ -2,7 +2,19 @@
 
 import numpy as np
 
-from tfbridge.ir import Broadcast, Builder, Combine, Elementwise, Fn, Graph, Node, Scatter, Value, View
+from tfbridge.ir import (
+    Broadcast,
+    Builder,
+    Combine,
+    DynamicUpdate,
+    Elementwise,
+    Fn,
+    Graph,
+    Node,
+    Scatter,
+    Value,
+    View,
+)
 from tfbridge.ir.row_updates import Rows
 from tfbridge.passes.analysis.scatter_chains import lineage
 from tfbridge.passes.engine.rebuild import Copies, rebuild
@@ -40,6 +52,8 @@ def _choose_rows(b: Builder, condition: Value, first: Value, second: Value) -> V
     lines = lineage(first), lineage(second)
     table = next((value for value in lines[0] if value in lines[1]), None)
     if table is None or condition.size != 1:
+        return None
+    if any(isinstance(step.op, DynamicUpdate) for line in lines for step in line[: line.index(table)]):
         return None
     holds, common = b.reshape(condition, ()), table
     for line, chosen in zip(lines, (holds, b.apply(Fn.NOT, holds))):

@@ -66,7 +66,7 @@ class Loan:
 
 
 class Device(Exclusive):
-    """Work runs in the order given. Everything but `prepare` and `release` needs `with device`."""
+    """Work runs in the order given. All but `prepare`, `release` and `take_back` need `with device`."""
 
     identity: str
     """The chip and libraries, as far as timings depend on them."""
@@ -83,6 +83,7 @@ class Device(Exclusive):
         """Whether new and scratch memory is filled with NaN, so that an element left unwritten shows."""
         self._released: collections.deque[Callable[[], None]] = collections.deque()
         self._scratch: Memory | None = None
+        self._spare: Memory | None = None
 
     def __enter__(self) -> None:
         self.require_usable()
@@ -136,7 +137,20 @@ class Device(Exclusive):
 
     def drop_scratch(self) -> None:
         """The next call allocates it again, no larger than it needs."""
-        self._scratch = None
+        self._scratch = self._spare = None
+
+    def lend(self, nbytes: int) -> Memory:
+        """Scratch memory for one call that leaves the device in between. The same block, where it can be."""
+        memory, self._spare = self._spare, None
+        if memory is None or memory.nbytes < nbytes:
+            del memory
+            return self.allocate(nbytes)
+        if self.poisons:
+            self._fill(memory, POISON)
+        return memory
+
+    def take_back(self, memory: Memory) -> None:
+        self._spare = memory
 
     def with_workspace(self, launch: Launch) -> Launch:
         """As `launcher` takes it: a library's call has one more pointer, to a temporary of its own."""
@@ -166,6 +180,9 @@ class Device(Exclusive):
 
     def synchronize(self) -> None:
         """Wait for all work."""
+
+    def keep_pace(self) -> None:
+        """Wait for the work given before this was last called, so that the host is never far ahead."""
 
     def wait_for_others(self) -> None:
         """Wait for all that any library has given this GPU."""

@@ -49,7 +49,7 @@ def plan_memory(
                 last_use[dying[0]] = -1
             else:
                 nbytes = rounded(buffer.type.nbytes)
-                start = offsets[buffer] = _tightest_gap(live, nbytes)
+                start = offsets[buffer] = tightest_gap(live, nbytes)
                 bisect.insort(live, (start, start + nbytes))
                 size = max(size, start + nbytes)
         for buffer in used:
@@ -62,7 +62,7 @@ def _alike(x: Buffer, y: Buffer) -> bool:
     return x.type.dtype == y.type.dtype and x.type.size == y.type.size
 
 
-def _tightest_gap(live: Sequence[tuple[int, int]], nbytes: int) -> int:
+def tightest_gap(live: Sequence[tuple[int, int]], nbytes: int) -> int:
     ends = [0, *(end for _, end in live)]
     gaps = [(start - end, end) for (start, _), end in zip(live, ends) if start - end >= nbytes]
     return min(gaps)[1] if gaps else ends[-1]

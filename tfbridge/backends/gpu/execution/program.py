@@ -45,7 +45,7 @@ class GpuProgram:
         self.kernel_of_launch = [kernel for kernel, launches in plan for _ in launches.each_call]
 
         reads, fixed = resident_buffers(device, schedule.weights, constants, [x for _, x in plan], settings)
-        self.reads, self._constants = list(reads.values()), list(fixed.values())
+        self.reads, self.constants = list(reads.values()), list(fixed.values())
 
         # Each buffer lies in one of these, or in the scratch memory, which comes last.
         ports = [*schedule.inputs, *schedule.outputs]
@@ -58,24 +58,24 @@ class GpuProgram:
         self._input_bytes = [buffer.type.nbytes for buffer in schedule.inputs]
         self._port_bytes = [rounded(buffer.type.nbytes) for buffer in ports]
 
-        self._starts = []
+        self.starts = []
         with device:
             for launch, kernel in zip(launches, self.kernel_of_launch):
                 spots = [(places[p.buffer][0], places[p.buffer][1] + p.byte_offset) for p in launch.pointers]
                 name = partial(", ".join, kernel.origins or [kernel.kind])
-                self._starts.append(Start(device.annotated(device.launcher(launch.call), name), spots))
+                self.starts.append(Start(device.annotated(device.launcher(launch.call), name), spots))
         self._bound: tuple[Callable[[], WeightSet | None], tuple[int, ...]] = lambda: None, ()
         moving = {
             len(bases) - len(ports) + at for at, x in enumerate(ports) if not isinstance(x, StateBuffer)
         }
         writes = (at for at, kernel in enumerate(self.kernel_of_launch) if writes_state(kernel))
-        first_write = next(writes, len(self._starts))
-        self.launch = Replayer(device, self._starts[:first_write], moving).launch
+        first_write = next(writes, len(self.starts))
+        self.launch = Replayer(device, self.starts[:first_write], moving).launch
         """Takes the addresses of what is resident, of the inputs and outputs, and of the scratch memory.
 
         It stops short of the first write of state.
         """
-        self._launch_rest = Replayer(device, self._starts[first_write:], moving).launch
+        self._launch_rest = Replayer(device, self.starts[first_write:], moving).launch
 
     def run(
         self, inputs: Sequence[Any], weights: WeightSet, to_host: bool, trim: Trim | None = None
@@ -139,7 +139,7 @@ class GpuProgram:
         """
         with self.device:
             bases, _ = self._place(inputs, weights, to_host=True)
-            return self.device.time_each([partial(launch_each, [start], bases) for start in self._starts])
+            return self.device.time_each([partial(launch_each, [start], bases) for start in self.starts])
 
     def _place(
         self, inputs: Sequence[Any], weights: WeightSet, to_host: bool
@@ -178,5 +178,5 @@ class GpuProgram:
     def resident_addresses(self, weights: WeightSet) -> tuple[int, ...]:
         if self._bound[0]() is not weights:
             assert len(weights) == len(self.reads)
-            self._bound = weakref.ref(weights), tuple(x.address for x in [*weights, *self._constants])
+            self._bound = weakref.ref(weights), tuple(x.address for x in [*weights, *self.constants])
         return self._bound[1]

@@ -32,6 +32,8 @@ from tfbridge.ir import (
     Constant,
     Convolving,
     DType,
+    DynamicSlice,
+    DynamicUpdate,
     Fn,
     Gather,
     InvalidIR,
@@ -51,7 +53,7 @@ from tfbridge.ir import (
     merge_origins,
 )
 from tfbridge.ir.index import Axis, Index, flatten, unflatten
-from tfbridge.ir.types import F32, FLOATS, I32
+from tfbridge.ir.types import F32, FLOATS, I32, Axes, Shape
 
 FINEST_INTERLEAVING = 16
 
@@ -98,6 +100,10 @@ class Expansion:
                 return [self.copy(node.inputs[0], target), self._scatter(node, node.op)]
             case Suppress(count):
                 return [self._suppression(node, count)]
+            case DynamicUpdate() if node.inputs[1].shape == node.shape:
+                return [self.copy(node.inputs[1], target)]
+            case DynamicUpdate(moved):
+                return [self.copy(node.inputs[0], target), self._patch(node, moved)]
             case Reduce(combine, reduced_axes):
                 (x,) = node.inputs
                 every = [Axis(x.shape[i]) if i in reduced_axes else axis for i, axis in enumerate(axes)]
@@ -176,6 +182,21 @@ class Expansion:
         self._origins.append(node.origins)
         return self._kernel(rows, [box, corner], store)
 
+    def _patch(self, node: Node, moved: Axes) -> Kernel:
+        _, update, *starts = node.inputs
+        axes = [Axis(size) for size in update.shape]
+        place = self._within(node.shape, update.shape, _point(axes), dict(zip(moved, starts)))
+        value = self._read(update, _point(axes))
+        self._origins.append(node.origins)
+        return self._kernel(axes, (), Store(self._buffers[node], flatten(place, node.shape), value))
+
+    def _within(self, whole: Shape, block: Shape, point: Point, starts: Mapping[int, Value]) -> Point:
+        """Where a point of the block lies in the whole."""
+        for axis, start in starts.items():
+            first = Lookup(self._read(start, ()), whole[axis] - block[axis] + 1)
+            point = _moved(point, axis, point[axis] + Index.of(first))
+        return point
+
     def _operand(self, value: Value, layout: Layout, labels: Sequence[Axis]) -> Scalar:
         return self._read(value, tuple(unflatten(position([labels[i] for i in layout.labels]), value.shape)))
 
@@ -212,6 +233,11 @@ class Expansion:
                 x, indices = node.inputs
                 chosen = Index.of(Lookup(self._read(indices, point, guard), x.shape[axis]))
                 return self._read(x, _moved(point, axis, chosen), guard)
+            case DynamicSlice(moved):
+                x, *starts = node.inputs
+                return self._read(
+                    x, self._within(x.shape, node.shape, point, dict(zip(moved, starts))), guard
+                )
             case Pad() as pad:
                 return self._padded(node, pad, point, guard)
             case Concat(axis):

@@ -115,7 +115,7 @@ class KernelGraph:
 
 def replaced_in_part(kernel: Kernel) -> list[Buffer]:
     """The buffers in which it writes only the elements that its data picks, without combining them."""
-    return [s.buffer for s in kernel.stores if s.guard and not s.combine and lookups([s.offset])]
+    return [s.buffer for s in kernel.stores if not s.combine and lookups([s.offset])]
 
 
 def needs(kernel: Kernel) -> list[Buffer]:

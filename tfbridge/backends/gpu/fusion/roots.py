@@ -7,6 +7,8 @@ from tfbridge.ir import (
     Concat,
     Constant,
     Convolving,
+    DynamicSlice,
+    DynamicUpdate,
     Graph,
     Node,
     Pad,
@@ -47,10 +49,10 @@ def _must_be_stored(node: Node) -> list[Value]:
         case Convolving() | Suppress():
             return [node, *(skip_views(x, Reshape) for x in node.inputs)]
         case BatchMatMulTranspose():
-            return [node, *map(skip_views, node.inputs)]
+            return [node, *(skip_views(x, (View, DynamicSlice)) for x in node.inputs)]
         case Window():
             return [skip_views(node, (View, Pad))]
-        case Parameter() | Reduce() | Scan() | Scatter() | SortTile():
+        case Parameter() | Reduce() | Scan() | Scatter() | DynamicUpdate() | SortTile():
             return [node]
         case Constant() if not is_literal(node):
             return [node]

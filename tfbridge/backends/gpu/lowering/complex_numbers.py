@@ -11,6 +11,8 @@ from tfbridge.ir import (
     Check,
     Concat,
     Constant,
+    DynamicSlice,
+    DynamicUpdate,
     Elementwise,
     Fn,
     Gather,
@@ -52,7 +54,7 @@ def _lower(b: Builder, node: Node, copies: Copies) -> Value | None:
             return b.parameter(name, TensorType(real, (*node.shape, 2)))
         case Constant(array):
             return b.constant(np.stack([array.real, array.imag], axis=-1))
-        case Reshape() | Broadcast() as view:
+        case Reshape() | Broadcast() | DynamicSlice() as view:
             return b.emit(replace(view, shape=(*node.shape, 2)), *inputs)
         case Transpose(perm):
             return b.transpose(inputs[0], (*perm, node.rank))
@@ -60,7 +62,7 @@ def _lower(b: Builder, node: Node, copies: Copies) -> Value | None:
             return b.emit(Slice((*starts, 0), (*steps, 1), (*shape, 2)), *inputs)
         case Window():
             return b.transpose(b.emit(node.op, *inputs), (*range(node.rank - 1), node.rank, node.rank - 1))
-        case Concat() | Reduce() | Scan() | Check():
+        case Concat() | Reduce() | Scan() | DynamicUpdate() | Check():
             return b.emit(node.op, *inputs)
         case Gather() | Scatter():
             return b.emit(node.op, inputs[0], _doubled(b, inputs[1]), *inputs[2:])

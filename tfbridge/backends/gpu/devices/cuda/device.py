@@ -78,6 +78,7 @@ class CudaDevice(Device):
         self._profiled = "NVTX_INJECTION64_PATH" in os.environ  # Nsight sets it.
         self._exiting = False
         self._descriptors = 0
+        self._paces: collections.deque[Any] = collections.deque()
         try:
             self._make_current()
             self._recorder = Recorder(self._stream, self.release)
@@ -123,6 +124,12 @@ class CudaDevice(Device):
     def synchronize(self) -> None:
         check(cu.cuStreamSynchronize(self._stream))
         self._drop_finished()
+
+    def keep_pace(self) -> None:
+        self._paces.append(self._event())
+        while len(self._paces) > 1:
+            check(cu.cuEventSynchronize(self._paces[0]))
+            check(cu.cuEventDestroy(self._paces.popleft()))
 
     def wait_for_others(self) -> None:
         check(cu.cuCtxSynchronize())

@@ -1,0 +1,1 @@
+"""Cuts a graph that has loops or branches into straight graphs, and says how they are run."""
