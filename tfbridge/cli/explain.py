@@ -65,10 +65,12 @@ class ExplainedCluster:
         moved, unfused = sum(k.bytes_moved for k in self.kernels), format_bytes(self.bytes_unfused)
         say(f"  Precision: {self.precision}")
         say(f"  {plural(len(self.kernels), 'kernel')}, moving {format_bytes(moved)}; unfused, {unfused}")
-        rows = [
-            (number, kernel.kind, format_bytes(kernel.bytes_moved), names.abridged(kernel.tf_nodes))
-            for number, kernel in enumerate(self.kernels, 1)
-        ]
+        rows: list[tuple[object, ...]] = []
+        for number, kernel in enumerate(self.kernels, 1):
+            entered = kernel.entered_after(self.kernels[number - 2] if number > 1 else None)
+            rows += [("", "| " * at + x.kind, "", names.short(x.tf_node)) for at, x in entered]
+            kind = "| " * len(kernel.within) + kernel.kind
+            rows.append((number, kind, format_bytes(kernel.bytes_moved), names.abridged(kernel.tf_nodes)))
         table((">", "", ">", ""), rows, indent=4)
         places = defaultdict(list)
         for refusal in self.refusals:

@@ -103,7 +103,7 @@ class Performance(Result):
                     (kernel.kind, kernel.run_by, names.abridged(kernel.tf_nodes)), [0, 0, 0]
                 )
                 for place, amount in enumerate((1, kernel.microseconds, kernel.floor_us or 0)):
-                    sums[place] += cluster.calls * amount
+                    sums[place] += cluster.calls * kernel.runs * amount
         launches = int(sum(count for count, _, _ in groups.values()))
         say(f"\n{plural(launches, 'kernel')} in a call, each timed alone: {format_time(self.kernels_us)}")
         rows = [
@@ -121,6 +121,11 @@ class Performance(Result):
             )
         ]
         table((">Time", ">Share", ">Floor", ">Over it", "Kind", "Run by", "TF nodes"), rows)
+        if loops := [loop for cluster in self.clusters for loop in cluster.loops]:
+            say("")
+            table(
+                (">Turns", ">A turn", "Loop"), [(x.turns, format_time(x.turn_us), x.tf_node) for x in loops]
+            )
 
         def total(field: str) -> Any:
             return sum(cluster.calls * getattr(cluster, field) for cluster in self.clusters)
@@ -190,7 +195,9 @@ def execute(arguments: Sequence[str], values: flags.FlagValues) -> Performance:
         precision=precision_of(calls[0].executable),
         latencies=latencies,
         clusters=clusters,
-        kernels_us=sum(c.calls * k.microseconds for c in clusters for k in c.kernels) if clusters else None,
+        kernels_us=sum(c.calls * k.runs * k.microseconds for c in clusters for k in c.kernels)
+        if clusters
+        else None,
         copies_us=sum(c.calls * (c.to_device_us + c.to_host_us) for c in clusters) if clusters else None,
         memory=memory,
         notes=notes,

@@ -1,20 +1,26 @@
 """What the GPU would launch for a cluster, worked out without a GPU or Triton."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tfbridge.backends.gpu.fusion.schedule import Refusal, Schedule
+from tfbridge.backends.gpu.kernel_ir.kernel import Kernel
 from tfbridge.backends.gpu.kernel_ir.scalars import Buffer
 from tfbridge.backends.gpu.lowering.pipeline import lower
+from tfbridge.backends.gpu.outline.cutting import outline_of
+from tfbridge.backends.gpu.outline.tasks import Loop, Outline, Section, Slot, Task, every_task, inner_tasks
 from tfbridge.errors import OutOfMemoryError
 from tfbridge.ir import (
     Array,
     BatchMatMulTranspose,
+    Control,
     Convolving,
     Graph,
+    Result,
     TensorType,
     Transpose,
     View,
+    all_nodes,
     format_graph,
 )
 from tfbridge.ir.types import F32
@@ -25,6 +31,15 @@ from tfbridge.translate import Subgraph
 
 
 @dataclass(frozen=True)
+class Enclosure:
+    """A loop or a branch that kernels run in."""
+
+    kind: str
+    """Either loop, or branch with its number."""
+    tf_node: str
+
+
+@dataclass(frozen=True)
 class PlannedKernel:
     kind: str
     tf_nodes: tuple[str, ...]
@@ -32,6 +47,13 @@ class PlannedKernel:
     operations: int
     sources: tuple[int, ...]
     """The positions of the earlier kernels whose results it reads."""
+    within: tuple[Enclosure, ...] = ()
+    """The outermost first."""
+
+    def entered_after(self, previous: "PlannedKernel | None") -> list[tuple[int, Enclosure]]:
+        """What it runs in and the previous kernel does not, each after its depth."""
+        before = previous.within if previous else ()
+        return [(at, x) for at, x in enumerate(self.within) if before[: at + 1] != self.within[: at + 1]]
 
 
 @dataclass(frozen=True)
@@ -49,8 +71,9 @@ class Plan:
 def _bytes_unfused(graph: Graph) -> int:
     """Each tensor that passes between two TF nodes is written once, and read once by each."""
     reads, writes = set(), set(graph.outputs)
+    inner = [each for node in graph.nodes if isinstance(node.op, Control) for each in node.op.graphs]
     for node in graph.nodes:
-        if isinstance(node.op, View) and not isinstance(node.op, Transpose):
+        if isinstance(node.op, View | Control | Result) and not isinstance(node.op, Transpose):
             continue
         for value in node.inputs:
             while isinstance(value.op, View) and not isinstance(value.op, Transpose):
@@ -58,33 +81,58 @@ def _bytes_unfused(graph: Graph) -> int:
             if value.origins != node.origins:
                 reads.add((node.origins, value))
                 writes.update([value] if value.inputs else [])
-    return sum(value.type.nbytes for _, value in reads) + sum(value.type.nbytes for value in writes)
+    own = sum(value.type.nbytes for _, value in reads) + sum(value.type.nbytes for value in writes)
+    return own + sum(map(_bytes_unfused, inner))
 
 
 def _describe_precision(graph: Graph, tf32: bool) -> str:
-    dtypes = {node.dtype for node in graph.nodes if isinstance(node.op, BatchMatMulTranspose | Convolving)}
+    dtypes = {
+        node.dtype for node in all_nodes(graph) if isinstance(node.op, BatchMatMulTranspose | Convolving)
+    }
     names = sorted("TF32" if dtype == F32 and tf32 else dtype.name for dtype in dtypes)
     return f"products in {' and '.join(names)}" if names else "each op in its own dtype"
 
 
-def _planned_kernels(schedule: Schedule) -> list[PlannedKernel]:
-    writers: dict[Buffer, list[int]] = {}
-    planned = []
-    for position, k in enumerate(schedule.kernels):
-        sources = sorted({writer for buffer in k.reads for writer in writers.get(buffer, ())})
-        planned.append(PlannedKernel(str(k.kind), k.origins, k.bytes_moved, k.operations, tuple(sources)))
-        for store in k.stores:
-            writers.setdefault(store.buffer, []).append(position)
+def _sections(
+    tasks: Sequence[Task], within: tuple[Enclosure, ...] = ()
+) -> Iterator[tuple[Section, tuple[Enclosure, ...]]]:
+    for task in tasks:
+        if isinstance(task, Section):
+            yield task, within
+            continue
+        for number, inner in enumerate(inner_tasks(task)):
+            kind = "loop" if isinstance(task, Loop) else f"branch {number}"
+            yield from _sections(inner, (*within, Enclosure(kind, "".join(task.origins[:1]))))
+
+
+def _planned_kernels(outline: Outline, schedules: Sequence[Schedule]) -> list[PlannedKernel]:
+    loops = (task for task in every_task(outline.tasks) if isinstance(task, Loop))
+    homes = {twin: home for loop in loops for home, twin in loop.twins}
+    writers: dict[Buffer | Slot, list[int]] = {}
+    planned: list[PlannedKernel] = []
+    for section, within in _sections([*outline.tasks, outline.ending]):
+        schedule = schedules[section.number]
+        ports = [*zip(schedule.inputs, section.inputs), *zip(schedule.outputs, section.outputs)]
+        slots = {buffer: homes.get(slot, slot) for buffer, slot in ports}
+        for k in schedule.kernels:
+            sources = {writer for x in k.reads for writer in writers.get(slots.get(x, x), ())}
+            for store in k.stores:
+                writers.setdefault(slots.get(store.buffer, store.buffer), []).append(len(planned))
+            planned.append(
+                PlannedKernel(
+                    str(k.kind), k.origins, k.bytes_moved, k.operations, tuple(sorted(sources)), within
+                )
+            )
     return planned
 
 
-def _require_room(main: Graph, schedule: Schedule, limit: int | None) -> None:
+def _require_room(main: Graph, kernels: Sequence[Kernel], limit: int | None) -> None:
     """A call holds its weights, and each kernel's operands and results at once. It may need more."""
     read = {value for node in main.nodes for value in node.inputs}
     least = sum(weight.type.nbytes for weight in main.weights if weight in read)
     # A larger call may run in parts.
     if sum(value.type.nbytes for value in main.inputs) < LEAST_STREAMED_BYTES:
-        for kernel in schedule.kernels:
+        for kernel in kernels:
             buffers = {access.buffer for access in kernel.accesses}
             least = max(least, sum(buffer.type.nbytes for buffer in buffers))
     if limit is not None and least > limit:
@@ -103,12 +151,13 @@ def plan(
     """The default plan, before tuning."""
     stages: list[tuple[str, Graph]] = []
     prepared = prepare(subgraph, types, host_values, options, lambda *stage: stages.append(stage))
-    schedule = lower(prepared.main)
-    _require_room(prepared.main, schedule, options.memory_limit)
+    outline = outline_of(prepared.main)
+    schedules = [lower(graph) for graph in outline.graphs]
+    _require_room(prepared.main, [k for each in schedules for k in each.kernels], options.memory_limit)
     return Plan(
         ir=format_graph(prepared.optimized),
-        kernels=_planned_kernels(schedule),
-        refusals=schedule.refusals,
+        kernels=_planned_kernels(outline, schedules),
+        refusals=[refusal for each in schedules for refusal in each.refusals],
         bytes_unfused=_bytes_unfused(prepared.translated),
         precision=_describe_precision(prepared.optimized, settings_for(options, allow_tf32).tf32),
         stages=stages,

@@ -39,7 +39,7 @@ class Report:
 
     @property
     def kernels(self) -> list[Any]:
-        """The launches per call of the GPU's default plan, each with `kind` and `tf_nodes`."""
+        """The launches per call of the GPU's default plan, each with `kind`, `tf_nodes` and `within`."""
         return [kernel for plan in self.plans for kernel in plan.kernels]
 
     @property
@@ -77,8 +77,11 @@ def _describe_plan(plan: Plan) -> list[str]:
         f"  Kernels: {len(plan.kernels)}, moving {format_bytes(moved)}; unfused, {unfused}",
     ]
     for number, kernel in enumerate(plan.kernels, 1):
+        previous = plan.kernels[number - 2] if number > 1 else None
+        lines += [f"{'':7}{'| ' * at}{x.kind} '{x.tf_node}':" for at, x in kernel.entered_after(previous)]
+        kind = "| " * len(kernel.within) + kernel.kind
         lines.append(
-            f"  {number:4} {kernel.kind:12} {format_bytes(kernel.bytes_moved):>9}  {_names(kernel.tf_nodes)}"
+            f"  {number:4} {kind:12} {format_bytes(kernel.bytes_moved):>9}  {_names(kernel.tf_nodes)}"
         )
     if plan.refusals:
         lines.append("  Not fused:")

@@ -70,6 +70,7 @@ def _cluster_boxes(cluster: PlacedCluster, inner_ops: Mapping[str, str]) -> list
         box = Box(kind, title, {n: types[n] for n in tf_nodes if n in types}, moved, cluster=cluster.name)
         box.facts.append(f"In {cluster.name}. It moves {moved}.")
         box.facts += [f"Its products take {plural(operations, 'operation')}."] if operations else []
+        box.facts += [f"It runs in {x.kind} {x.tf_node}." for x in plan.kernels[launches[0]].within]
         box_of |= dict.fromkeys(launches, box)
     for position, kernel in enumerate(plan.kernels):
         box_of[position].sources |= {

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tfbridge.backends.gpu.execution.profiling import TimedLaunches, profile
 from tfbridge.backends.gpu.kernel_ir.calls import Convolve, Gemm
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel
 from tfbridge.cli import names
@@ -27,6 +28,15 @@ class KernelTime:
     floor_us: float | None
     bytes_moved: int
     operations: int
+    runs: int = 1
+    """In one call of its cluster. Its time is that of one run."""
+
+
+@dataclass
+class LoopTime:
+    tf_node: str
+    turns: int
+    turn_us: float
 
 
 @dataclass
@@ -39,6 +49,7 @@ class ClusterTime:
     to_device_us: float
     to_host_us: float
     kernels: list[KernelTime]
+    loops: list[LoopTime]
 
 
 def time_clusters(calls: Sequence[Call]) -> list[ClusterTime]:
@@ -49,9 +60,16 @@ def time_clusters(calls: Sequence[Call]) -> list[ClusterTime]:
             compiled = call.executable.compiled(call.inputs, call.weights)
         except BridgeError:
             continue  # TensorFlow ran it.
-        kernels = _time_kernels(compiled.program, _operands(call), compiled.bind(call.weights), floor)
+        program: Any = compiled.program
+        found = profile(program, _operands(call), compiled.bind(call.weights))
+        kernels = [kernel for launches in found.launches for kernel in _kernel_times(launches, floor)]
+        loops = [
+            LoopTime(names.short("".join(loop.origins[:1])), loop.turns, loop.microseconds / loop.turns)
+            for loop in found.loops
+            if loop.turns
+        ]
         sizes = sum(compiled.input_bytes), compiled.output_bytes
-        clusters.append(ClusterTime(call.count, *sizes, *_time_copies(call), kernels))
+        clusters.append(ClusterTime(call.count, *sizes, *_time_copies(call), kernels, loops))
     return clusters
 
 
@@ -59,9 +77,9 @@ def _operands(call: Call) -> list[Any]:
     return [x.memory if isinstance(x, Variable) else x for x in call.inputs]
 
 
-def _time_kernels(program: Any, inputs: Sequence[Any], weights: Any, floor: Floor) -> list[KernelTime]:
+def _kernel_times(timed: TimedLaunches, floor: Floor) -> list[KernelTime]:
     launches: dict[Kernel, list[tuple[str, float]]] = {}
-    times = program.time_launches(inputs, weights) if program.launches else []
+    program, times, runs = timed
     for kernel, launch, time in zip(program.kernel_of_launch, program.launches, times):
         launches.setdefault(kernel, []).append((_LIBRARIES.get(type(launch.call), "Triton"), time))
     return [
@@ -73,6 +91,7 @@ def _time_kernels(program: Any, inputs: Sequence[Any], weights: Any, floor: Floo
             floor_us=floor.microseconds(kernel),
             bytes_moved=kernel.bytes_moved,
             operations=kernel.operations,
+            runs=runs,
         )
         for kernel, each in launches.items()
     ]

@@ -13,6 +13,7 @@ from test.support.kernels import build, device_of, dot, on_both_devices
 from test.support.numbers import assert_close, c64, draw, f32
 from tfbridge.backends.base import Settings, WeightSet, arranged
 from tfbridge.backends.gpu.execution import outlined
+from tfbridge.backends.gpu.execution.profiling import profile
 from tfbridge.ir import Combine, Fn, evaluate
 from tfbridge.ir.types import F32, I32
 from tfbridge.runtime.options import Options
@@ -208,3 +209,17 @@ def test_an_endless_loop_lets_others_call_and_ends_with_ctrl_c(
     for results in others[0], run(x, short):
         for result, wanted in zip(results, evaluate(graph, [x, short]), strict=True):
             assert_close(result, wanted)
+
+
+@on_both_devices
+def test_a_profile_counts_the_turns(backend):
+    def both(b, inputs, length, floor):
+        return *recurrence(b, inputs, length, b.full((4, 4), 0.1, F32)), *halving(
+            b, b.full([8], 1, F32), floor
+        )
+
+    graph, arrays = build(both, f32[9, 2, 4], np.int32(5), np.float32(0.1))
+    found = profile(compiled(backend, graph, arrays)[0], arrays, WeightSet())
+    assert [each.turns for each in found.loops] == [5, 4]
+    assert {each.runs for each in found.launches} == {1, 4, 5}
+    assert all(len(each.microseconds) == len(each.program.launches) for each in found.launches)

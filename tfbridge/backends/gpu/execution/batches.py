@@ -8,7 +8,7 @@ import numpy as np
 from tfbridge.backends.gpu.execution.program import GpuProgram
 from tfbridge.backends.gpu.execution.replays import Replayer, Start
 from tfbridge.backends.gpu.kernel_ir.calls import ALIGNMENT
-from tfbridge.backends.gpu.outline.tasks import Counting, Loop, Section
+from tfbridge.backends.gpu.outline.tasks import Counting, Loop
 from tfbridge.ir import Array
 
 MOST_LAUNCHES = 128
@@ -25,10 +25,8 @@ class Batches:
     def __init__(self, loop: Loop, counting: Counting, programs: Sequence[GpuProgram]) -> None:
         self._loop, self._counting = loop, counting
         self._row_bytes = ALIGNMENT * len(counting.current)
-        *others, section = loop.body
-        assert isinstance(section, Section)
-        self.section, self._program = section, programs[section.number]
-        self.longest = 1 if others else _longest_batch(self._program)
+        self._program = programs[loop.last.number]
+        self.longest = 1 if len(loop.body) > 1 else _longest_batch(self._program)
         self.table_bytes = self.longest * self._row_bytes
         self._replayers: dict[int, Replayer] = {}
         self._next_turns = functools.lru_cache(REMEMBERED)(self._work_out)
@@ -51,7 +49,10 @@ class Batches:
         """It takes the bases of the first turn."""
         if length not in self._replayers:
             first = len(self._program.reads) + len(self._program.constants)
-            bases = {slot: first + at for at, slot in enumerate([*self.section.inputs, *self.section.outputs])}
+            bases = {
+                slot: first + at
+                for at, slot in enumerate([*self._loop.last.inputs, *self._loop.last.outputs])
+            }
             counters = {bases[slot] for slot in self._counting.current if slot in bases}
             swapped = {bases[x]: bases[y] for pair in self._loop.twins for x, y in (pair, pair[::-1])}
 
@@ -80,7 +81,8 @@ class Batches:
 def _longest_batch(program: GpuProgram) -> int:
     target, kernels = program.device.target, set(program.kernel_of_launch)
     microseconds = sum(
-        kernel.bytes_moved / target.bytes_per_microsecond + kernel.operations / target.operations_per_microsecond
+        kernel.bytes_moved / target.bytes_per_microsecond
+        + kernel.operations / target.operations_per_microsecond
         for kernel in kernels
     )
     most = min(MOST_LAUNCHES // max(len(program.launches), 1), int(MOST_MICROSECONDS / (microseconds + 1)))

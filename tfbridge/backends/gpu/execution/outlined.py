@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfbridge.backends.base import Read, WeightSet
-from tfbridge.backends.gpu.devices.base import Memory, rounded
+from tfbridge.backends.gpu.devices.base import rounded
 from tfbridge.backends.gpu.execution.arrays import DeviceArray
 from tfbridge.backends.gpu.execution.batches import Batches
 from tfbridge.backends.gpu.execution.padding import fill_start
@@ -53,40 +53,27 @@ class OutlinedProgram:
         self.batches: dict[Loop, Batches] = {}
 
         # The block holds the sections' temporary buffers, the counters' tables, the slots, and last inputs.
-        self._nbytes = max((programs[section.number].scratch_bytes for section in sections), default=0)
-        self._offsets: dict[Slot, int] = {}
+        self.nbytes = max((programs[section.number].scratch_bytes for section in sections), default=0)
+        self.offsets: dict[Slot, int] = {}
         for loop in tasks:
             if isinstance(loop, Loop) and isinstance(counting := loop.goes_on, Counting):
                 batches = self.batches[loop] = Batches(loop, counting, programs)
-                self._offsets |= {x: self._nbytes + at * ALIGNMENT for at, x in enumerate(counting.current)}
-                self._nbytes += rounded(batches.table_bytes)
-        offsets, nbytes = plan_slots(outline, self._offsets)
-        self._offsets |= {slot: self._nbytes + offset for slot, offset in offsets.items()}
-        self._nbytes += nbytes
+                self.offsets |= {x: self.nbytes + at * ALIGNMENT for at, x in enumerate(counting.current)}
+                self.nbytes += rounded(batches.table_bytes)
+        offsets, nbytes = plan_slots(outline, self.offsets)
+        self.offsets |= {slot: self.nbytes + offset for slot, offset in offsets.items()}
+        self.nbytes += nbytes
 
     def run(
         self, inputs: Sequence[Any], weights: WeightSet, to_host: bool, trim: Trim | None = None
     ) -> list[Any]:
-        walk = self.begin(inputs, weights)
+        walk = Walk(self, inputs, weights)
         walk.take(self.outline.tasks)
         ending = self.outline.ending
         operands = [walk.array(slot) for slot in ending.inputs]
         results = self.programs[-1].run(operands, self.weights_of(ending, weights), to_host, trim)
         self.device.take_back(walk.block)
         return results
-
-    def begin(self, inputs: Sequence[Any], weights: WeightSet) -> "Walk":
-        device, given = self.device, dict(zip(self.outline.inputs, inputs, strict=True))
-        staged = [slot for slot, x in given.items() if type(x) is not DeviceArray or x.nbytes < slot.type.nbytes]
-        with device:
-            device.limit = self.programs[-1].limit
-            block = device.lend(self._nbytes + sum(rounded(slot.type.nbytes) for slot in staged))
-            addresses = {slot: block.address + offset for slot, offset in self._offsets.items()}
-            free = block.address + self._nbytes
-            for slot in staged:
-                fill_start(device, free, slot.type.nbytes, given.pop(slot))
-                addresses[slot], free = free, free + rounded(slot.type.nbytes)
-        return Walk(self, weights, block, addresses | {slot: x.address for slot, x in given.items()})
 
     def weights_of(self, section: Section, weights: WeightSet) -> WeightSet:
         return WeightSet([weights[number] for number in self._read_numbers[section]])
@@ -95,12 +82,20 @@ class OutlinedProgram:
 class Walk:
     """One call's way through the tasks. Its block is its own, since other calls may run in between."""
 
-    def __init__(
-        self, program: OutlinedProgram, weights: WeightSet, block: Memory, addresses: dict[Slot, int]
-    ) -> None:
-        self.block, self._addresses = block, addresses
+    def __init__(self, program: OutlinedProgram, inputs: Sequence[Any], weights: WeightSet) -> None:
         self._program, self._device, self._weights = program, program.device, weights
         self._resident: dict[Section, Bases] = {}
+        given = dict(zip(program.outline.inputs, inputs, strict=True))
+        staged = [s for s, x in given.items() if type(x) is not DeviceArray or x.nbytes < s.type.nbytes]
+        with self._device:
+            self._device.limit = program.programs[-1].limit
+            self.block = self._device.lend(program.nbytes + sum(rounded(s.type.nbytes) for s in staged))
+            self._addresses = {slot: self.block.address + offset for slot, offset in program.offsets.items()}
+            free = self.block.address + program.nbytes
+            for slot in staged:
+                fill_start(self._device, free, slot.type.nbytes, given.pop(slot))
+                self._addresses[slot], free = free, free + rounded(slot.type.nbytes)
+        self._addresses |= {slot: x.address for slot, x in given.items()}
 
     def array(self, slot: Slot) -> DeviceArray:
         return DeviceArray(self._device, self._addresses[slot], slot.type.dtype, slot.type.shape, self.block)
@@ -126,12 +121,15 @@ class Walk:
         for task in tasks:
             match task:
                 case Section():
-                    self._program.replayers[task].launch(self.bases(task))
+                    self._launch(task)
                 case Branching(index, branches):
                     chosen = self._values([index])[0].item()
                     yield from self._tasks(branches[chosen if 0 <= chosen < len(branches) else -1])
                 case Loop():
                     yield from self._loop(task)
+
+    def _launch(self, section: Section) -> None:
+        self._program.replayers[section].launch(self.bases(section))
 
     def _loop(self, loop: Loop) -> Iterator[None]:
         homes = [self._addresses[current] for current, _ in loop.twins]
@@ -149,8 +147,10 @@ class Walk:
 
         def finish_turn(address: int) -> None:
             self._addresses[flag] = address
-            next(self._tasks(loop.body[-1:]), None)
+            self._launch(loop.last)
+            self._addresses[flag] = home
 
+        home = self._addresses[flag]
         goes_on = bool(self._values([loop.starts])[0])
         while goes_on:
             yield from self._tasks(loop.body[:-1])
@@ -161,11 +161,12 @@ class Walk:
     def _counted(self, loop: Loop, counting: Counting) -> Iterator[None]:
         batches, device = self._program.batches[loop], self._device
         starts, *values = self._values([loop.starts, *counting.given])
-        for table, values in batches.tables(values) if starts else ():  # noqa: B020
+        for table, after in batches.tables(values) if starts else ():
+            values = after
             if table.size:
                 device.write(self._addresses[counting.current[0]], table)
             if len(table) > 1:
-                batches.replayer(len(table)).launch(self.bases(batches.section))
+                batches.replayer(len(table)).launch(self.bases(loop.last))
             else:
                 yield from self._tasks(loop.body)
             self._after_turns(loop, len(table))

@@ -35,8 +35,10 @@ def has_control(graph: Graph) -> bool:
 
 
 def outline_of(graph: Graph) -> Outline:
-    graphs: list[Graph] = []
     inputs = [Slot(value.type) for value in graph.inputs]
+    if not has_control(graph):
+        return Outline([graph], inputs, [], Section(0, inputs, range(len(graph.weights)), []))
+    graphs: list[Graph] = []
     cutter = _Cutter(graphs, graph, [*inputs, *range(len(graph.weights))], owned=())
     state = {at: inputs[port] for at, port in graph.updates.items()}
     ending = cutter.section(graph.outputs, state, [])

@@ -49,11 +49,17 @@ class Counting:
 class Loop:
     starts: Known
     body: Sequence["Task"]
-    """The last is a Section."""
     twins: Sequence[tuple[Slot, Slot]]
     """A turn reads a carried value in the first and writes the next in the second. Then the two swap."""
     goes_on: Slot | Counting
     origins: tuple[str, ...]
+
+    @property
+    def last(self) -> Section:
+        """It gives the next carried values."""
+        section = self.body[-1]
+        assert isinstance(section, Section)
+        return section
 
 
 @dataclass(frozen=True, eq=False)
