@@ -98,6 +98,10 @@ class Builder:
         ranges[axis] = picked
         return self.slice(x, ranges)
 
+    def part(self, x: Value, axis: int, start: int, count: int, step: int = 1) -> Value:
+        """`count` elements along an axis, which has them."""
+        return self.slice_axis(x, axis, range(start, start + count * step, step))
+
     def dynamic_slice(self, x: Value, starts: Mapping[int, Value], shape: Iterable[int]) -> Value:
         """The block of `shape` at `starts`, which are int32 scalars by axis."""
         shape = _ints(shape)

@@ -1,41 +1,43 @@
 """Turns a subgraph and the types of its inputs into IR, one translator call per node."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+import math
+from collections.abc import Iterable, Sequence
 from typing import Any
+
+import numpy as np
 
 from tfbridge.errors import ShapeError, UnsupportedError
 from tfbridge.ir import (
     Array,
-    Builder,
     Check,
     Combine,
     Constant,
     Elementwise,
     Fn,
-    Graph,
+    InvalidIR,
     Op,
     Reshape,
     Scatter,
-    TensorType,
     Value,
     constant_value,
 )
-from tfbridge.translate.host_values import needed_ports
 from tfbridge.translate.mismatch import ListedOperand, Mismatch, name_node
 from tfbridge.translate.nodes import Ref, Subgraph, TFNode
 from tfbridge.translate.registry import REGISTRY, refusal
+from tfbridge.translate.sizes import Sizing, bounds, is_padded
+from tfbridge.translate.sizes.builder import SizingBuilder
+from tfbridge.translate.sizes.rules import sizes_among
 
 MAX_FOLDED_ELEMENTS = 1 << 20
 """Translation computes no larger tensor, whatever a model asks for."""
 MAX_FOLDED_IN_ALL = 1 << 25
 
 
-class Translation(Builder):
+class Translation(SizingBuilder):
     """The builder that translators get. It also evaluates shape arithmetic and inlines subgraphs."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, sizing: Sizing | None = None) -> None:
+        super().__init__(sizing)
         self._known: dict[Value, Array | None] = {}
         self._folded = 0
         self._node = TFNode("", "NoOp")
@@ -53,14 +55,15 @@ class Translation(Builder):
 
     def known(self, value: Value) -> Array | None:
         """The value's elements, if they follow from shapes and constants alone."""
-        return constant_value(value, self._known, self._affords)
+        return None if is_padded(*value.shape) else constant_value(value, self._known, self._affords)
 
     def _affords(self, node: Value) -> bool:
         if isinstance(node.op, Constant):
             return True
-        if node.size > MAX_FOLDED_ELEMENTS or self._folded + node.size > MAX_FOLDED_IN_ALL:
+        size = math.prod(bounds(node.shape))
+        if size > MAX_FOLDED_ELEMENTS or self._folded + size > MAX_FOLDED_IN_ALL:
             return False
-        self._folded += node.size
+        self._folded += size
         return True
 
     def inline(self, subgraph: Subgraph, arguments: Sequence[Any]) -> list[Any]:
@@ -109,10 +112,22 @@ class Translation(Builder):
         self._node, self._operands = node, operands
         try:
             results = registration.translator(self, **arguments)
-        except Mismatch as mismatch:
-            raise ShapeError(mismatch.describe(node, self._listed())) from None
+        except (Mismatch, InvalidIR, TypeError, ValueError) as error:
+            # Only exact sizes can tell whether the fault is the model's, and word it.
+            on_host = [
+                x.tolist()
+                for x in _flat(arguments.values())
+                if isinstance(x, np.ndarray) and x.dtype == object
+            ]
+            if sizes := [*self.sizes_behind(operands), *sizes_among(on_host)]:
+                raise self.ledger.needs_exact(size.formula for size in sizes) from error
+            if isinstance(error, Mismatch):
+                raise ShapeError(error.describe(node, self._listed())) from None
+            raise
         finally:
             self._node, self._operands = outer
+        if self.ledger.device_guards:
+            self.settle_guards()
         return results if isinstance(results, list | tuple) else [results]
 
     def _listed(self) -> list[ListedOperand]:
@@ -131,32 +146,8 @@ class Translation(Builder):
         ]
 
     def _on_host(self, node: TFNode, name: str, operand: Value) -> Array:
-        array = self.known(operand)
-        if array is None:
-            raise UnsupportedError(
-                f"{node.op} '{node.name}': its input '{name}' is not known before the run."
-            )
-        return array
+        return self.on_host(operand)
 
 
-def host_ports(subgraph: Subgraph) -> frozenset[int]:
-    """The positions, among inputs and then weights, of the tensors whose values translation needs."""
-    return frozenset(needed_ports(subgraph))
-
-
-def translate(subgraph: Subgraph, types: Sequence[TensorType], host_values: Mapping[int, Array]) -> Graph:
-    """The IR for one signature: the types of the inputs and then the weights, and the `host_ports` values.
-
-    An update that changes its input's type cannot take its place, and is a plain output.
-    """
-    b = Translation()
-    ports = subgraph.inputs + subgraph.weights
-    parameters = [b.parameter(port.name, type) for port, type in zip(ports, types, strict=True)]
-    arguments = [b.constant(host_values[i]) if i in host_values else p for i, p in enumerate(parameters)]
-    updates = subgraph.updated_ports()
-    b.state.update(parameters[port] for port in updates.values())
-    outputs = b.inline(subgraph, arguments)
-    graph = b.finish(parameters[: len(subgraph.inputs)], outputs, parameters[len(subgraph.inputs) :])
-    return replace(
-        graph, updates={at: port for at, port in updates.items() if outputs[at].type == types[port]}
-    )
+def _flat(arguments: Iterable[Any]) -> list[Any]:
+    return [x for each in arguments for x in (each if isinstance(each, list) else [each])]

@@ -6,6 +6,7 @@ from typing import Any
 from tfbridge.ir import Array, Axes, Builder, DType, Shape, Value
 from tfbridge.ir.types import I32, I64, format_shape
 from tfbridge.translate.mismatch import Mismatch
+from tfbridge.translate.sizes import bound
 
 
 def normalize_axis(axis: int | Array, rank: int, name: str = "axis") -> int:
@@ -39,7 +40,7 @@ def require_min_rank(name: str, x: Value | Array, rank: int) -> None:
 def host_int(name: str, array: Array) -> int:
     """The value of a host input that must be a scalar."""
     require_rank(name, array, 0)
-    return int(array)
+    return array.item()
 
 
 def host_ints(name: str, array: Array, scalar_too: bool = False) -> Shape:
@@ -93,7 +94,7 @@ def require_single(name: str, x: Value | Array) -> None:
 
 def host_single(name: str, array: Array) -> int:
     require_single(name, array)
-    return int(array.item())
+    return array.item()
 
 
 def host_margins(name: str, array: Array, count: int) -> tuple[Shape, Shape]:
@@ -108,11 +109,13 @@ def host_margins(name: str, array: Array, count: int) -> tuple[Shape, Shape]:
 
 def index_dtype(size: int) -> DType:
     """The narrowest type of index that can count to `size`."""
-    return I32 if size < 2**31 else I64
+    return I32 if bound(size) < 2**31 else I64
 
 
 def reverse(b: Builder, x: Value, axes: Collection[int]) -> Value:
-    return b.slice(x, [range(size)[:: -1 if axis in axes else 1] for axis, size in enumerate(x.shape)])
+    for axis in axes:
+        x = b.part(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
+    return x
 
 
 def without_kernel(**dtype_names: str) -> Callable[[Mapping[str, Any]], str | None]:

@@ -1,0 +1,20 @@
+"""Sizes that only a call knows. Translators compute with them as with integers, and the IR gets bounds."""
+
+from tfbridge.translate.sizes.graphs import with_bounds
+from tfbridge.translate.sizes.size import NeedsExact, Size, bound, bounds, is_padded, larger, smaller
+from tfbridge.translate.sizes.sizing import ALL, Given, Sizes, Sizing
+
+__all__ = [
+    "ALL",
+    "Given",
+    "NeedsExact",
+    "Size",
+    "Sizes",
+    "Sizing",
+    "bound",
+    "bounds",
+    "is_padded",
+    "larger",
+    "smaller",
+    "with_bounds",
+]
