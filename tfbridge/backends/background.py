@@ -67,6 +67,7 @@ class _State:
         self.compiles, self.tunings = _Lane("tfbridge-ahead"), _Lane("tfbridge-tune")
         self.waiters: set[object] = set()
         self.urgent: set[object] = set()
+        self.hurries: set[object] = set()
         self.faults: collections.deque[Exception] = collections.deque(maxlen=1)
         self.exiting = False
         self.rested = self.last_call = 0.0
@@ -168,17 +169,24 @@ def _among(members: set[object]) -> Iterator[None]:
         members.discard(member)
 
 
-def give_way(worked: bool = True) -> None:
+@contextlib.contextmanager
+def without_rests() -> Iterator[None]:
+    """For tuning that holds a lock which a call may want."""
+    with _among(_state.hurries if is_tuning() else set()):
+        yield
+
+
+def give_way() -> None:
     """For long work to call between its steps, outside a device's turn. A caller's thread goes straight on.
 
     A job ends here if the process is exiting. Tuning waits here for more urgent work, and while calls keep
-    coming it rests for a multiple of the time since it last did, unless it has not `worked` but waited.
+    coming it rests for a multiple of the time that it has worked.
     """
     state = _state
-    if is_tuning():
-        spent = time.monotonic() - state.rested
-        due = spent >= LEAST_WORK_SECONDS or not worked
-        until = time.monotonic() + min(spent * REST_FACTOR, LONGEST_REST_SECONDS) * (due and worked)
+    if is_tuning() and not state.hurries:
+        worked = time.monotonic() - state.rested
+        due = worked >= LEAST_WORK_SECONDS
+        until = time.monotonic() + min(worked * REST_FACTOR, LONGEST_REST_SECONDS) * due
         while not state.exiting and (
             state.urgent or state.compiles.jobs or (time.monotonic() < until and not is_quiet())
         ):
@@ -187,6 +195,14 @@ def give_way(worked: bool = True) -> None:
         if due:
             state.rested = time.monotonic()
     if state.exiting and is_current():
+        raise _Stopped
+
+
+def note_waiting() -> None:
+    """As `give_way`, for a job that is waiting for another process, and so needs no rest."""
+    if is_tuning():
+        _state.rested = time.monotonic()
+    if _state.exiting and is_current():
         raise _Stopped
 
 

@@ -11,7 +11,7 @@ from test.backends.gpu.codegen.test_compiler import KINDS
 from test.support.kernels import build
 from tfbridge.backends.gpu import versions
 from tfbridge.backends.gpu.candidates.offers import candidates
-from tfbridge.backends.gpu.codegen import compiler
+from tfbridge.backends.gpu.codegen import building
 from tfbridge.backends.gpu.codegen.source import Numbers
 from tfbridge.backends.gpu.lowering.pipeline import lower
 from tfbridge.backends.gpu.target import H100
@@ -42,17 +42,17 @@ def test_timings_depend_on_every_file_that_writes_a_candidate(tmp_path):
 
 def test_machine_code_depends_on_the_compiler_and_all_that_a_kernel_can_call(tmp_path):
     modules = (
-        compiler,
-        compiler.chip,
-        compiler.halves,
-        compiler.network,
-        compiler.philox,
-        compiler.thirds,
-        compiler.rows,
+        building,
+        building.chip,
+        building.halves,
+        building.network,
+        building.philox,
+        building.thirds,
+        building.rows,
     )
     files = [
         *(Path(module.__file__) for module in modules),
-        Path(compiler.compile_function.__code__.co_filename),
+        Path(building.compile_function.__code__.co_filename),
     ]
     assert unnoticed(files, versions.TOOLCHAIN, tmp_path) == []
 

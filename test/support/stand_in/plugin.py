@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from test.support.stand_in import control
-from tfbridge.backends.gpu.codegen.compiler import Binary
-from tfbridge.backends.gpu.devices.cuda import device
+from tfbridge.backends.gpu.codegen.compiler import Compilation
+from tfbridge.backends.gpu.kernel_ir.code import Binary
 
 # Neither library could start on the stand-in, so it makes no difference whether they are installed.
 sys.modules["tfbridge.backends.gpu.devices.cuda.blas"] = sys.modules[
@@ -17,13 +17,13 @@ sys.modules["tfbridge.backends.gpu.devices.cuda.blas"] = sys.modules[
 
 @pytest.fixture(autouse=True, scope="session")
 def remember_each_cubin_s_source():
-    def compile_all(*args, plain=device.compile_all, **kwargs):
-        binaries = plain(*args, **kwargs)
-        control.CODE_OF_CUBIN |= {x.image: code for code, x in binaries.items() if isinstance(x, Binary)}
-        return binaries
+    def result(compilation, plain=Compilation.result):
+        if isinstance(binary := plain(compilation), Binary):
+            control.CODE_OF_CUBIN[binary.image] = compilation.request[0]
+        return binary
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(device, "compile_all", compile_all)
+        patch.setattr(Compilation, "result", result)
         yield
 
 

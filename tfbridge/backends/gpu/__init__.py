@@ -1,9 +1,12 @@
 """Schedules the IR into kernels, and runs them on a GPU or in Triton's interpreter."""
 
 import importlib.util
+from typing import TYPE_CHECKING
 
-from tfbridge.backends.base import Backend
 from tfbridge.errors import BackendError
+
+if TYPE_CHECKING:  # The builders import this package, and must not wait for NumPy.
+    from tfbridge.backends.base import Backend
 
 
 def _require_modules(backend: str, *modules: str) -> None:
@@ -22,7 +25,7 @@ def require_cuda(index: int | None) -> None:
     driver.find_device(index)
 
 
-def open_cuda(index: int) -> Backend:
+def open_cuda(index: int) -> "Backend":
     _require_modules("GPU", "triton", "cuda")
     from tfbridge.backends.gpu.backend import GpuBackend
     from tfbridge.backends.gpu.devices.cuda.device import CudaDevice
@@ -34,7 +37,7 @@ def open_cuda(index: int) -> Backend:
     return GpuBackend("GPU", device, Tuner(device, cache))
 
 
-def open_interpreter() -> Backend:
+def open_interpreter() -> "Backend":
     _require_modules("INTERPRETER", "triton")
     from tfbridge.backends.gpu.backend import GpuBackend
     from tfbridge.backends.gpu.devices.interpreter.device import InterpreterDevice

@@ -7,8 +7,9 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).parents[2]
 TOOLCHAIN = (
-    "backends/gpu/codegen/compiler.py",
+    "backends/gpu/codegen/building.py",
     "backends/gpu/codegen/prelude",
+    "backends/gpu/kernel_ir/code.py",
     "backends/gpu/native/triton_compiler.py",
 )
 GENERATORS = "backends/gpu", "ir"

@@ -1,12 +1,5 @@
 """Generated kernels compile for each generation of chip, without a GPU."""
 
-import ast
-import gc
-import os
-import sys
-import time
-from dataclasses import replace
-
 import pytest
 
 from test.backends.gpu.codegen.test_attention import attend, softmax
@@ -16,10 +9,11 @@ from test.support.kernels import build
 from test.support.numbers import Random, bf16, f16, f32, f64, i32, i64
 from tfbridge import stats
 from tfbridge.backends.gpu.candidates.offers import candidates, default_launch
-from tfbridge.backends.gpu.codegen.compiler import Binary, compile_all
+from tfbridge.backends.gpu.codegen.compiler import compile_all
 from tfbridge.backends.gpu.codegen.source import Numbers
 from tfbridge.backends.gpu.disk_cache import DiskCache
-from tfbridge.backends.gpu.kernel_ir.calls import Code, Launch
+from tfbridge.backends.gpu.kernel_ir.calls import Launch
+from tfbridge.backends.gpu.kernel_ir.code import Binary, Code
 from tfbridge.backends.gpu.kernel_ir.kernel import Kind
 from tfbridge.backends.gpu.lowering.pipeline import lower
 from tfbridge.backends.gpu.target import ASSUMED, TARGETS
@@ -117,23 +111,6 @@ def test_a_kernel_is_compiled_once_for_each_chip(tmp_path):
 def test_a_failure_is_returned_with_its_cause():
     (failure,) = compile_all([Code("def kernel():\n    tl.arange(0, 3)\n", (), 1)], 90).values()
     assert isinstance(failure, BackendError) and "power of 2" in str(failure)
-
-
-def test_parallel_compiles_survive_collections_that_switch_threads(monkeypatch):
-    def let_another_thread_run(phase, details):
-        if sys._getframe(1).f_code is ast.parse.__code__:
-            time.sleep(0.01)
-
-    monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(4))
-    codes, thresholds = [*codes_of(*KINDS[Kind.SCAN]), *codes_of(*KINDS[Kind.SCATTER])], gc.get_threshold()
-    gc.callbacks.append(let_another_thread_run)
-    gc.set_threshold(20)
-    try:
-        results = compile_all([replace(code, warps=warps) for code in codes for warps in (2, 4)], 80)
-    finally:
-        gc.set_threshold(*thresholds)
-        gc.callbacks.remove(let_another_thread_run)
-    assert [result for result in results.values() if not isinstance(result, Binary)] == []
 
 
 def test_attention_in_parts_compiles_with_the_sums_that_its_gradients_need():

@@ -9,9 +9,10 @@ import pytest
 from test.support.kernels import build, dot, on_both_devices
 from test.support.numbers import assert_close, f32
 from tfbridge.backends.base import Settings, WeightSet
-from tfbridge.backends.gpu.codegen.compiler import Binary, compile_all
+from tfbridge.backends.gpu.codegen.compiler import compile_all
 from tfbridge.backends.gpu.disk_cache import DiskCache
 from tfbridge.backends.gpu.fusion.in_place import writes_state
+from tfbridge.backends.gpu.kernel_ir.code import Binary
 from tfbridge.backends.gpu.lowering.pipeline import lower
 from tfbridge.ir import Builder, Combine, Fn, Scatter, TensorType, evaluate
 from tfbridge.ir.types import F32

@@ -5,7 +5,7 @@ from test.support.kernels import build, check, on_both_devices
 from test.support.numbers import f32
 from tfbridge.backends.gpu.codegen.prelude import network
 from tfbridge.backends.gpu.devices.interpreter import kernels as interpreted
-from tfbridge.backends.gpu.kernel_ir.calls import Argument, Code
+from tfbridge.backends.gpu.kernel_ir.code import Argument, Code
 from tfbridge.backends.gpu.lowering import merge_sort, sorting
 from tfbridge.backends.gpu.lowering.pipeline import lower
 from tfbridge.ir import ArgSort, Gather

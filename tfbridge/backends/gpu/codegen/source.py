@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tfbridge.backends.gpu.codegen.functions import pointer_type
-from tfbridge.backends.gpu.kernel_ir.calls import ALIGNMENT, Argument, Code, Generated, Launch, Pointer
+from tfbridge.backends.gpu.kernel_ir.calls import ALIGNMENT, Generated, Launch, Pointer
+from tfbridge.backends.gpu.kernel_ir.code import Argument, Code
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel
 from tfbridge.backends.gpu.kernel_ir.scalars import axes_of
 from tfbridge.ir.index import Axis, Index

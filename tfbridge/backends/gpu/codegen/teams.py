@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 
 from tfbridge.backends.gpu.codegen.source import kernel_text
-from tfbridge.backends.gpu.kernel_ir.calls import Argument, Code, Generated, Launch, Pointer
+from tfbridge.backends.gpu.kernel_ir.calls import Generated, Launch, Pointer
+from tfbridge.backends.gpu.kernel_ir.code import Argument, Code
 
 _NAMES = re.compile(r"\b(?:[vpn]|step)\d+\b")
 _PROLOGUE_LINES = 2

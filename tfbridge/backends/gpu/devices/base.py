@@ -66,7 +66,7 @@ class Loan:
 
 
 class Device(Exclusive):
-    """Work runs in the order given. All but `prepare`, `release` and `take_back` need `with device`."""
+    """Work runs in order. All but `anticipate`, `prepare`, `release` and `take_back` need `with device`."""
 
     identity: str
     """The chip and libraries, as far as timings depend on them."""
@@ -196,6 +196,9 @@ class Device(Exclusive):
 
     def make_wait(self, stream: int) -> None:
         """Have another library's stream wait for the work given so far."""
+
+    def anticipate(self, calls: Iterable[Call]) -> None:
+        """Begin what `prepare` will wait for."""
 
     def annotated(self, launcher: Launcher, name: Callable[[], str]) -> Launcher:
         """The launcher, under a name that an attached profiler shows."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
+from tfbridge.backends.gpu.kernel_ir.code import Code
 from tfbridge.backends.gpu.kernel_ir.scalars import Buffer
 from tfbridge.ir import Convolving, DType, Shape
 
@@ -22,26 +23,6 @@ class Pointer(NamedTuple):
     @property
     def aligned(self) -> bool:
         return self.byte_offset % ALIGNMENT == 0
-
-
-class Argument(NamedTuple):
-    name: str
-    type: str
-    """As Triton spells it, such as *fp16 or i32."""
-    aligned: bool
-    """Whether the address or number is a multiple of 16."""
-
-
-@dataclass(frozen=True)
-class Code:
-    """Everything that decides a compiled kernel. The text defines one Triton function, `kernel`."""
-
-    text: str
-    arguments: tuple[Argument, ...]
-    warps: int
-    stages: int = 1
-    contract: bool = False
-    """Whether a multiplication and an addition may round once."""
 
 
 @dataclass(frozen=True)

@@ -8,19 +8,17 @@ from typing import Any, NamedTuple
 
 import triton
 
-from tfbridge.backends.gpu.kernel_ir.calls import Code
+from tfbridge.backends.gpu.kernel_ir.code import TRAILING_POINTERS, Code
 from tfbridge.backends.gpu.native.required import required
 
 _triton = partial(required, "triton")
 _ASTSource, _GPUTarget = _triton("triton.compiler:ASTSource"), _triton("triton.backends.compiler:GPUTarget")
 _cache_scope, _options_scope = _triton("triton.knobs:cache.scope"), _triton("triton.knobs:compilation.scope")
+_triton("triton.runtime.cache:triton_key")
 gdc_wait, gdc_launch_dependents, num_warps = (
     _triton(f"triton.language.extra.cuda:{name}")
     for name in ("gdc_wait", "gdc_launch_dependents", "num_warps")
 )
-
-TRAILING_POINTERS = 2
-"""Triton adds parameters for scratch memory, where it keeps descriptors, and for profiling."""
 
 
 class Assembly(NamedTuple):
@@ -34,11 +32,19 @@ class Assembly(NamedTuple):
 
 @contextlib.contextmanager
 def own_settings() -> Iterator[None]:
-    """Triton's own cache is unbounded and needs a writable home, so it gets a folder for the moment."""
-    with tempfile.TemporaryDirectory() as folder, _cache_scope(), _options_scope():
-        triton.knobs.cache.dir = folder
-        triton.knobs.compilation.disable_line_info = True
-        yield
+    """Triton's own cache is unbounded and needs a writable home, so it gets a folder for the moment.
+
+    Nor does that cache need its key, a hash of all of Triton's files that takes most of a second.
+    """
+    cache = triton.runtime.cache
+    key, cache.triton_key = cache.triton_key, str
+    try:
+        with tempfile.TemporaryDirectory() as folder, _cache_scope(), _options_scope():
+            triton.knobs.cache.dir = folder
+            triton.knobs.compilation.disable_line_info = True
+            yield
+    finally:
+        cache.triton_key = key
 
 
 def compile_function(function: Callable[..., Any], code: Code, architecture: int) -> Assembly:

@@ -14,7 +14,8 @@ from tfbridge.backends.gpu.codegen.teams import write_team
 from tfbridge.backends.gpu.devices.base import Device
 from tfbridge.backends.gpu.fusion.in_place import StateBuffer, writes_state
 from tfbridge.backends.gpu.fusion.kernel_graph import needs
-from tfbridge.backends.gpu.kernel_ir.calls import Code, Generated
+from tfbridge.backends.gpu.kernel_ir.calls import Generated
+from tfbridge.backends.gpu.kernel_ir.code import Code
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind
 from tfbridge.backends.gpu.kernel_ir.scalars import Buffer
 from tfbridge.backends.gpu.tuning.launches import Launches, Planned, calls_of

@@ -14,7 +14,7 @@ from tfbridge.backends.gpu.codegen.compiler import compile_all
 from tfbridge.backends.gpu.devices.cuda import driver
 from tfbridge.backends.gpu.devices.cuda.driver import check
 from tfbridge.backends.gpu.devices.cuda.pool import Pool
-from tfbridge.backends.gpu.kernel_ir.calls import Argument, Code
+from tfbridge.backends.gpu.kernel_ir.code import Argument, Code
 from tfbridge.backends.gpu.target import TARGETS
 
 GPU, OTHER_GPU, DEFAULT = 2, 1, cu.CUstream(cu.CU_STREAM_LEGACY)

@@ -15,24 +15,24 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver as cu
 
-from tfbridge.backends.gpu.codegen.compiler import Binary, compile_all
 from tfbridge.backends.gpu.devices import dlpack
 from tfbridge.backends.gpu.devices.base import Device, IndexLimits, Launcher, Loan, Memory, Part
 from tfbridge.backends.gpu.devices.cuda import driver, libraries
 from tfbridge.backends.gpu.devices.cuda.driver import Health, check
-from tfbridge.backends.gpu.devices.cuda.kernels import LoadedKernel
+from tfbridge.backends.gpu.devices.cuda.kernels import Kernels
 from tfbridge.backends.gpu.devices.cuda.pool import Pool
 from tfbridge.backends.gpu.devices.cuda.recording import Recorder
 from tfbridge.backends.gpu.devices.cuda.staging import Staging
 from tfbridge.backends.gpu.disk_cache import DiskCache
-from tfbridge.backends.gpu.kernel_ir.calls import Call, Code, Generated, Launch
+from tfbridge.backends.gpu.kernel_ir.calls import Call, Generated, Launch
+from tfbridge.backends.gpu.recent import RecentOrInUse
 from tfbridge.backends.gpu.target import TARGETS, Target, target_of
 from tfbridge.backends.gpu.versions import generators
 from tfbridge.errors import BackendError
 from tfbridge.ir import Array, DType, TensorType
 from tfbridge.ir.types import FLOATS
 
-MOST_LIBRARY_CALLS = 1024
+MOST_IDLE_LIBRARY_CALLS = 1024
 DESCRIPTOR_BYTES = 256 << 10
 UNWRITTEN = 0xFF
 SAMPLE_ELEMENTS = 1 << 16
@@ -64,16 +64,14 @@ class CudaDevice(Device):
         self.name = check(cu.cuDeviceGetName(128, device)).split(b"\0")[0].decode()
         self.capability = driver.capability(device)
         self.target = _target(device)
-        software = f"{check(cu.cuDriverGetVersion())} {libraries.versions()} {generators()}"
-        self.identity = f"{self.name} {self.target} {software}"
+        self.identity = f"{self.name} {self.target} {libraries.versions()} {generators()}"
         self.libraries = libraries.Libraries()
         self.dlpack_device = dlpack.CUDA, index
-        self._context, self._cache = check(cu.cuDevicePrimaryCtxRetain(device)), disk
+        self._context = check(cu.cuDevicePrimaryCtxRetain(device))
         self._callers_context: Any = None
         self._stream = cu.CUstream(cu.CU_STREAM_LEGACY)
-        self._binaries: dict[Code, Binary | BackendError] = {}
-        self._kernels: dict[Code, LoadedKernel] = {}
-        self._library_calls: dict[Call, Loan] = {}
+        self._kernels = Kernels(self, disk, as_ptx=self.target.architecture != self.capability)
+        self._library_calls = RecentOrInUse[Call, Loan](MOST_IDLE_LIBRARY_CALLS)
         self._kept: collections.deque[tuple[Any, object]] = collections.deque()
         self._profiled = "NVTX_INJECTION64_PATH" in os.environ  # Nsight sets it.
         self._exiting = False
@@ -147,19 +145,17 @@ class CudaDevice(Device):
         check(cu.cuStreamWaitEvent(cu.CUstream(stream), event, 0))
         check(cu.cuEventDestroy(event))
 
+    def anticipate(self, calls: Iterable[Call]) -> None:
+        self._kernels.begin(call.code for call in calls if isinstance(call, Generated))
+
     def prepare(self, calls: Iterable[Call]) -> None:
-        codes = [
-            call.code for call in calls if isinstance(call, Generated) and call.code not in self._binaries
-        ]
-        architecture = self.target.architecture
-        self._binaries |= compile_all(
-            codes, architecture, self._cache, as_ptx=architecture != self.capability
-        )
+        for compilation in self._kernels.begin(call.code for call in calls if isinstance(call, Generated)):
+            compilation.result()
 
     def launcher(self, call: Call) -> Launcher:
         recorder = self._recorder
         if isinstance(call, Generated):
-            start = self._kernel(call.code).starter(call, self._descriptor_room)
+            start = self._kernels.loaded(call.code).starter(call, self._descriptor_room)
             return lambda addresses: start(addresses, recorder.launch_stream)
         loan = self._library_call(call)
         return lambda addresses: loan.owner(addresses, recorder.launch_stream)
@@ -237,14 +233,6 @@ class CudaDevice(Device):
         while self._kept and cu.cuEventQuery(self._kept[0][0])[0] == driver.SUCCESS:
             check(cu.cuEventDestroy(self._kept.popleft()[0]))
 
-    def _kernel(self, code: Code) -> LoadedKernel:
-        if code not in self._kernels:
-            binary = self._binaries[code]
-            if isinstance(binary, BackendError):
-                raise BackendError(*binary.args)
-            self._kernels[code] = LoadedKernel(binary, self.target)
-        return self._kernels[code]
-
     def _descriptor_room(self, nbytes: int) -> int:
         """Kernels run one after another, so all keep their descriptors in one place."""
         if nbytes > DESCRIPTOR_BYTES:
@@ -254,11 +242,7 @@ class CudaDevice(Device):
 
     def _library_call(self, call: Call) -> Loan:
         """A loan, so that the library's plan is destroyed after its last run, and in this GPU's context."""
-        if call not in self._library_calls:
-            if len(self._library_calls) >= MOST_LIBRARY_CALLS:
-                del self._library_calls[next(iter(self._library_calls))]
-            self._library_calls[call] = Loan(self, self.libraries.starter(call))
-        return self._library_calls[call]
+        return self._library_calls.get_or_make(call, lambda call: Loan(self, self.libraries.starter(call)))
 
     def _workspace_bytes(self, call: Call) -> int:
         return self._library_call(call).owner.workspace_bytes

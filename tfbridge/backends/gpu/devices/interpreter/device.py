@@ -11,13 +11,21 @@ from tfbridge.backends.gpu.devices import dlpack
 from tfbridge.backends.gpu.devices.base import GRAIN, POISON, Device, Launcher, Memory
 from tfbridge.backends.gpu.devices.interpreter.kernels import InterpretedKernel
 from tfbridge.backends.gpu.devices.interpreter.libraries import LIBRARY_CALLS, at_address
-from tfbridge.backends.gpu.kernel_ir.calls import Call, Code, Generated
+from tfbridge.backends.gpu.kernel_ir.calls import Call, Generated
+from tfbridge.backends.gpu.kernel_ir.code import Code
+from tfbridge.backends.gpu.recent import RecentOrInUse
 from tfbridge.backends.gpu.target import ASSUMED
 from tfbridge.counters import count
 from tfbridge.ir import Array, TensorType
 
 WORKSPACE_BYTES = 1024
 """Each library call spoils this much, so that a workspace that overlaps a tensor shows."""
+MOST_IDLE_KERNELS = 4096
+
+
+def _defined(code: Code) -> InterpretedKernel:
+    count(kernel_compiles=1)
+    return InterpretedKernel(code)
 
 
 class InterpreterDevice(Device):
@@ -30,7 +38,7 @@ class InterpreterDevice(Device):
         self.poisons = True
         self._blocks: dict[int, Array] = {}
         self._starts: list[int] = []
-        self._kernels: dict[Code, InterpretedKernel] = {}
+        self._kernels = RecentOrInUse[Code, InterpretedKernel](MOST_IDLE_KERNELS)
 
     def _allocate(self, nbytes: int) -> int:
         room = np.empty(nbytes + GRAIN, np.uint8)
@@ -59,13 +67,13 @@ class InterpreterDevice(Device):
 
     def prepare(self, calls: Iterable[Call]) -> None:
         for call in calls:
-            if isinstance(call, Generated) and call.code not in self._kernels:
-                self._kernels[call.code] = InterpretedKernel(call.code)
-                count(kernel_compiles=1)
+            if isinstance(call, Generated):
+                self._kernels.get_or_make(call.code, _defined)
 
     def launcher(self, call: Call) -> Launcher:
         if isinstance(call, Generated):
-            return partial(self._kernels[call.code].run, call.blocks, call.numbers, self._check_access)
+            kernel = self._kernels.get_or_make(call.code, _defined)
+            return partial(kernel.run, call.blocks, call.numbers, self._check_access)
         compute = partial(LIBRARY_CALLS[type(call)], call)
 
         def start(addresses: Sequence[int]) -> None:

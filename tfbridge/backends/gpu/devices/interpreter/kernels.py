@@ -1,5 +1,6 @@
 """Runs generated source in Triton's interpreter, with NumPy in place of libdevice and the prelude."""
 
+import threading
 from collections.abc import Callable, Sequence
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
@@ -8,11 +9,14 @@ import numpy as np
 import triton
 import triton.language as tl
 
-from tfbridge.backends.gpu.codegen.compiler import TRITON_LOCK, define
+from tfbridge.backends.gpu.codegen.building import define
 from tfbridge.backends.gpu.codegen.prelude import halves, philox, thirds
-from tfbridge.backends.gpu.kernel_ir.calls import Code
+from tfbridge.backends.gpu.kernel_ir.code import Code
 from tfbridge.backends.gpu.native.triton_interpreter import data_of, interpret, scalar, tile
 from tfbridge.ir import Array, Combine, Fn
+
+_RUNNING = threading.Lock()
+"""Triton's interpreter patches the language's modules while it runs."""
 
 
 def _elementwise(fn: Fn) -> Callable[..., Any]:
@@ -87,7 +91,7 @@ class InterpretedKernel:
     ) -> None:
         values = [*addresses, *numbers]
         assert all(value % 16 == 0 for value, aligned in zip(values, self._aligned, strict=True) if aligned)
-        with TRITON_LOCK:
+        with _RUNNING:
             interpret(self._function, list(zip(values, self._types)), blocks, check_access)
 
 
