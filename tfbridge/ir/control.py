@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Self
 
 from tfbridge.ir.graph import Graph, Node, Op, Value, require
-from tfbridge.ir.sources import Constant, Parameter
+from tfbridge.ir.sources import Check, Constant, Parameter
 from tfbridge.ir.types import BOOL, I32, TensorType
 
 TRUTH = TensorType(BOOL, ())
@@ -31,6 +31,10 @@ class Control(Op):
 
     def with_graphs(self, graphs: Sequence[Graph]) -> Self:
         raise NotImplementedError
+
+    @cached_property
+    def has_checks(self) -> bool:
+        return any(isinstance(node.op, Check) for graph in self.graphs for node in all_nodes(graph))
 
     @cached_property
     def digest(self) -> str:
@@ -53,6 +57,7 @@ class While(Control):
     body: Graph
     turns: int | None = None
     """If given, a loop that starts runs just so many turns, and nobody has to read whether to go on."""
+    most_turns: int | None = None
 
     @property
     def carried(self) -> int:
@@ -79,7 +84,7 @@ class While(Control):
         return TRUTH
 
     def __repr__(self) -> str:
-        return f"While({self.digest}, turns={self.turns})"
+        return f"While({self.digest}, turns={self.turns}, most_turns={self.most_turns})"
 
 
 @dataclass(frozen=True, eq=False, repr=False)

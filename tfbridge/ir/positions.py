@@ -1,7 +1,8 @@
 """Reads and writes a block of a tensor at a position that only the run knows.
 
 Both ops take an int32 scalar for each of `axes`: where the block starts. A start is clamped, so that the
-block lies inside the tensor. Along every other axis the block is whole.
+block lies inside the tensor. Along every other axis the block is whole. With `inside`, a check fails the
+call unless the block lies inside as it is, so that passes need not allow for the clamp.
 """
 
 from collections.abc import Sequence
@@ -34,6 +35,7 @@ def _place(shape: Shape, block: Shape, axes: Axes, starts: Sequence[Array]) -> t
 class DynamicSlice(Op):
     axes: Axes
     shape: Shape
+    inside: bool = False
 
     def infer(self, x: TensorType, *starts: TensorType) -> TensorType:
         _require_block(x, self.shape, self.axes, starts)
@@ -49,6 +51,7 @@ class DynamicUpdate(Op):
     """The first input, with the second in the block's place."""
 
     axes: Axes
+    inside: bool = False
 
     def infer(self, x: TensorType, update: TensorType, *starts: TensorType) -> TensorType:
         require(x.dtype == update.dtype, "an update has its tensor's dtype", x, update)

@@ -7,14 +7,16 @@ from dataclasses import replace
 from tfbridge.errors import InputError
 from tfbridge.ir import Array, Builder, Check, Fn, Graph, Node
 from tfbridge.passes.engine.dead_code import remove_dead_code
+from tfbridge.passes.loops.checks import lift_checks
+from tfbridge.passes.loops.pruning import prune
 
 
 class Checks:
     """A call computes only whether all hold. The values for a message are computed once one has failed."""
 
     def __init__(self, graph: Graph) -> None:
-        self._graph = graph
-        self._nodes = [node for node in graph.nodes if isinstance(node.op, Check)]
+        self._graph = lift_checks(graph)
+        self._nodes = [node for node in self._graph.nodes if isinstance(node.op, Check)]
 
     def __bool__(self) -> bool:
         return bool(self._nodes)
@@ -42,4 +44,4 @@ class Checks:
 
     def _giving(self, outputs: list[Node], added: Sequence[Node] = ()) -> Graph:
         nodes = [node for node in self._graph.nodes if not isinstance(node.op, Check)]
-        return remove_dead_code(replace(self._graph, nodes=[*nodes, *added], outputs=outputs))
+        return prune(remove_dead_code(replace(self._graph, nodes=[*nodes, *added], outputs=outputs)))

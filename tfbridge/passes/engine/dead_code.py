@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from tfbridge.ir import Check, Graph, Node, Parameter
+from tfbridge.ir import Check, Control, Graph, Node, Parameter
 
 
 def is_always_kept(node: Node) -> bool:
-    return isinstance(node.op, (Check, Parameter))
+    return isinstance(node.op, (Check, Parameter)) or (isinstance(node.op, Control) and node.op.has_checks)
 
 
 def remove_dead_code(graph: Graph) -> Graph:

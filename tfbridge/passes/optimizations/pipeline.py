@@ -5,7 +5,10 @@ from collections.abc import Callable
 
 from tfbridge.ir import DType, Graph
 from tfbridge.passes.engine.checking import Pass, check
+from tfbridge.passes.loops.batching import batch_turns
+from tfbridge.passes.loops.tidying import tidy_loops
 from tfbridge.passes.optimizations.assumptions import Judge, trust_weights
+from tfbridge.passes.optimizations.bodies import optimize_bodies
 from tfbridge.passes.optimizations.convolutions import (
     fold_padding,
     lower_pointwise_convolutions,
@@ -31,6 +34,11 @@ def pipeline(compute_dtype: DType | None, judge: Judge = trust_weights) -> list[
     return [
         flatten_concats,
         simplify,
+        tidy_loops,
+        batch_turns,
+        _given(
+            optimize_bodies, lambda body, its_judge: optimize(body, compute_dtype, None, its_judge), judge
+        ),
         scatter_into_state,
         # It computes in float64, which a call for half precision does not want.
         *([regroup_products] if compute_dtype is None else []),

@@ -6,6 +6,7 @@ from dataclasses import replace
 from tfbridge.ir import (
     Builder,
     Constant,
+    Control,
     Convolving,
     Graph,
     Iota,
@@ -32,13 +33,13 @@ _SMALL_TABLE = 1 << 20
 """A result of up to this many elements is kept, where making it would take kernels of its own."""
 
 
-def split_weight_work(graph: Graph) -> tuple[Graph, Graph]:
+def split_weight_work(graph: Graph, every_product: bool = False) -> tuple[Graph, Graph]:
     """Returns (prepare, main). `prepare` takes the weights; its outputs follow them as weights of `main`.
 
     What `main` can read in place, and what would take more room than its sources, stays in `main`,
-    except for the small operands of products.
+    except for the small operands of products and, with `every_product`, their results.
     """
-    prepared = _choose(graph)
+    prepared = _choose(graph, every_product)
     nodes = [node for node in graph.nodes if node in prepared]
     static = weight_only(graph)
     prepare = Graph([node for node in graph.nodes if node in static], [], nodes, graph.weights)
@@ -70,9 +71,11 @@ def structural_keys(prepare: Graph) -> list[bytes]:
     return [keys[value] for value in prepare.outputs]
 
 
-def _choose(graph: Graph) -> set[Value]:
+def _choose(graph: Graph, every_product: bool) -> set[Value]:
     """The last weight-only values on each path that are worth keeping in memory."""
     compact = _compact_values(graph)
+    if every_product:
+        compact |= {node for node in weight_only(graph) if isinstance(node.op, Product | Convolving)}
     # As an operand of a product these reach memory anyway, however little they are made from.
     tables = {node for node in weight_only(graph) if _is_small_table(node)}
     needed = set(graph.outputs)
@@ -86,7 +89,9 @@ def _choose(graph: Graph) -> set[Value]:
             prepared.add(node)
             continue
         needed.update(node.inputs)
-        if isinstance(node.op, Convolving) or (isinstance(node.op, Reshape) and node in needed_whole):
+        if isinstance(node.op, Convolving | Control) or (
+            isinstance(node.op, Reshape) and node in needed_whole
+        ):
             needed_whole.update(node.inputs)
         elif isinstance(node.op, Product):
             needed_whole.update(value for value in node.inputs if not isinstance(value.op, Slice))

@@ -7,6 +7,7 @@ from tfbridge.passes.simplify.broadcasts import compute_before_broadcast
 from tfbridge.passes.simplify.constants import drop_checks_that_hold, fold_constants, normalize_splats
 from tfbridge.passes.simplify.empty import remove_empty_tensors
 from tfbridge.passes.simplify.identities import cancel_inverses, drop_neutral_operands, merge_casts
+from tfbridge.passes.simplify.positions import shorten_dynamic_slices
 from tfbridge.passes.simplify.products import fold_operand_views, fold_result_views, normalize_products
 from tfbridge.passes.simplify.reductions import merge_reductions, reduce_squares
 from tfbridge.passes.simplify.slices import shorten_slices
@@ -22,6 +23,7 @@ SIMPLIFICATIONS = (
     cancel_inverses,
     merge_casts,
     shorten_slices,
+    shorten_dynamic_slices,
     shorten_view_chains,
     normalize_products,
     fold_operand_views,
