@@ -67,7 +67,7 @@ def choosing(choice):
             return names[choice % len(names)]
         return next((name for name in names if name.startswith(choice)), names[0])
 
-    return mock.patch.multiple(Planner, choose=pick, _tune=lambda *_: None)
+    return mock.patch.multiple(Planner, choose=pick, _is_unsettled=lambda *_: False)
 
 
 @contextlib.contextmanager

@@ -22,7 +22,8 @@ SWITCH_SECONDS = 1e-4
 """A call lets go of the GIL many times, and each time would wait 5 ms for a thread that computes."""
 POLL_SECONDS = 0.005
 LEAST_WORK_SECONDS = 0.002
-REST_FACTOR = 5
+REST_FACTOR, DEVICE_REST_FACTOR = 2, 8
+"""A call can run beside Python's work, but not beside a timing."""
 LONGEST_REST_SECONDS = 0.5
 QUIET_SECONDS = 1.0
 EXIT_SECONDS = 5.0
@@ -176,7 +177,7 @@ def without_rests() -> Iterator[None]:
         yield
 
 
-def give_way() -> None:
+def give_way(held_device: bool = False) -> None:
     """For long work to call between its steps, outside a device's turn. A caller's thread goes straight on.
 
     A job ends here if the process is exiting. Tuning waits here for more urgent work, and while calls keep
@@ -185,8 +186,9 @@ def give_way() -> None:
     state = _state
     if is_tuning() and not state.hurries:
         worked = time.monotonic() - state.rested
-        due = worked >= LEAST_WORK_SECONDS
-        until = time.monotonic() + min(worked * REST_FACTOR, LONGEST_REST_SECONDS) * due
+        due = held_device or worked >= LEAST_WORK_SECONDS
+        rest = worked * (DEVICE_REST_FACTOR if held_device else REST_FACTOR)
+        until = time.monotonic() + min(rest, LONGEST_REST_SECONDS) * due
         while not state.exiting and (
             state.urgent or state.compiles.jobs or (time.monotonic() < until and not is_quiet())
         ):

@@ -65,17 +65,43 @@ class Program(Protocol):
         """
 
 
+class Plan(Protocol):
+    """What a program is made from. If the backend has a store, it can be pickled."""
+
+    @property
+    def is_final(self) -> bool:
+        """False if tuning may give a faster one."""
+
+
+class Store(Protocol):
+    """Keeps plans for other processes that run the same source on the same kind of chip."""
+
+    def get(self, *key: object) -> bytes | None: ...
+
+    def put(self, *key: object, data: bytes) -> None: ...
+
+
 class Backend(Protocol):
     name: str
+    store: Store | None
 
-    def compile(self, graph: Graph, settings: Settings, history: dict[Any, Any]) -> Program:
-        """Compile an optimised graph that has no Check left in it.
+    def expect_plans(self) -> None:
+        """A hint that `plan` will soon be called, given while the graph is still being made."""
+
+    def plan(self, graph: Graph, settings: Settings, history: dict[Any, Any], tuned: bool) -> Plan:
+        """Plan an optimised graph that has no Check left in it. Only with `tuned` does it time anything.
 
         `history` is the backend's to fill. It gets the same one for each signature of a cluster.
         """
 
-    def compile_together(self, graphs: Sequence[Graph], settings: Settings) -> Sequence[Program]:
-        """Compile graphs that seldom run, in less time than one by one."""
+    def plan_together(self, graphs: Sequence[Graph], settings: Settings) -> Sequence[Plan]:
+        """Plan graphs that seldom run, in less time than one by one."""
+
+    def load(self, plan: Any, settings: Settings) -> Program:
+        """Raises BackendError if a plan from another process cannot run here."""
+
+    def compile(self, graph: Graph, settings: Settings, history: dict[Any, Any]) -> Program:
+        """Load the tuned plan."""
 
     def upload(self, array: Array, settings: Settings) -> Resident: ...
 

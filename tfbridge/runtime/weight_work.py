@@ -74,7 +74,8 @@ class WeightWork:
         pieces.sort(key=lambda piece: -sum(weight.type.nbytes for weight in piece.graph.weights))
         keys = [tuple(structural_keys(piece.graph)) for piece in pieces]
         graphs = {key: piece.graph for key, piece in zip(keys, pieces)}
-        programs = dict(zip(graphs, self._backend.compile_together(list(graphs.values()), self._settings)))
+        plans = self._backend.plan_together(list(graphs.values()), self._settings)
+        programs = {key: self._backend.load(plan, self._settings) for key, plan in zip(graphs, plans)}
         return [(piece, programs[key]) for piece, key in zip(pieces, keys)]
 
     def _compute(

@@ -4,11 +4,11 @@ import ctypes
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfbridge.backends.base import Read, Settings
+from tfbridge.backends.base import Read, Settings, Store
 from tfbridge.backends.padding import Trim, poison
 from tfbridge.backends.writing import writing_state
 from tfbridge.errors import InputError
@@ -54,14 +54,29 @@ class CpuProgram:
         return outputs
 
 
+class CpuPlan(NamedTuple):
+    program: CpuProgram
+    is_final: bool = True
+
+
 class CpuBackend:
     name = "CPU"
+    store: Store | None = None
 
     def compile(self, graph: Graph, settings: Settings, history: dict[Any, Any]) -> CpuProgram:
         return CpuProgram(graph, settings.ends_in_verdict)
 
-    def compile_together(self, graphs: Sequence[Graph], settings: Settings) -> list[CpuProgram]:
-        return [self.compile(graph, settings, {}) for graph in graphs]
+    def expect_plans(self) -> None:
+        pass
+
+    def plan(self, graph: Graph, settings: Settings, history: dict[Any, Any], tuned: bool) -> CpuPlan:
+        return CpuPlan(self.compile(graph, settings, history))
+
+    def plan_together(self, graphs: Sequence[Graph], settings: Settings) -> list[CpuPlan]:
+        return [self.plan(graph, settings, {}, True) for graph in graphs]
+
+    def load(self, plan: CpuPlan, settings: Settings) -> CpuProgram:
+        return plan.program
 
     def upload(self, array: Array, settings: Settings) -> Array:
         # A real copy, so that a stale weight shows here as it would on a GPU.

@@ -29,12 +29,13 @@ def open_cuda(index: int) -> "Backend":
     _require_modules("GPU", "triton", "cuda")
     from tfbridge.backends.gpu.backend import GpuBackend
     from tfbridge.backends.gpu.devices.cuda.device import CudaDevice
-    from tfbridge.backends.gpu.disk_cache import DiskCache, cache_folder
+    from tfbridge.backends.gpu.disk_cache import DiskCache, Shelf, cache_folder
     from tfbridge.backends.gpu.tuning.tuner import Tuner
+    from tfbridge.backends.gpu.versions import planners
 
     cache = DiskCache(cache_folder())
     device = CudaDevice(index, cache)
-    return GpuBackend("GPU", device, Tuner(device, cache))
+    return GpuBackend("GPU", device, Tuner(device, cache), Shelf(cache, "plan", device.identity, planners()))
 
 
 def open_interpreter() -> "Backend":

@@ -2,10 +2,10 @@
 
 import weakref
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
-from tfbridge.backends.base import Program, Settings
+from tfbridge.backends.base import Program, Settings, Store
 from tfbridge.backends.gpu.candidates.offers import default_launch
 from tfbridge.backends.gpu.codegen.source import Numbers
 from tfbridge.backends.gpu.devices import dlpack
@@ -20,50 +20,89 @@ from tfbridge.backends.gpu.kernel_ir.calls import ALIGNMENT
 from tfbridge.backends.gpu.lowering.pipeline import lower
 from tfbridge.backends.gpu.outline.cutting import has_control, outline_of
 from tfbridge.backends.gpu.outline.tasks import Outline
-from tfbridge.backends.gpu.tuning.launches import Planned, calls_of
+from tfbridge.backends.gpu.tuning.launches import calls_of
 from tfbridge.backends.gpu.tuning.planner import Planner
+from tfbridge.backends.gpu.tuning.plans import StraightPlan, overwritable, summarized
 from tfbridge.backends.gpu.tuning.sites import Site
 from tfbridge.backends.gpu.tuning.tuner import Tuner
 from tfbridge.errors import InputError
 from tfbridge.ir import Array, Constant, Graph, TensorType
 
 
+@dataclass(frozen=True)
+class GpuPlan:
+    sections: list[StraightPlan]
+    """One, unless there is an outline."""
+    is_final: bool = True
+    outline: Outline | None = None
+    """Without its graphs."""
+    parts: tuple[int, Sequence[bool]] | None = None
+    """If it is streamed: in how many parts, and which inputs are cut."""
+
+
+class _Drafted(NamedTuple):
+    graph: Graph
+    schedule: Schedule
+    planner: Planner
+    ends_in_verdict: bool
+
+
 class GpuBackend:
-    def __init__(self, name: str, device: Device, tuner: Tuner | None) -> None:
-        self.name, self.device, self._tuner = name, device, tuner
+    def __init__(self, name: str, device: Device, tuner: Tuner | None, store: Store | None = None) -> None:
+        self.name, self.device, self.store, self._tuner = name, device, store, tuner
         self._constants: weakref.WeakValueDictionary[object, DeviceArray] = weakref.WeakValueDictionary()
 
     def compile(self, graph: Graph, settings: Settings, history: dict[Any, Any]) -> Program:
+        return self.load(self.plan(graph, settings, history, tuned=True), settings)
+
+    def expect_plans(self) -> None:
+        self.device.expect_compiles()
+
+    def plan(self, graph: Graph, settings: Settings, history: dict[Any, Any], tuned: bool) -> GpuPlan:
         self.device.require_usable()
+        cluster, outline, part = history.setdefault(self, Site()), None, None
         if has_control(graph):
-            return self._compile_outline(outline_of(graph), settings, history.setdefault(self, Site()))
-        part = paying_part(graph, self.device.target) if settings.streamed and not graph.updates else None
-        schedule = lower(part.graph if part else graph, self.device.target, settings.ends_in_verdict)
-        tuner = None if settings.seldom_run else self._tuner
-        planner = Planner(self.device, tuner, settings, schedule, history.setdefault(self, Site()))
-        program = self._program(graph, schedule, planner.plan(), settings)
-        return StreamedProgram(program, part.count, part.cut_inputs) if part else program
+            outline = outline_of(graph)
+            (*inner, ending), repeated = outline.graphs, outline.repeated
+            own = [
+                replace(settings, ends_in_verdict=False, repeated=at in repeated) for at in range(len(inner))
+            ]
+            sites = map(cluster.part, range(len(outline.graphs)))
+            drafts = list(map(self._drafted, [*inner, ending], [*own, settings], sites))
+        else:
+            part = paying_part(graph, self.device.target) if settings.streamed and not graph.updates else None
+            drafts = [self._drafted(part.graph if part else graph, settings, cluster)]
+        is_final = tuned or not any(each.planner.needs_timing() for each in drafts)
+        for each in () if is_final else drafts:
+            each.planner.hasten()
+        sections = _planned(drafts)
+        if part:
+            sections = [replace(sections[0], output_types=[x.type for x in graph.outputs])]
+        parts = (part.count, part.cut_inputs) if part else None
+        return GpuPlan(sections, is_final, outline and replace(outline, graphs=[]), parts)
 
-    def compile_together(self, graphs: Sequence[Graph], settings: Settings) -> list[GpuProgram]:
+    def plan_together(self, graphs: Sequence[Graph], settings: Settings) -> list[GpuPlan]:
         self.device.require_usable()
-        schedules = [lower(graph, self.device.target) for graph in graphs]
-        planners = [Planner(self.device, None, settings, schedule, Site()) for schedule in schedules]
-        self.device.prepare(call for planner in planners for call in calls_of(planner.draft()))
-        return [
-            self._program(graph, schedule, planner.plan(), settings)
-            for graph, schedule, planner in zip(graphs, schedules, planners)
-        ]
+        return [GpuPlan([x]) for x in _planned([self._drafted(graph, settings, Site()) for graph in graphs])]
 
-    def _compile_outline(self, outline: Outline, settings: Settings, cluster: Site) -> OutlinedProgram:
-        tuner, repeated = None if settings.seldom_run else self._tuner, outline.repeated
-        *inner, ending = range(len(outline.graphs))
-        own = [replace(settings, ends_in_verdict=False, repeated=at in repeated) for at in inner] + [settings]
-        schedules = [lower(x, self.device.target, s.ends_in_verdict) for x, s in zip(outline.graphs, own)]
-        sites = [cluster.part(at) for at in (*inner, ending)]
-        planners = [Planner(self.device, tuner, *each) for each in zip(own, schedules, sites)]
-        self.device.prepare(call for planner in planners for call in calls_of(planner.draft()))
-        plans = [planner.plan() for planner in planners]
-        return OutlinedProgram(outline, list(map(self._program, outline.graphs, schedules, plans, own)))
+    def load(self, plan: GpuPlan, settings: Settings) -> Program:
+        self.device.require_usable()
+        launches = [launches for section in plan.sections for _, launches in section.kernels]
+        self.device.prepare(dict.fromkeys(calls_of(launches)))
+        programs = [
+            GpuProgram(
+                self.device, x, {at: self._constant(op, settings) for at, op in x.constants.items()}, settings
+            )
+            for x in plan.sections
+        ]
+        if plan.outline:
+            return OutlinedProgram(plan.outline, programs)
+        return StreamedProgram(programs[0], *plan.parts) if plan.parts else programs[0]
+
+    def _drafted(self, graph: Graph, settings: Settings, site: Site) -> _Drafted:
+        schedule = lower(graph, self.device.target, settings.ends_in_verdict)
+        planner = Planner(self.device, None if settings.seldom_run else self._tuner, settings, schedule, site)
+        return _Drafted(graph, schedule, planner, settings.ends_in_verdict)
 
     def upload(self, array: Array, settings: Settings) -> DeviceArray:
         with self.device:
@@ -111,13 +150,6 @@ class GpuBackend:
         loan = Loan(self.device, tensor.capsule)
         return DeviceArray(self.device, tensor.address, tensor.type.dtype, tensor.type.shape, loan)
 
-    def _program(
-        self, graph: Graph, schedule: Schedule, plan: list[Planned], settings: Settings
-    ) -> GpuProgram:
-        constants = {buffer: self._constant(op, settings) for buffer, op in schedule.constants.items()}
-        types = [x.type for at, x in enumerate(graph.outputs) if at not in graph.updates]
-        return GpuProgram(self.device, schedule, plan, constants, types, settings, sorted(graph.updates))
-
     def _packed(self, tensor: dlpack.Borrowed) -> DeviceArray:
         """A contiguous, aligned copy."""
         kernel, start = packing_kernel(tensor)
@@ -136,3 +168,26 @@ class GpuBackend:
         if resident is None:
             resident = self._constants[constant.fingerprint] = self.upload(constant.array, settings)
         return resident
+
+
+def _planned(drafts: Sequence[_Drafted]) -> list[StraightPlan]:
+    """The kernels of all compile at once."""
+    for each in drafts:
+        each.planner.begin()
+    plans = []
+    for graph, schedule, planner, ends_in_verdict in drafts:
+        kernels = planner.plan()
+        plans.append(
+            StraightPlan(
+                kernels=list(map(summarized, kernels)),
+                overwritable=overwritable(kernels),
+                inputs=schedule.inputs,
+                weights=schedule.weights,
+                outputs=schedule.outputs,
+                constants=schedule.constants,
+                output_types=[x.type for at, x in enumerate(graph.outputs) if at not in graph.updates],
+                updates=sorted(graph.updates),
+                ends_in_verdict=ends_in_verdict,
+            )
+        )
+    return plans

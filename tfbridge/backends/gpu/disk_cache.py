@@ -83,3 +83,16 @@ class DiskCache:
         """Entries become code on the GPU, so nobody else may be able to write them."""
         status = self._folder.stat()
         return status.st_uid in (os.getuid(), 0) and not status.st_mode & 0o022
+
+
+class Shelf:
+    """The entries of a cache whose keys begin alike."""
+
+    def __init__(self, cache: DiskCache, *start: object) -> None:
+        self._cache, self._start = cache, start
+
+    def get(self, *key: object) -> bytes | None:
+        return self._cache.get(*self._start, *key)
+
+    def put(self, *key: object, data: bytes) -> None:
+        self._cache.put(*self._start, *key, data=data)

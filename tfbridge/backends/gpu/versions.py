@@ -13,6 +13,9 @@ TOOLCHAIN = (
     "backends/gpu/native/triton_compiler.py",
 )
 GENERATORS = "backends/gpu", "ir"
+PLANNERS = "backends", "ir", "passes", "runtime", "translate"
+EVALUATORS = "numpy", "ml_dtypes"
+"""They fold constants."""
 
 
 def digest(package: Path, places: tuple[str, ...]) -> str:
@@ -34,3 +37,11 @@ def toolchain() -> str:
 def generators() -> str:
     """Changes whenever the same candidate might take another time."""
     return digest(PACKAGE, GENERATORS)
+
+
+@cache
+def planners() -> str:
+    """Changes whenever the same cluster might get another plan."""
+    return " ".join(
+        [digest(PACKAGE, PLANNERS), *(importlib.import_module(x).__version__ for x in EVALUATORS)]
+    )

@@ -197,6 +197,9 @@ class Device(Exclusive):
     def make_wait(self, stream: int) -> None:
         """Have another library's stream wait for the work given so far."""
 
+    def expect_compiles(self) -> None:
+        """Get ready for `anticipate`, without waiting. It needs no turn."""
+
     def anticipate(self, calls: Iterable[Call]) -> None:
         """Begin what `prepare` will wait for."""
 

@@ -4,28 +4,8 @@ import bisect
 from collections.abc import Container, Mapping, Sequence
 
 from tfbridge.backends.gpu.devices.base import rounded
-from tfbridge.backends.gpu.kernel_ir.calls import Gemm, Generated, Launch
-from tfbridge.backends.gpu.kernel_ir.kernel import Kind, volume
+from tfbridge.backends.gpu.kernel_ir.calls import Launch
 from tfbridge.backends.gpu.kernel_ir.scalars import Buffer
-from tfbridge.backends.gpu.tuning.launches import Planned
-
-
-def overwritable(plan: Sequence[Planned]) -> dict[Buffer, list[Buffer]]:
-    """For a result, the buffers that it may take the place of, as a sum may take its residual's."""
-    found = {}
-    for kernel, launches in plan:
-        store, *others = kernel.stores
-        whole = not (others or store.guard or store.combine) and volume(kernel.rows) == store.buffer.type.size
-        by_element = kernel.kind in (Kind.POINTWISE, Kind.PRODUCT, Kind.CONVOLUTION)
-        if whole and by_element:
-            elsewhere = {load.buffer for load in kernel.loads if load.offset != store.offset}
-            last = launches.each_call[-1]
-            if not isinstance(last.call, Generated):
-                # Of the libraries' tensors, only cuBLASLt's addend may overlap the result.
-                has_addend = isinstance(last.call, Gemm) and last.call.addend
-                elsewhere |= {p.buffer for p in (last.pointers[:-1] if has_addend else last.pointers)}
-            found[store.buffer] = [x for x in kernel.reads if _alike(x, store.buffer) and x not in elsewhere]
-    return found
 
 
 def plan_memory(
@@ -56,10 +36,6 @@ def plan_memory(
             if last_use[buffer] == step:
                 del live[bisect.bisect_left(live, (offsets[buffer], 0))]
     return offsets, size
-
-
-def _alike(x: Buffer, y: Buffer) -> bool:
-    return x.type.dtype == y.type.dtype and x.type.size == y.type.size
 
 
 def tightest_gap(live: Sequence[tuple[int, int]], nbytes: int) -> int:

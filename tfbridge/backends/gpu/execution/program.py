@@ -11,51 +11,46 @@ import numpy as np
 from tfbridge.backends.base import Settings, WeightSet
 from tfbridge.backends.gpu.devices.base import Device, rounded
 from tfbridge.backends.gpu.execution.arrays import DeviceArray
-from tfbridge.backends.gpu.execution.memory_plan import overwritable, plan_memory
+from tfbridge.backends.gpu.execution.memory_plan import plan_memory
 from tfbridge.backends.gpu.execution.padding import fill_start, trimmed
 from tfbridge.backends.gpu.execution.replays import Bases, Replayer, Start, launch_each
 from tfbridge.backends.gpu.execution.resident import resident_buffers
-from tfbridge.backends.gpu.fusion.in_place import StateBuffer, writes_state
-from tfbridge.backends.gpu.fusion.schedule import Schedule
+from tfbridge.backends.gpu.fusion.in_place import StateBuffer
 from tfbridge.backends.gpu.kernel_ir.scalars import Buffer
-from tfbridge.backends.gpu.tuning.launches import Planned
+from tfbridge.backends.gpu.tuning.plans import StraightPlan
 from tfbridge.backends.padding import Trim
 from tfbridge.backends.writing import after_writing_state, writing_state
-from tfbridge.ir import TensorType
 
 
 class GpuProgram:
     def __init__(
         self,
         device: Device,
-        schedule: Schedule,
-        plan: Sequence[Planned],
+        plan: StraightPlan,
         constants: Mapping[Buffer, DeviceArray],
-        output_types: Sequence[TensorType],
         settings: Settings,
-        updates: Sequence[int] = (),
     ) -> None:
-        """`updates` are the ascending positions of the outputs that go in place, and have no type here."""
-        self._updates = updates
+        self._updates, output_types = plan.updates, plan.output_types
         self.device, self.limit = device, settings.memory_limit
         self.output_types = output_types
-        self._ends_in_verdict = settings.ends_in_verdict
+        self._ends_in_verdict = plan.ends_in_verdict
         self._result_types = output_types[: len(output_types) - self._ends_in_verdict]
-        self.launches = [launch for _, launches in plan for launch in launches.each_call]
-        self.kernel_of_launch = [kernel for kernel, launches in plan for _ in launches.each_call]
+        self.launches = [launch for _, launches in plan.kernels for launch in launches.each_call]
+        self.kernel_of_launch = [kernel for kernel, launches in plan.kernels for _ in launches.each_call]
 
-        reads, fixed = resident_buffers(device, schedule.weights, constants, [x for _, x in plan], settings)
+        each = [launches for _, launches in plan.kernels]
+        reads, fixed = resident_buffers(device, plan.weights, constants, each, settings)
         self.reads, self.constants = list(reads.values()), list(fixed.values())
 
         # Each buffer lies in one of these, or in the scratch memory, which comes last.
-        ports = [*schedule.inputs, *schedule.outputs]
+        ports = [*plan.inputs, *plan.outputs]
         bases = [*reads, *fixed, *ports]
         places = {buffer: (number, 0) for number, buffer in enumerate(bases)}
         with device:
             launches = list(map(device.with_workspace, self.launches))
-        offsets, self.scratch_bytes = plan_memory(launches, places, overwritable(plan))
+        offsets, self.scratch_bytes = plan_memory(launches, places, plan.overwritable)
         places |= {buffer: (len(bases), offset) for buffer, offset in offsets.items()}
-        self._input_bytes = [buffer.type.nbytes for buffer in schedule.inputs]
+        self._input_bytes = [buffer.type.nbytes for buffer in plan.inputs]
         self._port_bytes = [rounded(buffer.type.nbytes) for buffer in ports]
 
         self.starts = []
@@ -68,7 +63,7 @@ class GpuProgram:
         moving = {
             len(bases) - len(ports) + at for at, x in enumerate(ports) if not isinstance(x, StateBuffer)
         }
-        writes = (at for at, kernel in enumerate(self.kernel_of_launch) if writes_state(kernel))
+        writes = (at for at, kernel in enumerate(self.kernel_of_launch) if kernel.writes_state)
         first_write = next(writes, len(self.starts))
         self.launch = Replayer(device, self.starts[:first_write], moving).launch
         """Takes the addresses of what is resident, of the inputs and outputs, and of the scratch memory.

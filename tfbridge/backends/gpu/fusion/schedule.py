@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from tfbridge.backends.background import give_way
 from tfbridge.backends.gpu.fusion.attention import fuse_attention
 from tfbridge.backends.gpu.fusion.attention_gradients import fuse_attention_gradients
 from tfbridge.backends.gpu.fusion.expand import Expansion
@@ -149,6 +150,7 @@ def schedule(graph: Graph, target: Target, ends_in_verdict: bool) -> Schedule:
     table_copies = {}
     for node in buffers:
         if node not in given and node.size:
+            give_way()
             kernels = Expansion(buffers).kernels(node)
             if node in in_chains:
                 table_copies[node] = merger.add_apart(kernels.pop(0))

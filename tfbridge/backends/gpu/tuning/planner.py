@@ -7,15 +7,20 @@ from typing import NamedTuple
 
 from absl import logging
 
+from tfbridge.backends.background import give_way
 from tfbridge.backends.base import Settings
 from tfbridge.backends.gpu.candidates.offers import LAST_RESORT, candidates, default_launch
 from tfbridge.backends.gpu.candidates.steps import COMPILED, Offer, Step
+from tfbridge.backends.gpu.codegen.fence import loads_first
 from tfbridge.backends.gpu.codegen.source import Numbers
 from tfbridge.backends.gpu.devices.base import Device
+from tfbridge.backends.gpu.fusion.in_place import writes_state
 from tfbridge.backends.gpu.fusion.schedule import Schedule
-from tfbridge.backends.gpu.kernel_ir.calls import Call, Launch
+from tfbridge.backends.gpu.kernel_ir.calls import Call, Generated, Launch
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, volume
+from tfbridge.backends.gpu.tuning import first_choices
 from tfbridge.backends.gpu.tuning.fingerprint import fingerprint
+from tfbridge.backends.gpu.tuning.first_choices import first_choice
 from tfbridge.backends.gpu.tuning.launches import Launches, Planned, Setup, calls_of
 from tfbridge.backends.gpu.tuning.sites import Site
 from tfbridge.backends.gpu.tuning.teaming import teamed
@@ -45,34 +50,61 @@ class _Contest(NamedTuple):
     steps: dict[str, list[Step]]
 
 
+def _overwrites_what_it_loads(kernel: Kernel) -> bool:
+    """With one store, each element is loaded by the thread that stores it."""
+    loaded = {load.buffer for load in kernel.loads}
+    return len(kernel.stores) > 1 and writes_state(kernel) and any(x.buffer in loaded for x in kernel.stores)
+
+
 class Planner:
     def __init__(
         self, device: Device, tuner: Tuner | None, settings: Settings, schedule: Schedule, cluster: Site
     ) -> None:
         self._device, self._tuner, self._settings, self._kernels = device, tuner, settings, schedule.kernels
+        self._in_haste = False
         self._stable = {*schedule.weights, *schedule.constants}
         self._fingerprint = cache(partial(fingerprint, stable=self._stable))
         self._candidates = cache(partial(candidates, tf32=settings.tf32, target=device.target))
         self._declined: set[tuple[str, str]] = set()
         self._choices: list[_Choice] = []
+        self._levels: list[dict[str, _Contest]] = []
+        self._drafted: list[Launches] | None = None
 
         self._firsts: dict[Hashable, _Placed] = {}
         """A kernel that repeats an earlier one, as in a later layer, takes that one's launches."""
         seen: Counter[Hashable] = Counter()
         for kernel in self._kernels:
+            give_way()
             name = kernel.kind, kernel.origins[-1:]
             seen[name] += 1
             site = cluster.part((name, seen[name]))
             self._firsts.setdefault(self._fingerprint(kernel)[:2], _Placed(kernel, site))
 
+    def needs_timing(self) -> bool:
+        return any(self._is_unsettled(*placed) for placed in self._firsts.values())
+
+    def hasten(self) -> None:
+        """Time nothing, and have as little as possible to compile. Later signatures learn nothing from it."""
+        self._in_haste = True
+
+    def begin(self) -> None:
+        """Set going the first compiles that `tune` or `plan` will wait for."""
+        if self._tuner and not self._in_haste:
+            self._levels = list(self._each_level())
+        for contest in (contest for level in self._levels for contest in level.values()):
+            self._device.anticipate(x.call for each in self._entrants(contest).values() for x in each)
+        if not self._levels:
+            self._drafted = self._draft()
+            self._device.anticipate(calls_of(self._drafted))
+
     def plan(self) -> list[Planned]:
-        """The launches of each kernel, all compiled and known to run on the device."""
+        """After `begin`, the launches of each kernel, all compiled and known to run on the device."""
         self._tune()
-        drafted = self.draft()
+        drafted = self._draft() if self._drafted is None else self._drafted
         while self._decline_what_cannot_run(drafted):
-            drafted = self.draft()
-        for (kernel, site), name, _, numbers in self._choices:
-            site.remember(volume(kernel.axes), name, numbers)
+            drafted = self._draft()
+        for (kernel, site), name, _, numbers in () if self._in_haste else self._choices:
+            site.remember(volume(kernel.axes), name if self._worth_timing(kernel) else None, numbers)
 
         by_first = dict(zip(self._firsts, drafted))
         plan = []
@@ -80,9 +112,9 @@ class Planner:
             found = self._fingerprint(kernel)
             first = self._fingerprint(self._firsts[found[:2]].kernel)
             plan.append(Planned(kernel, by_first[found[:2]].moved(dict(zip(first.buffers, found.buffers)))))
-        return plan if self._settings.seldom_run else teamed(self._device, plan)
+        return plan if self._settings.seldom_run or self._in_haste else teamed(self._device, plan)
 
-    def draft(self) -> list[Launches]:
+    def _draft(self) -> list[Launches]:
         """The launches of each distinct kernel, by what is known so far."""
         self._choices = []
         return [self._launches(placed) for placed in self._firsts.values()]
@@ -91,8 +123,25 @@ class Planner:
         borrowed = site.borrowed(volume(kernel.axes))
         if borrowed and borrowed.endswith(COMPILED):
             borrowed = None
-        timed = self._tuner.winner(self._key(kernel)) if self._tuner and worth_timing(kernel) else None
-        return next(name for name in (timed, borrowed, *options) if name in options)
+        guessed = first_choice(kernel, options) if self._in_haste and self._worth_timing(kernel) else None
+        return next(name for name in (self._winner(kernel), borrowed, guessed, *options) if name in options)
+
+    def _worth_timing(self, kernel: Kernel) -> bool:
+        return worth_timing(kernel, self._settings.repeated)
+
+    def _winner(self, kernel: Kernel) -> str | None:
+        return self._tuner.winner(self._key(kernel)) if self._tuner and self._worth_timing(kernel) else None
+
+    def _is_unsettled(self, kernel: Kernel, site: Site) -> bool:
+        """Whether its candidates are still to be timed."""
+        is_timed = self._tuner is not None and self._worth_timing(kernel)
+        return is_timed and not site.borrowed(volume(kernel.axes)) and not self._winner(kernel)
+
+    def _numbers(self, kernel: Kernel, site: Site) -> Numbers:
+        if self._settings.seldom_run:
+            return Numbers(frozenset())
+        is_guess = self._in_haste and (site.fixed is None or self._is_unsettled(kernel, site))
+        return Numbers(first_choices.LITERALS if is_guess else site.fixed)
 
     def decline(self, kernel: Kernel, name: str, error: BackendError) -> None:
         if name == LAST_RESORT:
@@ -103,18 +152,26 @@ class Planner:
     def _decline_what_cannot_run(self, drafted: Sequence[Launches]) -> bool:
         """A tile may not fit the chip, and a library may be missing or refuse a size."""
         before = len(self._declined)
+        self._device.anticipate(calls_of(drafted))
+        # The libraries make their plans while Triton compiles.
+        for generated in False, True:
+            for (kernel, _), name, calls, _ in self._choices:
+                for call in (call for call in calls if isinstance(call, Generated) is generated):
+                    self._try(kernel, name, call)
         self._device.prepare(calls_of(drafted))
-        for (kernel, _), name, calls, _ in self._choices:
-            try:
-                with self._device:
-                    for call in calls:
-                        self._device.launcher(call)
-            except OutOfMemoryError:
-                raise
-            except BackendError as error:
-                self._device.require_usable()
-                self.decline(kernel, name, error)
         return len(self._declined) > before
+
+    def _try(self, kernel: Kernel, name: str, call: Call) -> None:
+        give_way()
+        self._device.prepare([call])
+        try:
+            with self._device:
+                self._device.launcher(call)
+        except OutOfMemoryError:
+            raise
+        except BackendError as error:
+            self._device.require_usable()
+            self.decline(kernel, name, error)
 
     def _key(self, kernel: Kernel) -> str:
         return f"{self._fingerprint(kernel).name} tf32={self._settings.tf32}"
@@ -124,22 +181,16 @@ class Planner:
 
         A candidate's copies and epilogue have candidates of their own, so those are timed before it.
         """
-        if not self._tuner:
-            return
-        levels = list(self._levels(self._tuner))
-        contests = [contest for level in levels for contest in level.values()]
-        self._tuner.prepare(
-            x for each in contests for launches in self._entrants(each).values() for x in launches
-        )
-        for level in reversed(levels):
+        for level in reversed(self._levels):
+            assert self._tuner
             entrants = {key: self._entrants(contest) for key, contest in level.items()}
             limits = {x: n for contest in level.values() for x, n in index_limits(contest.kernel).items()}
             self._tuner.tune(entrants, self._settings.memory_limit, limits)
 
-    def _levels(self, tuner: Tuner) -> Iterator[dict[str, _Contest]]:
+    def _each_level(self) -> Iterator[dict[str, _Contest]]:
         """The contests of the scheduled kernels, then those of their candidates' steps, and so on."""
         placed = list(self._firsts.values())
-        while level := self._contests(placed, tuner):
+        while level := self._contests(placed):
             yield level
             placed = [
                 _Placed(step, contest.site.part(number))
@@ -149,17 +200,15 @@ class Planner:
                 if isinstance(step, Kernel) and not is_setup(step, self._stable)
             ]
 
-    def _contests(self, placed: Sequence[_Placed], tuner: Tuner) -> dict[str, _Contest]:
+    def _contests(self, placed: Sequence[_Placed]) -> dict[str, _Contest]:
         contests = {}
         for kernel, site in placed:
-            if not worth_timing(kernel) or site.borrowed(volume(kernel.axes)):
-                continue
-            key = self._key(kernel)
-            options = {name: build for name, build in self._candidates(kernel).items() if name != LAST_RESORT}
-            if key not in contests and not tuner.winner(key):
-                contests[key] = _Contest(
-                    kernel, site, {name: build(Numbers(site.fixed)) for name, build in options.items()}
-                )
+            if self._is_unsettled(kernel, site) and (key := self._key(kernel)) not in contests:
+                contest = contests[key] = _Contest(kernel, site, {})
+                for name, build in self._candidates(kernel).items():
+                    give_way()
+                    if name != LAST_RESORT:
+                        contest.steps[name] = build(Numbers(site.fixed))
         return contests
 
     def _entrants(self, contest: _Contest) -> dict[str, list[Launch]]:
@@ -171,6 +220,7 @@ class Planner:
         return dict(distinct.values())
 
     def _launches(self, placed: _Placed) -> Launches:
+        give_way()
         (kernel, site), key = placed, self._key(placed.kernel)
         options = {
             name: build
@@ -178,8 +228,10 @@ class Planner:
             if (key, name) not in self._declined
         }
         name = self.choose(kernel, site, options)
-        numbers = Numbers(frozenset() if self._settings.seldom_run else site.fixed)
+        numbers = self._numbers(kernel, site)
         steps = options[name](numbers)
+        if _overwrites_what_it_loads(kernel):
+            steps = [loads_first(step) if isinstance(step, Launch) else step for step in steps]
         calls = [step.call for step in steps if isinstance(step, Launch)]
         self._choices.append(_Choice(placed, name, calls, numbers.seen))
         return self._resolved(steps, site)

@@ -16,21 +16,22 @@ class Site:
     fixed: frozenset[int] | None = None
     """The extents and strides that have never changed."""
     choices: dict[int, str] = field(default_factory=dict)
-    """By the kernel's volume."""
+    """By the kernel's volume. Only a size that is far from all others is added, so they stay few."""
     parts: dict[Hashable, "Site"] = field(default_factory=dict)
 
     def part(self, name: Hashable) -> "Site":
-        return self.parts.setdefault(name, Site())
+        return self.parts.get(name) or self.parts.setdefault(name, Site())
 
     def borrowed(self, size: int) -> str | None:
-        distances = {known: abs(math.log(size / known)) for known in self.choices}
+        choices = self.choices
+        distances = {known: abs(math.log(size / known)) for known in choices}
         nearest = min(distances, key=distances.__getitem__, default=None)
-        enough = len(self.choices) >= ALWAYS_TIMED_SIGNATURES
-        return self.choices[nearest] if nearest and enough and distances[nearest] <= NEAR else None
+        enough = len(choices) >= ALWAYS_TIMED_SIGNATURES
+        return choices[nearest] if nearest and enough and distances[nearest] <= NEAR else None
 
-    def remember(self, size: int, name: str, numbers: set[int]) -> None:
-        """Note the candidate that runs at this size, and the extents and strides in its text."""
-        if not self.borrowed(size):
-            self.choices[size] = name
+    def remember(self, size: int, winner: str | None, numbers: set[int]) -> None:
+        """Note the candidate that won at this size, if any was timed, and the numbers in the text."""
+        if winner and not self.borrowed(size):
+            self.choices = self.choices | {size: winner}  # Another thread may be reading the old ones.
         if numbers:
             self.fixed = frozenset(numbers if self.fixed is None else self.fixed & numbers)

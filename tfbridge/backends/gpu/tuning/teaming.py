@@ -9,7 +9,6 @@ from collections.abc import Sequence
 
 from absl import logging
 
-from tfbridge.backends.gpu.codegen.fence import loads_first
 from tfbridge.backends.gpu.codegen.teams import write_team
 from tfbridge.backends.gpu.devices.base import Device
 from tfbridge.backends.gpu.fusion.in_place import StateBuffer, writes_state
@@ -18,7 +17,7 @@ from tfbridge.backends.gpu.kernel_ir.calls import Generated
 from tfbridge.backends.gpu.kernel_ir.code import Code
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind
 from tfbridge.backends.gpu.kernel_ir.scalars import Buffer
-from tfbridge.backends.gpu.tuning.launches import Launches, Planned, calls_of
+from tfbridge.backends.gpu.tuning.launches import Launches, Planned
 from tfbridge.errors import BackendError
 from tfbridge.ir import merge_origins
 
@@ -81,16 +80,6 @@ def _team_code(planned: Planned) -> Code | None:
     return None
 
 
-def _fenced(planned: Planned) -> Planned:
-    kernel, launches = planned
-    loaded = {load.buffer for load in kernel.loads}
-    if len(kernel.stores) > 1 and any(
-        store.buffer in loaded for store in kernel.stores if writes_state(kernel)
-    ):
-        return Planned(kernel, Launches(list(map(loads_first, launches.each_call)), launches.setups))
-    return planned
-
-
 def teamed(device: Device, plan: Sequence[Planned]) -> list[Planned]:
     """A kernel moves up to the first of the recent teams before which all that it reads is ready.
 
@@ -100,7 +89,7 @@ def teamed(device: Device, plan: Sequence[Planned]) -> list[Planned]:
     ready: dict[Buffer, int] = {}
     used: dict[Buffer, int] = {}
     recents = {writes: collections.deque[int](maxlen=RECENT_TEAMS) for writes in (False, True)}
-    for planned in map(_fenced, plan):
+    for planned in plan:
         is_small, recent = _team_code(planned) is not None, recents[writes_state(planned.kernel)]
         inputs_ready = max((ready.get(buffer, -1) for buffer in needs(planned.kernel)), default=-1)
         inputs_ready = max(inputs_ready, *(used.get(store.buffer, -1) for store in planned.kernel.stores))
@@ -119,9 +108,7 @@ def teamed(device: Device, plan: Sequence[Planned]) -> list[Planned]:
     joined = {team: team.as_one() for team in teams if len(team.members) >= LEAST_MEMBERS}
     device.prepare(each.launches.each_call[0].call for each in joined.values())
     runnable = {team: [each] for team, each in joined.items() if _runs(device, each)}
-    final = [each for team in teams for each in runnable.get(team, team.members)]
-    device.prepare(calls_of(each.launches for each in final if writes_state(each.kernel)))
-    return final
+    return [each for team in teams for each in runnable.get(team, team.members)]
 
 
 def _runs(device: Device, planned: Planned) -> bool:

@@ -131,7 +131,7 @@ def test_an_exported_bundle(tmp_path):
 
 
 def test_masked_attention_fits_a_chip_with_little_shared_memory(monkeypatch):
-    monkeypatch.setattr(planner, "worth_timing", lambda _: False)
+    monkeypatch.setattr(planner, "worth_timing", lambda *_: False)
     attention, x = tf.keras.layers.MultiHeadAttention(1, 64), tf.constant(f32[1, 256, 64].draw(0))
     mask = tf.constant(np.tri(256, dtype="int32")[None])
     expected = attention(x, x, attention_mask=mask).numpy()

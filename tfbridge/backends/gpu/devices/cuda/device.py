@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver as cu
 
+from tfbridge.backends.gpu.codegen import compiler
 from tfbridge.backends.gpu.devices import dlpack
 from tfbridge.backends.gpu.devices.base import Device, IndexLimits, Launcher, Loan, Memory, Part
 from tfbridge.backends.gpu.devices.cuda import driver, libraries
@@ -144,6 +145,9 @@ class CudaDevice(Device):
         event = self._event()
         check(cu.cuStreamWaitEvent(cu.CUstream(stream), event, 0))
         check(cu.cuEventDestroy(event))
+
+    def expect_compiles(self) -> None:
+        compiler.get_ready()
 
     def anticipate(self, calls: Iterable[Call]) -> None:
         self._kernels.begin(call.code for call in calls if isinstance(call, Generated))

@@ -1,0 +1,76 @@
+"""All that a program is made from, as plain data. It holds no graph and no kernel, and so loads quickly."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tfbridge.backends.gpu.fusion.in_place import writes_state
+from tfbridge.backends.gpu.kernel_ir.calls import Gemm, Generated
+from tfbridge.backends.gpu.kernel_ir.kernel import Kind, volume
+from tfbridge.backends.gpu.kernel_ir.scalars import Buffer
+from tfbridge.backends.gpu.tuning.launches import Launches, Planned
+from tfbridge.ir import Constant, TensorType
+
+
+@dataclass(frozen=True, eq=False)
+class KernelSummary:
+    """What is still asked about a kernel once it has its launches."""
+
+    description: str
+    kind: Kind
+    origins: tuple[str, ...]
+    operations: int
+    bytes_moved: int
+    writes_state: bool
+
+    def __str__(self) -> str:
+        return self.description
+
+
+class Summarized(NamedTuple):
+    kernel: KernelSummary
+    launches: Launches
+
+
+@dataclass(frozen=True)
+class StraightPlan:
+    """The plan of a graph without loops or branches."""
+
+    kernels: list[Summarized]
+    overwritable: dict[Buffer, list[Buffer]]
+    inputs: list[Buffer]
+    weights: list[Buffer]
+    outputs: list[Buffer]
+    constants: dict[Buffer, Constant]
+    output_types: list[TensorType]
+    updates: list[int]
+    """The ascending positions of the outputs that go in place, and have neither a buffer nor a type here."""
+    ends_in_verdict: bool
+
+
+def summarized(planned: Planned) -> Summarized:
+    k = planned.kernel
+    summary = KernelSummary(str(k), k.kind, k.origins, k.operations, k.bytes_moved, writes_state(k))
+    return Summarized(summary, planned.launches)
+
+
+def overwritable(plan: Sequence[Planned]) -> dict[Buffer, list[Buffer]]:
+    """For a result, the buffers that it may take the place of, as a sum may take its residual's."""
+    found = {}
+    for kernel, launches in plan:
+        store, *others = kernel.stores
+        whole = not (others or store.guard or store.combine) and volume(kernel.rows) == store.buffer.type.size
+        by_element = kernel.kind in (Kind.POINTWISE, Kind.PRODUCT, Kind.CONVOLUTION)
+        if whole and by_element:
+            elsewhere = {load.buffer for load in kernel.loads if load.offset != store.offset}
+            last = launches.each_call[-1]
+            if not isinstance(last.call, Generated):
+                # Of the libraries' tensors, only cuBLASLt's addend may overlap the result.
+                has_addend = isinstance(last.call, Gemm) and last.call.addend
+                elsewhere |= {p.buffer for p in (last.pointers[:-1] if has_addend else last.pointers)}
+            found[store.buffer] = [x for x in kernel.reads if _alike(x, store.buffer) and x not in elsewhere]
+    return found
+
+
+def _alike(x: Buffer, y: Buffer) -> bool:
+    return x.type.dtype == y.type.dtype and x.type.size == y.type.size
