@@ -112,7 +112,7 @@ class Translation(SizingBuilder):
         self._node, self._operands = node, operands
         try:
             results = registration.translator(self, **arguments)
-        except (Mismatch, InvalidIR, TypeError, ValueError) as error:
+        except (Mismatch, InvalidIR, AttributeError, TypeError, ValueError) as error:
             # Only exact sizes can tell whether the fault is the model's, and word it.
             on_host = [
                 x.tolist()

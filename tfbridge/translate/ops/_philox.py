@@ -128,7 +128,7 @@ def element(b: Builder, vector: Value, position: int) -> Value:
 
 def _first(b: Builder, x: Value, shape: Shape) -> Value:
     """As many of the first elements as fill the shape."""
-    return b.reshape(b.slice(b.reshape(x, [x.size]), [range(math.prod(shape))]), shape)
+    return b.reshape(b.part(b.reshape(x, [x.size]), 0, 0, math.prod(shape)), shape)
 
 
 def _per_block(dtype: DType) -> int:

@@ -30,7 +30,7 @@ def height_and_width(name: str, size: Array) -> Shape:
 def require_pixels(name: str, images: Value, *axes: int) -> None:
     require_rank(name, images, 4)
     for axis in axes:
-        if images.shape[axis] == 0:
+        if images.shape[axis] < 1:
             raise Mismatch(f"{name} must have pixels, but dimension {axis} is 0")
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from tfbridge.ir import Array, Axes, Builder, DType, Shape, Value
 from tfbridge.ir.types import I32, I64, format_shape
 from tfbridge.translate.mismatch import Mismatch
-from tfbridge.translate.sizes import bound
+from tfbridge.translate.sizes import at_most, bound
 
 
 def normalize_axis(axis: int | Array, rank: int, name: str = "axis") -> int:
@@ -53,7 +53,7 @@ def host_sizes(name: str, array: Array, scalar_too: bool = False) -> Shape:
     """The values of a host input that must be a vector with nothing negative in it."""
     sizes = host_ints(name, array, scalar_too)
     for axis, size in enumerate(sizes):
-        if size < 0:
+        if not at_most(0, size):
             raise Mismatch(f"{name} cannot be negative, but is {size} for dimension {axis}")
     return sizes
 
@@ -102,7 +102,7 @@ def host_margins(name: str, array: Array, count: int) -> tuple[Shape, Shape]:
     if array.shape != (count, 2):
         raise Mismatch(f"{name} must have the shape [{count},2], but has {format_shape(array.shape)}")
     for row, pair in enumerate(array.tolist()):
-        if min(pair) < 0:
+        if not all(at_most(0, amount) for amount in pair):
             raise Mismatch(f"{name} cannot be negative, but row {row} is {format_shape(pair)}")
     return tuple(array[:, 0].tolist()), tuple(array[:, 1].tolist())
 

@@ -8,6 +8,7 @@ from tfbridge.ir import Builder, Shape, Value
 from tfbridge.ir.types import format_shape
 from tfbridge.translate.mismatch import Mismatch
 from tfbridge.translate.ops._shared import require_same_shape
+from tfbridge.translate.sizes import larger
 
 Item = TypeVar("Item")
 _FORMATS = ("NHWC", "NCHW", "NDHWC", "NCDHW")
@@ -71,8 +72,8 @@ class Sliding:
         span, before, after = (window - 1) * dilation + 1, 0, 0
         if padding == "SAME":
             positions = -(-size // stride)
-            missing = max((positions - 1) * stride + span - size, 0)
-            return Slide(size, window, stride, dilation, missing // 2, missing - missing // 2, positions)
+            missing = larger(span - 1 - (size - 1) % stride, 0)
+            return Slide(size, window, stride, dilation, missing // 2, (missing + 1) // 2, positions)
         if padding == "EXPLICIT":
             before, after = self.attrs["explicit_paddings"][2 * axis : 2 * axis + 2]
         padded = before + size + after

@@ -79,11 +79,14 @@ def batch_to_space(b: Builder, input: Value, block_shape: Array, crops: Array) -
             raise Mismatch(
                 f"crops of {low} and {high} exceed dimension {axis} of the result, which is {size}"
             )
-        kept.append(range(low, size - high))
+        kept.append((low, size - high - low))
     blocks = b.reshape(input, (*block, batch, *counts, *rest))
     pairs = (axis for i in range(len(block)) for axis in (end + i, i))
     image = b.transpose(blocks, (len(block), *pairs, *range(2 * end - 1, blocks.rank)))
-    return b.slice(b.reshape(image, (batch, *space, *rest)), [range(batch), *kept, *map(range, rest)])
+    image = b.reshape(image, (batch, *space, *rest))
+    for axis, (start, count) in enumerate(kept, start=1):
+        image = b.part(image, axis, start, count)
+    return image
 
 
 def _not_a_reordering(attrs: Mapping[str, Any]) -> str | None:

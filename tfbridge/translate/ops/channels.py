@@ -11,6 +11,7 @@ from tfbridge.translate.nodes import TFNode
 from tfbridge.translate.ops._numerics import along, widen
 from tfbridge.translate.ops._shared import require_min_rank, require_rank, require_same_shape
 from tfbridge.translate.registry import translates
+from tfbridge.translate.sizes import larger
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ def batch_norm(
         mean = b.div(channels.sum(wide), count)
         wide = b.sub(wide, channels.spread(mean))
         variance = b.div(channels.sum(b.mul(wide, wide)), count)
-        latest = mean, b.mul(variance, count / max(count - 1, 1))
+        latest = mean, b.mul(variance, b.div(b.constant(count, F32), larger(count - 1, 1)))
         running = [_blend(b, old, new, exponential_avg_factor) for old, new in zip(running, latest)]
     elif x.size == 0:
         running = [b.full(scale.shape, math.nan, F32)] * 2

@@ -45,7 +45,7 @@ def assert_(
         return []
     shown = []
     parts = [f"Assert '{node.name}': assertion failed:{message[0]}"]
-    for value, text in zip(data, message[1:], strict=True):
+    for value, text in zip(map(b.plain, data), message[1:], strict=True):
         count = value.size if summarize < 0 else min(summarize, value.size)
         shown.append(b.slice_axis(b.reshape(value, [value.size]), 0, range(count)))
         parts.append(("..." if count < value.size else "") + text)

@@ -26,6 +26,8 @@ def _without_broadcast_axes(b: Builder, term: _Term, sizes: Mapping[Label, int])
 def _diagonal(b: Builder, term: _Term, sizes: Mapping[Label, int]) -> _Term:
     """Joins the axes of each repeated label, along which the diagonal's elements lie evenly spaced."""
     labels = _distinct(term.labels)
+    if len(labels) == len(term.labels):
+        return term
     order = sorted(range(term.value.rank), key=lambda axis: labels.index(term.labels[axis]))
     groups = [(sizes[label], term.labels.count(label)) for label in labels]
     joined = b.reshape(b.transpose(term.value, order), (size**count for size, count in groups))

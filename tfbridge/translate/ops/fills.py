@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tfbridge.ir import Array, Builder, Fn, Value
+from tfbridge.ir import Array, Builder, DType, Fn, Value
 from tfbridge.ir.types import DTYPES, FLOATS, I32, I64, U16, format_shape
 from tfbridge.translate.mismatch import Mismatch
 from tfbridge.translate.ops._shared import (
@@ -18,6 +18,7 @@ from tfbridge.translate.ops._shared import (
 )
 from tfbridge.translate.ops.tensor_lists import TensorList
 from tfbridge.translate.registry import translates
+from tfbridge.translate.sizes import at_most, is_padded, same
 
 
 @translates("Fill", host_inputs=("dims",))
@@ -50,11 +51,24 @@ def _range_length(start: Array, limit: Array, delta: Array) -> int:
     return math.ceil(steps)
 
 
+def _padded_range(b: Builder, start: int, limit: int, delta: int, dtype: DType) -> Value:
+    start, limit, delta = (
+        int(n) if isinstance(n, float) and n.is_integer() else n for n in (start, limit, delta)
+    )
+    span = limit - start if delta > 0 else start - limit
+    if delta == 0 or not at_most(0, span):
+        raise Mismatch("delta must lead from start to limit")
+    steps = b.cast(b.iota([-(-span // abs(delta))], 0), dtype)
+    return b.add(b.mul(steps, delta), start)
+
+
 @translates("Range", dtypes=FLOATS | {I32, I64}, dtype_attr="Tidx", host_inputs=("start", "limit", "delta"))
-def range_(b: Builder, start: Array, limit: Array, delta: Array) -> Value:
+def range_(b: Builder, start: Array, limit: Array, delta: Array, *, Tidx: DType) -> Value:
     for name, bound in ("start", start), ("limit", limit), ("delta", delta):
         require_single(name, bound)
     start, limit, delta = (bound.reshape(()) for bound in (start, limit, delta))
+    if is_padded(start.item(), limit.item(), delta.item()):
+        return _padded_range(b, start.item(), limit.item(), delta.item(), Tidx)
     length = _range_length(start, limit, delta)
     steps = b.cast(b.iota([length], 0, index_dtype(length)), start.dtype)
     offsets = steps if delta == 1 else b.mul(steps, b.constant(delta))
@@ -74,7 +88,7 @@ def broadcast_to(b: Builder, input: Value, shape: Array) -> Value:
 
 
 @translates("BroadcastGradientArgs", host_inputs=("s0", "s1"))
-def broadcast_gradient_args(b: Builder, s0: Array, s1: Array) -> list[Value]:
+def broadcast_gradient_args(b: Builder, s0: Array, s1: Array, *, T: DType) -> list[Value]:
     shapes = host_sizes("s0", s0), host_sizes("s1", s1)
     rank = max(map(len, shapes))
     aligned = [(1,) * (rank - len(shape)) + shape for shape in shapes]
@@ -85,10 +99,8 @@ def broadcast_gradient_args(b: Builder, s0: Array, s1: Array) -> list[Value]:
                 f"dimension {axis} of the result would be {left} vs {right}"
             )
     # TensorFlow lists every axis of size 1, stretched or not, unless the shapes are the same.
-    differ = shapes[0] != shapes[1]
-    return [
-        b.constant([i for i, size in enumerate(shape) if size == 1 and differ], s0.dtype) for shape in aligned
-    ]
+    differ = not same(*shapes)
+    return [b.constant([i for i, size in enumerate(shape) if size == 1 and differ], T) for shape in aligned]
 
 
 @translates("Tile", dtypes=DTYPES - {U16}, host_inputs=("multiples",))

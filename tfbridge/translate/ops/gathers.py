@@ -26,6 +26,7 @@ from tfbridge.translate.ops._shared import (
     require_same_shape,
 )
 from tfbridge.translate.registry import translates
+from tfbridge.translate.sizes import at_most
 
 
 def _gather(b: Translation, params: Value, indices: Value, axis: int, batch_dims: int) -> Value:
@@ -101,7 +102,7 @@ def top_k(b: Builder, input: Value, k: Array, *, index_type: DType = I32) -> lis
     """The result is always sorted, which is one of the orders that sorted=False allows."""
     require_min_rank("input", input, 1)
     count, axis = host_int("k", k), input.rank - 1
-    if not 0 <= count <= input.shape[axis]:
+    if not (at_most(0, count) and at_most(count, input.shape[axis])):
         raise Mismatch(f"k must be from 0 to dimension {axis}, which is {input.shape[axis]}, but is {count}")
     positions = b.emit(ArgSort(count), input)
     return [b.emit(Gather(axis), input, positions), b.cast(positions, index_type)]

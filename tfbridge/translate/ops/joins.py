@@ -3,8 +3,8 @@
 import itertools
 from collections.abc import Sequence
 
-from tfbridge.ir import Array, Builder, Shape, Value
-from tfbridge.ir.types import format_shape
+from tfbridge.ir import Array, Builder, DType, Shape, Value
+from tfbridge.ir.types import I32, format_shape
 from tfbridge.translate.mismatch import Mismatch
 from tfbridge.translate.ops._shared import (
     host_int,
@@ -16,6 +16,7 @@ from tfbridge.translate.ops._shared import (
     require_same_shape,
 )
 from tfbridge.translate.registry import translates
+from tfbridge.translate.sizes import at_most
 
 
 def _require_joinable(name: str, shapes: Sequence[Shape], axis: int) -> None:
@@ -42,13 +43,15 @@ def concat(b: Builder, values: list[Value], axis: Array) -> Value:
 
 
 @translates("ConcatOffset", dtype_attr="shape_type", variadic="shape", host_inputs=("concat_dim", "shape"))
-def concat_offset(b: Builder, concat_dim: Array, shape: list[Array]) -> list[Value]:
+def concat_offset(
+    b: Builder, concat_dim: Array, shape: list[Array], *, shape_type: DType = I32
+) -> list[Value]:
     shapes = [host_ints(f"shape[{number}]", sizes) for number, sizes in enumerate(shape)]
     origin = (0,) * len(shapes[0])
     axis = normalize_axis(host_int("concat_dim", concat_dim), len(origin))
     _require_joinable("shape", shapes, axis)
     starts = itertools.accumulate((sizes[axis] for sizes in shapes[:-1]), initial=0)
-    return [b.constant(replaced(origin, axis, start), shape[0].dtype) for start in starts]
+    return [b.constant(replaced(origin, axis, start), shape_type) for start in starts]
 
 
 @translates("Pack", variadic="values")
@@ -61,8 +64,8 @@ def pack(b: Builder, values: list[Value], *, axis: int) -> Value:
 
 
 def _cut(b: Builder, x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
-    bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-    return [b.slice_axis(x, axis, range(start, stop)) for start, stop in bounds]
+    starts = itertools.accumulate(sizes, initial=0)
+    return [b.part(x, axis, start, size) for start, size in zip(starts, sizes)]
 
 
 @translates("Unpack")
@@ -89,10 +92,10 @@ def split_v(b: Builder, value: Value, size_splits: Array, split_dim: Array, *, n
     subject = f"size_splits {format_shape(sizes)}"
     if len(sizes) != num_split:
         raise Mismatch(f"{subject} must have num_split entries, which is {num_split}, but has {len(sizes)}")
-    if min(sizes) < -1 or sizes.count(-1) > 1:
+    if any(size < -1 for size in sizes) or sizes.count(-1) > 1:
         raise Mismatch(f"{subject} may have one entry of -1, and no other that is negative")
     rest = value.shape[axis] - sum(size for size in sizes if size != -1)
-    if rest < 0 or (rest and -1 not in sizes):
+    if not at_most(0, rest) or not (-1 in sizes or at_most(rest, 0)):
         raise Mismatch(f"{subject} must add up to dimension {axis}, which is {value.shape[axis]}")
     return _cut(b, value, axis, [rest if size == -1 else size for size in sizes])
 

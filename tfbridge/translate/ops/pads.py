@@ -6,6 +6,7 @@ from tfbridge.translate.mismatch import Mismatch
 from tfbridge.translate.ops._numerics import widen
 from tfbridge.translate.ops._shared import host_margins, replaced, require_rank
 from tfbridge.translate.registry import translates
+from tfbridge.translate.sizes import at_most
 
 
 @translates("Pad", host_inputs=("paddings",))
@@ -23,7 +24,7 @@ def _require_reflectable(margins: list[tuple[int, int, int]], mode: str) -> None
     """Each margin is the amounts before and after an axis, and its size without them."""
     skipped = int(mode == "REFLECT")
     for axis, (before, after, size) in enumerate(margins):
-        if max(before, after) > size - skipped:
+        if not at_most(max(before, after), size - skipped):
             raise Mismatch(
                 f"in mode {mode}, paddings must be {'less than' if skipped else 'at most'} the size, "
                 f"but are {before} and {after} for dimension {axis}, which is {size}"
@@ -37,8 +38,8 @@ def mirror_pad(b: Builder, input: Value, paddings: Array, *, mode: str) -> Value
     _require_reflectable(margins, mode)
     for axis, (before, after, size) in enumerate(margins):
         if before or after:
-            head = b.slice_axis(input, axis, range(skipped, skipped + before)[::-1])
-            tail = b.slice_axis(input, axis, range(size - skipped - after, size - skipped)[::-1])
+            head = b.part(input, axis, skipped + before - 1, before, -1)
+            tail = b.part(input, axis, size - skipped - 1, after, -1)
             input = b.concat([head, input, tail], axis)
     return input
 

@@ -16,6 +16,7 @@ from tfbridge.translate.ops._numerics import repeat, widen, without_nan
 from tfbridge.translate.ops._shared import host_ints, host_sizes
 from tfbridge.translate.ops._sliding import Slide, Sliding, require_result_shape, unsupported_window
 from tfbridge.translate.registry import translates
+from tfbridge.translate.sizes import is_padded
 
 _pools = functools.partial(translates, refuses=unsupported_window)
 _DTYPES_3D = frozenset({BF16, F32})
@@ -78,6 +79,9 @@ def _sum_of_shares(b: Builder, shares: Value, slides: Sequence[Slide]) -> Value:
 
 def _counts(b: Builder, slides: Sequence[Slide], dtype: DType) -> Value:
     """How many elements of each window are not padding."""
+    if any(is_padded(slide.size) for slide in slides):
+        ones = b.full((1, *(slide.size for slide in slides), 1), 1, dtype)
+        return _reduce_windows(b, Combine.SUM, _windows(b, ones, slides, 0))
     counts = np.ones((), np.int64)
     for slide in slides:
         starts = np.arange(slide.positions) * slide.stride - slide.before

@@ -142,7 +142,7 @@ def multinomial(b: Builder, logits: Value, num_samples: Array, seed: Value, *, o
     if (samples := host_int("num_samples", num_samples)) < 0:
         raise Mismatch(f"num_samples cannot be negative, but is {samples}")
     rows, classes = logits.shape
-    if classes == 0:
+    if classes < 1:
         raise Mismatch("logits must have classes, but dimension 1 is 0")
     finite = is_finite(b, logits)
     largest = b.reduce(Combine.MAX, b.select(finite, logits, finite_range(logits.dtype)[0]), [1])

@@ -59,7 +59,7 @@ def l2_loss(b: Builder, t: Value) -> Value:
 def first_extreme(b: Builder, input: Value, dimension: Array, *, output_type: DType, node: TFNode) -> Value:
     axis = normalize_axis(host_int("dimension", dimension), input.rank)
     size, combine = input.shape[axis], _COMBINES[node.op]
-    if size == 0:
+    if size < 1:
         raise Mismatch(f"the searched axis cannot be empty, but dimension {axis} is 0")
     x = without_nan(b, input, combine)
     is_extreme = b.apply(Fn.EQ, x, b.reduce(combine, x, [axis]))
@@ -74,10 +74,10 @@ def scan(b: Builder, x: Value, axis: Array, *, exclusive: bool, reverse: bool, n
     if x.size == 0:
         return x
     size, combine = x.shape[along], _COMBINES[node.op]
-    order = range(size)[:: -1 if reverse else 1]
-    result = b.emit(Scan(combine, along), b.slice_axis(x, along, order))
+    order = (size - 1, size, -1) if reverse else (0, size, 1)
+    result = b.emit(Scan(combine, along), b.part(x, along, *order))
     if exclusive:
         before = [int(each == along) for each in range(x.rank)]
         shifted = b.pad(result, before, [0] * x.rank, combine.identity(x.dtype))
-        result = b.slice_axis(shifted, along, range(size))
-    return b.slice_axis(result, along, order)
+        result = b.part(shifted, along, 0, size)
+    return b.part(result, along, *order)

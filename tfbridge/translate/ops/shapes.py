@@ -10,10 +10,11 @@ from tfbridge.ir.types import I32, format_shape
 from tfbridge.translate.mismatch import Mismatch
 from tfbridge.translate.ops._shared import host_ints, normalize_axis
 from tfbridge.translate.registry import translates
+from tfbridge.translate.sizes import bounds
 
 
 def _counts(b: Builder, counts: int | Shape, out_type: DType) -> Value:
-    largest = np.max(counts, initial=0)
+    largest = max(bounds(counts if isinstance(counts, tuple) else [counts]), default=0)
     if largest > np.iinfo(out_type).max:
         raise Mismatch(f"{largest} does not fit in {out_type.name}", hint="Pass out_type=tf.int64.")
     return b.constant(counts, out_type)
@@ -54,7 +55,7 @@ def reshape(b: Builder, tensor: Value, shape: Array) -> Value:
     if -1 in sizes:
         # Beside a size of 0, TensorFlow infers the missing size from the sizes that are not 0.
         total = math.prod(filter(None, tensor.shape)) if 0 in sizes else tensor.size
-        given, axis = math.prod(size for size in sizes if size > 0), sizes.index(-1)
+        given, axis = math.prod(size for size in sizes if size not in (0, -1)), sizes.index(-1)
         if tensor.size % given:
             raise Mismatch(
                 f"dimension {axis} of {target} cannot be inferred: "
@@ -83,5 +84,5 @@ def squeeze(b: Builder, input: Value, *, squeeze_dims: Sequence[int]) -> Value:
     for axis in sorted(axes):
         if input.shape[axis] != 1:
             raise Mismatch(f"only a size of 1 can be squeezed, but dimension {axis} is {input.shape[axis]}")
-    axes = axes or {axis for axis, size in enumerate(input.shape) if size == 1}
+    axes = axes or {axis for axis, size in enumerate(input.shape) if 0 < size < 2}
     return b.reshape(input, (size for axis, size in enumerate(input.shape) if axis not in axes))

@@ -1,6 +1,7 @@
 """Ops that take evenly spaced elements out of a tensor, and the one that puts them back."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tfbridge.ir import Array, Builder, Shape, Value
 from tfbridge.translate.mismatch import Mismatch
@@ -15,6 +16,7 @@ from tfbridge.translate.ops._shared import (
     without_kernel,
 )
 from tfbridge.translate.registry import translates
+from tfbridge.translate.sizes import at_most, larger, smaller
 
 
 @translates("Slice", host_inputs=("begin", "size"))
@@ -22,16 +24,36 @@ def slice_(b: Builder, input: Value, begin: Array, size: Array) -> Value:
     starts, counts = host_sizes("begin", begin), host_ints("size", size)
     require_one_per_axis("begin", len(starts), input)
     require_one_per_axis("size", len(counts), input)
-    ranges = []
     for axis, (start, count, length) in enumerate(zip(starts, counts, input.shape)):
         stop = length if count == -1 else start + count
-        if not start <= stop <= length:
+        if not (at_most(start, stop) and at_most(stop, length)):
             raise Mismatch(
                 f"the slice must lie inside input, but has begin {start} and size {count} "
                 f"in dimension {axis}, which is {length}"
             )
-        ranges.append(range(start, stop))
-    return b.slice(input, ranges)
+        input = b.part(input, axis, start, stop - start)
+    return input
+
+
+class _Pick(NamedTuple):
+    """The elements taken along one axis."""
+
+    start: int
+    length: int
+    step: int = 1
+
+
+def _clamped(size: int, bounds: slice) -> _Pick:
+    """Python's rule for a slice, for sizes that may be padded."""
+    step = 1 if bounds.step is None else int(bounds.step)
+    start, stop = (n + size if n is not None and n < 0 else n for n in (bounds.start, bounds.stop))
+    if step > 0:
+        start = 0 if start is None or start < 0 else start
+        span = (size if stop is None else smaller(stop, size)) - start
+    else:
+        start = size - 1 if start is None else smaller(start, size - 1)
+        span = start - (-1 if stop is None or stop < 0 else stop)
+    return _Pick(start, larger(-(-span // abs(step)), 0), step)
 
 
 @dataclass(frozen=True)
@@ -44,17 +66,17 @@ class _Subscript:
     is_new_axis: bool
     shrinks: bool
 
-    def pick(self, axis: int, size: int) -> range:
+    def pick(self, axis: int, size: int) -> _Pick:
         step = self.bounds.step
         if step == 0:
             raise Mismatch(f"a stride cannot be 0, but is for dimension {axis}")
         if not self.shrinks:
-            return range(size)[self.bounds]
+            return _clamped(size, self.bounds)
         if step < 0:
             raise Mismatch(f"a single index needs a positive stride, but has {step} for dimension {axis}")
-        if not -size <= self.start < size:
+        if not (at_most(-size, self.start) and at_most(self.start, size - 1)):
             raise Mismatch(f"index {self.start} is out of range for dimension {axis}, which is {size}")
-        return range(self.start % size, self.start % size + 1)
+        return _Pick(self.start + size if self.start < 0 else self.start, 1)
 
 
 def _subscripts(node: TFNode, begin: Array, end: Array, strides: Array) -> list[_Subscript]:
@@ -75,33 +97,35 @@ def _subscripts(node: TFNode, begin: Array, end: Array, strides: Array) -> list[
     return subscripts
 
 
-def _resolve(subscripts: list[_Subscript], shape: Shape) -> tuple[list[range], Shape]:
+def _resolve(subscripts: list[_Subscript], shape: Shape) -> tuple[list[_Pick], Shape]:
     """The positions picked along each axis, and the result's shape."""
     indexed = sum(not (subscript.is_ellipsis or subscript.is_new_axis) for subscript in subscripts)
     if indexed > len(shape):
         raise Mismatch(f"the slice needs at least rank {indexed}, but the tensor has rank {len(shape)}")
-    ranges: list[range] = []
+    picks: list[_Pick] = []
     result: list[int] = []
     for subscript in subscripts:
-        axis = len(ranges)
+        axis = len(picks)
         if subscript.is_ellipsis:
             covered = shape[axis : axis + len(shape) - indexed]
-            ranges += map(range, covered)
+            picks += [_Pick(0, size) for size in covered]
             result += covered
         elif subscript.is_new_axis:
             result.append(1)
         else:
-            ranges.append(subscript.pick(axis, shape[axis]))
-            result += [] if subscript.shrinks else [len(ranges[-1])]
-    return ranges, tuple(result)
+            picks.append(subscript.pick(axis, shape[axis]))
+            result += [] if subscript.shrinks else [picks[-1].length]
+    return picks, tuple(result)
 
 
 @translates("StridedSlice", host_inputs=("begin", "end", "strides"), refuses=without_kernel(Index="int16"))
 def strided_slice(
     b: Builder, input: Value, begin: Array, end: Array, strides: Array, *, node: TFNode
 ) -> Value:
-    ranges, shape = _resolve(_subscripts(node, begin, end, strides), input.shape)
-    return b.reshape(b.slice(input, ranges), shape)
+    picks, shape = _resolve(_subscripts(node, begin, end, strides), input.shape)
+    for axis, pick in enumerate(picks):
+        input = b.part(input, axis, *pick)
+    return b.reshape(input, shape)
 
 
 @translates("StridedSliceGrad", host_inputs=("shape", "begin", "end", "strides"))
@@ -109,16 +133,16 @@ def strided_slice_grad(
     b: Builder, shape: Array, begin: Array, end: Array, strides: Array, dy: Value, *, node: TFNode
 ) -> Value:
     sizes = host_sizes("shape", shape)
-    ranges, sliced_shape = _resolve(_subscripts(node, begin, end, strides), sizes)
+    picks, sliced_shape = _resolve(_subscripts(node, begin, end, strides), sizes)
     require_same_shape("dy", dy.shape, "the slice", sliced_shape)
     if not dy.size:
         return b.full(sizes, 0, dy.dtype)
-    backwards = [axis for axis, picked in enumerate(ranges) if picked.step < 0]
-    ordered = reverse(b, b.reshape(dy, map(len, ranges)), backwards)
-    ranges = [picked if picked.step > 0 else picked[::-1] for picked in ranges]
-    before = (picked[0] for picked in ranges)
-    after = (size - 1 - picked[-1] for picked, size in zip(ranges, sizes))
-    between = (picked.step - 1 if len(picked) > 1 else 0 for picked in ranges)
+    backwards = [axis for axis, pick in enumerate(picks) if pick.step < 0]
+    ordered = reverse(b, b.reshape(dy, (pick.length for pick in picks)), backwards)
+    spans = [(pick.length - 1) * abs(pick.step) for pick in picks]
+    before = [pick.start - span if pick.step < 0 else pick.start for pick, span in zip(picks, spans)]
+    after = (size - 1 - low - span for size, low, span in zip(sizes, before, spans))
+    between = (0 if pick.length == 1 else abs(pick.step) - 1 for pick in picks)
     return b.pad(ordered, before, after, between=between)
 
 

@@ -1,5 +1,7 @@
 """Softmax over the last axis, and the cross-entropies built on it."""
 
+import math
+
 from tfbridge.ir import Builder, Combine, Fn, Value
 from tfbridge.ir.types import FLOATS
 from tfbridge.translate.broadcasting import require_broadcast
@@ -9,6 +11,8 @@ from tfbridge.translate.ops._indices import require_in_range
 from tfbridge.translate.ops._numerics import widen
 from tfbridge.translate.ops._shared import require_min_rank, require_rank
 from tfbridge.translate.registry import translates
+from tfbridge.translate.sizes import is_padded
+from tfbridge.translate.sizes.size import formula_of
 
 
 def _terms(b: Builder, logits: Value) -> tuple[Value, Value, Value]:
@@ -21,7 +25,10 @@ def _terms(b: Builder, logits: Value) -> tuple[Value, Value, Value]:
 
 
 @translates("Softmax", dtypes=FLOATS)
-def softmax(b: Builder, logits: Value) -> Value:
+def softmax(b: Translation, logits: Value) -> Value:
+    if is_padded(*logits.shape[-1:]) and formula_of(logits.shape[-1]).least > 0:
+        # One mask in place of three keeps attention's spelling.
+        return b.zeroed(softmax(b, b.filled(logits, -math.inf, [-1])), -1, logits.shape[-1])
     _, exponentials, total = _terms(b, logits)
     return b.cast(b.div(exponentials, total), logits.dtype)
 
@@ -56,7 +63,7 @@ def sparse_cross_entropy(b: Translation, features: Value, labels: Value) -> list
     rows, classes = features.shape
     if labels.size != rows:
         raise Mismatch(f"each row needs one label, but dimension 0 differs: {rows} vs {labels.size}")
-    if classes == 0:
+    if classes < 1:
         raise Mismatch("there must be at least one class, but dimension 1 of features is 0")
     require_in_range(b, labels, classes, "the classes in dimension 1 of features", "label")
     is_label = b.apply(Fn.EQ, b.iota(features.shape, 1, labels.dtype), b.reshape(labels, (rows, 1)))

@@ -1,7 +1,17 @@
 """Sizes that only a call knows. Translators compute with them as with integers, and the IR gets bounds."""
 
 from tfbridge.translate.sizes.graphs import with_bounds
-from tfbridge.translate.sizes.size import NeedsExact, Size, bound, bounds, is_padded, larger, smaller
+from tfbridge.translate.sizes.size import (
+    NeedsExact,
+    Size,
+    at_most,
+    bound,
+    bounds,
+    is_padded,
+    larger,
+    same,
+    smaller,
+)
 from tfbridge.translate.sizes.sizing import ALL, Given, Sizes, Sizing
 
 __all__ = [
@@ -11,10 +21,12 @@ __all__ = [
     "Size",
     "Sizes",
     "Sizing",
+    "at_most",
     "bound",
     "bounds",
     "is_padded",
     "larger",
+    "same",
     "smaller",
     "with_bounds",
 ]

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from tfbridge.errors import UnsupportedError
-from tfbridge.ir import Array, Cast, Check, Concat, Elementwise, Fn, Op, Value, View
-from tfbridge.ir.types import I32, I64, INTEGERS
+from tfbridge.ir import Array, Cast, Check, Concat, Elementwise, Fn, Op, Parameter, Value, View
+from tfbridge.ir.types import F32, F64, I32, I64, INTEGERS
 from tfbridge.translate.sizes import arithmetic
 from tfbridge.translate.sizes.formulas import Formula, Symbol
 from tfbridge.translate.sizes.padding import MOST_ROOM, PaddingBuilder
@@ -85,9 +85,10 @@ class SizingBuilder(PaddingBuilder):
         """The elements of an input that a translator reads. They are objects if any is a Size."""
         if (known := self.known(x)) is not None:
             return known
+        if x.dtype in (F32, F64) and isinstance(x.op, Cast) and x.inputs[0] in self._elements:
+            # A range of floats takes its limit so.
+            return self.on_host(x.inputs[0])
         if x.dtype not in INTEGERS or is_padded(*x.shape):
-            if (elements := self.elements(x)) is not None and is_padded(*elements.flat):
-                raise self.ledger.needs_exact(formula_of(each) for each in elements.flat if each is not None)
             return self.answer(self.new_site(), x)
         sizes = self.sizes_in(x)
         return (
@@ -117,6 +118,8 @@ class SizingBuilder(PaddingBuilder):
     def answer(self, site: str, value: Value) -> Array:
         if is_padded(*value.shape):
             raise self.ledger.needs_exact(map(formula_of, value.shape))
+        if given := self._only_given_behind(value):
+            raise self.ledger.needs_exact(given)
         if self._regions:
             raise UnsupportedError(
                 f"'{self.origins[-1]}' needs a size that changes inside a loop or a branch."
@@ -182,6 +185,18 @@ class SizingBuilder(PaddingBuilder):
         if most is None or room < bound(most):
             self.report(name, room, count)
         return size
+
+    def _only_given_behind(self, value: Value) -> list[Formula]:
+        """The given sizes that a value follows from, if it follows from nothing else."""
+        formulas = {count: formula for formula, count in self.borrowed.items()}
+        pending, seen = [value], {value}
+        while pending:
+            node = pending.pop()
+            if isinstance(node.op, Parameter) and node not in formulas:
+                return []
+            pending += set(node.inputs) - seen
+            seen.update(node.inputs)
+        return [formula for count, formula in formulas.items() if count in seen]
 
     def _followed(self, node: Value) -> Value:
         """The node, or a constant if the sizes that it reads make no difference to it."""

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tfbridge.ir import (
@@ -10,6 +10,8 @@ from tfbridge.ir import (
     Builder,
     Cast,
     DType,
+    DynamicSlice,
+    DynamicUpdate,
     Elementwise,
     Fn,
     Gather,
@@ -37,6 +39,7 @@ from tfbridge.translate.sizes.size import (
     formula_of,
     is_padded,
     joined,
+    same,
     same_padding,
     with_room,
 )
@@ -199,7 +202,7 @@ class PaddingBuilder(Builder):
         if not is_padded(*shape, *x.shape):
             return super().reshape(x, shape)
         shape = tuple(size if is_padded(size) else int(size) for size in shape)
-        if len(shape) == x.rank and list(map(formula_of, shape)) == list(map(formula_of, x.shape)):
+        if same(shape, x.shape):
             return x
         if (free := regrouped(x.shape, shape)) is not None:
             return self.relabelled(x, free)
@@ -259,6 +262,15 @@ class PaddingBuilder(Builder):
         shape = _with(x.shape, axis, with_room(count, min(bound(count), there)))
         op = Slice(_with((0,) * x.rank, axis, start), _with((1,) * x.rank, axis, step), bounds(shape))
         return self.place(op, [x], shape)
+
+    def dynamic_slice(self, x: Value, starts: Mapping[int, Value], shape: Iterable[int]) -> Value:
+        shape = tuple(size if is_padded(size) else int(size) for size in shape)
+        axes = _cut_axes(x, shape, starts)
+        return self.emit(DynamicSlice(axes, shape), x, *(starts[axis] for axis in axes)) if axes else x
+
+    def dynamic_update(self, x: Value, update: Value, starts: Mapping[int, Value]) -> Value:
+        axes = _cut_axes(x, update.shape, starts)
+        return self.emit(DynamicUpdate(axes), x, update, *(starts[axis] for axis in axes)) if axes else update
 
     def pad(
         self,
@@ -360,6 +372,15 @@ class PaddingBuilder(Builder):
         if atom.left.least < 0:
             rest = self.apply(Fn.REM, self.add(rest, y), y)
         return rest if atom.function == "mod" else self.div(self.sub(x, rest), y)
+
+
+def _cut_axes(x: Value, block: Sequence[int], starts: Mapping[int, Value]) -> tuple[int, ...]:
+    """A padded block is taken to be whole."""
+    return tuple(
+        axis
+        for axis, (size, whole) in enumerate(zip(block, x.shape))
+        if (size != whole if is_padded(size) or axis not in starts else not same([size], [whole]))
+    )
 
 
 def _plain_tail(shape: Sequence[int]) -> int:

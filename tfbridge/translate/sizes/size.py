@@ -134,6 +134,9 @@ class Size(_Integer):
         gap = own - theirs
         if gap.constant is not None or gap.least > 0 or gap.most < 0:
             return gap.constant == 0
+        if theirs.constant is not None and theirs.constant < 0:
+            self.ledger.guard(own)
+            return False
         if theirs.constant in (0, 1) and _is_extent(own):
             if not (theirs.constant or own.is_counted):
                 self.ledger.guard(own - 1)
@@ -219,6 +222,19 @@ def larger(x: int, y: int) -> int:
     return _extreme("max", x, y)
 
 
+def at_most(x: int, y: int) -> bool:
+    """For a rule that a model must keep: unlike `<=`, it is true, with a guard, wherever it may be."""
+    if not isinstance(gap := y - x, Size):
+        return gap >= 0
+    gap.ledger.guard(gap.formula)
+    return gap.formula.most >= 0
+
+
+def same(x: Iterable[int], y: Iterable[int]) -> bool:
+    """Whether two shapes are known to be equal. Unlike `==`, it assumes nothing."""
+    return list(map(formula_of, x)) == list(map(formula_of, y))
+
+
 def with_room(size: int, room: int) -> int:
     """The same size, for an axis of `room` elements whose padding all comes last."""
     return size.ledger.size(size.formula, room) if isinstance(size, Size) else size
@@ -250,4 +266,4 @@ def same_padding(x: int, y: int) -> bool:
     left, right = factors_of(x), factors_of(y)
     if bounds(left) != bounds(right):
         return False
-    return len(left) == 1 or list(map(formula_of, left)) == list(map(formula_of, right))
+    return len(left) == 1 or same(left, right)
