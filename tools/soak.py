@@ -29,8 +29,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import tfbridge
 from tfbridge.ir import Array
 from tfbridge.runtime import bundle
-from tfbridge.runtime.executable import MOST_PROGRAMS, Executable
+from tfbridge.runtime.executable import Executable
 from tfbridge.runtime.options import Options
+from tfbridge.runtime.programs import MOST_PROGRAMS
 from tfbridge.runtime.selection import open_backend
 from tfbridge.runtime.weights import Weight, Weights
 

@@ -8,7 +8,12 @@ from tfbridge.runtime.options import Options
 from tfbridge.runtime.state import Variable
 from tfbridge.translate import Port, Ref, Subgraph, TFNode
 
-_ATTRS = {"MatMul": {"transpose_a": False, "transpose_b": False}, "GatherV2": {"batch_dims": 0}}
+_ATTRS = {
+    "Sum": {"keep_dims": False},
+    "Shape": {"out_type": I32},
+    "MatMul": {"transpose_a": False, "transpose_b": False},
+    "GatherV2": {"batch_dims": 0},
+}
 
 
 def subgraph(inputs, lines, results=(), updates=None, weights=None):

@@ -33,6 +33,10 @@ class Checks:
         """A graph of the same inputs and weights, whose outputs `failure` reads."""
         return replace(self._giving([value for node in self._nodes for value in node.inputs]), updates={})
 
+    def last_output(self) -> Graph:
+        """A graph of the same inputs and weights that gives nothing else."""
+        return replace(self._giving(self._graph.outputs[-1:]), updates={})
+
     def failure(self, details: Sequence[Array]) -> InputError:
         remaining = iter(details)
         for node in self._nodes:

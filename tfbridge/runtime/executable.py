@@ -1,31 +1,25 @@
 """The one door: every way in runs its clusters through `Executable.run`."""
 
-import functools
-import itertools
-import threading
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tfbridge.backends.writing import StateLost
 from tfbridge.counters import count
-from tfbridge.errors import BridgeError, OutOfMemoryError, UnsupportedError
 from tfbridge.ir import Array, TensorType
-from tfbridge.passes import Judge
 from tfbridge.runtime.compiled import Compiled
+from tfbridge.runtime.compiler import Compiler, Request
 from tfbridge.runtime.options import Options
-from tfbridge.runtime.preparation import prepare, settings_for
+from tfbridge.runtime.preparation import settings_for
+from tfbridge.runtime.ranges.route import Route
+from tfbridge.runtime.ranges.router import Router
 from tfbridge.runtime.selection import open_backend
 from tfbridge.runtime.state import Variable, state_lock
 from tfbridge.runtime.stateful_call import require_usable, unaliased
-from tfbridge.runtime.variants import Variants
-from tfbridge.runtime.weight_work import Recipes
 from tfbridge.runtime.weights import Weights
 from tfbridge.translate import Subgraph, host_ports
 
-MOST_PROGRAMS = 64
 LEAST_STREAMED_BYTES = 8 << 20
 """Host inputs from this size on get a program of their own, which may overlap copying and computing."""
 NO_WEIGHTS = Weights()
@@ -34,31 +28,24 @@ call_listeners: list[Callable[["Executable", Sequence[Any], Weights], None]] = [
 """Each hears of every call before it runs. The inputs' memory is theirs to read only until they return."""
 
 
-_Outcome = Compiled | tuple[type[BridgeError], str]
-"""A refusal is kept too, so that a call that TensorFlow must run is not translated each time."""
-
-
-@dataclass(slots=True)
-class _Entry:
-    variants: Variants[_Outcome]
-    last_use: int
-
-
 class Executable:
-    """A cluster with its programs, for each of the signatures that it was last called with."""
+    """A cluster with its programs: an exact one for the first signature, then ones for ranges of sizes."""
 
-    def __init__(self, subgraph: Subgraph, options: Options, allow_tf32: bool = False) -> None:
-        """`allow_tf32` is TensorFlow's own switch, which the option `precision` overrides."""
+    def __init__(
+        self, subgraph: Subgraph, options: Options, allow_tf32: bool = False, input_names: Sequence[str] = ()
+    ) -> None:
+        """`allow_tf32` is TensorFlow's own switch, which the option `precision` overrides.
+
+        `input_names` are the user's names for the first inputs, where those differ from the subgraph's.
+        """
         self.subgraph, self.options = subgraph, options
         self.backend = open_backend(options)
         self.settings = settings_for(options, allow_tf32)
         self._host_ports = sorted(host_ports(subgraph))
         self._updates = subgraph.updated_ports()
-        self._entries: dict[Hashable, _Entry] = {}
-        self._clock = itertools.count()
-        self._history: dict[Any, Any] = {}
-        self._recipes = Recipes()
-        self._compiling = threading.Lock()
+        names = [port.name for port in subgraph.inputs + subgraph.weights]
+        names[: len(input_names)] = input_names
+        self.router = Router(Compiler(subgraph, options, self.backend, self.settings), names)
 
     def run(
         self, inputs: Sequence[Any], weights: Weights = NO_WEIGHTS, to_host: bool | None = None
@@ -84,23 +71,57 @@ class Executable:
             with state_lock(self.backend):
                 require_usable(self.backend, inputs)
                 weights.catch_up()
-                compiled = self.compiled(inputs, weights, streamed)
-                outputs = self._run_on_variables(compiled, inputs, weights, to_host)
+                route = self._route(inputs, weights, streamed)
+                compiled, outputs = self._run_on_variables(route, inputs, weights, to_host)
         else:
-            compiled = self.compiled(inputs, weights, streamed)
-            outputs = compiled.run(inputs, weights, to_host)
-        count(cluster_runs=1, bytes_to_device=sum(sent), bytes_to_host=compiled.output_bytes * to_host)
+            route = self._route(inputs, weights, streamed)
+            compiled, outputs = route.run(inputs, weights, to_host)
+        received = compiled.output_bytes * to_host
+        if compiled.is_padded:
+            received = to_host and sum([x.nbytes for x in outputs if x is not None])
+            self.router.note_waste(route, weights)
+        count(cluster_runs=1, bytes_to_device=sum(sent), bytes_to_host=received)
         return outputs
 
+    def compiled(
+        self, inputs: Sequence[Any], weights: Weights = NO_WEIGHTS, streamed: bool = False
+    ) -> Compiled:
+        """The program for exactly these sizes, which calls will take from now on.
+
+        Where the data decides between programs, that takes a run, on copies of the Variables.
+        """
+        route = self.router.exact_route(self.request(inputs, weights, streamed), weights)
+        if (compiled := route.entry.compiled(weights)).is_final:
+            return compiled
+        arrays = [self.backend.copy(x.memory) if type(x) is Variable else x for x in inputs]
+        return route.run(arrays, weights, to_host=False)[0]
+
+    def request(self, inputs: Sequence[Any], weights: Weights, streamed: bool = False) -> Request:
+        """For exactly this call."""
+        types = tuple(TensorType.of(x) for x in [*inputs, *(w.stored for w in weights.each)])
+        values = {port: self._host_value(port, inputs, weights).copy() for port in self._host_ports}
+        return Request(types, values, tuple(self._in_place(inputs)), streamed)
+
+    def _route(self, inputs: Sequence[Any], weights: Weights, streamed: bool) -> Route:
+        signature = (
+            weights.signature,
+            streamed,
+            tuple(self._in_place(inputs)),
+            *[(x.dtype, x.shape) for x in inputs],
+            *[self._host_value(port, inputs, weights).tobytes() for port in self._host_ports],
+        )
+        route = self.router.routes.get(signature)
+        return route or self.router.new_route(signature, self.request(inputs, weights, streamed), weights)
+
     def _run_on_variables(
-        self, compiled: Compiled, inputs: Sequence[Any], weights: Weights, to_host: bool
-    ) -> list[Any]:
+        self, route: Route, inputs: Sequence[Any], weights: Weights, to_host: bool
+    ) -> tuple[Compiled, list[Any]]:
         written = set(self._in_place(inputs).values())
         arrays, weights = unaliased(self.backend, inputs, weights, written)
         for port in written:
             inputs[port].touch()
         try:
-            return compiled.run(arrays, weights, to_host)
+            return route.run(arrays, weights, to_host)
         except StateLost as error:
             for port in written:
                 inputs[port].lose(str(error))
@@ -109,62 +130,8 @@ class Executable:
     def _in_place(self, inputs: Sequence[Any]) -> dict[int, int]:
         return {output: port for output, port in self._updates.items() if type(inputs[port]) is Variable}
 
-    def compiled(
-        self, inputs: Sequence[Any], weights: Weights = NO_WEIGHTS, streamed: bool = False
-    ) -> Compiled:
-        """The program for this signature and these weights. However many threads ask, it is compiled once."""
-        key = [
-            weights.signature,
-            streamed,
-            tuple(self._in_place(inputs)),
-            *[(x.dtype, x.shape) for x in inputs],
-        ]
-        values = {port: self._host_value(port, inputs, weights) for port in self._host_ports}
-        signature = (*key, *[value.tobytes() for value in values.values()])
-        entry = self._entries.get(signature)
-        outcome = entry.variants.known_to_suit(weights) if entry else None
-        if entry is None or outcome is None:
-            build = functools.partial(self._compile, inputs, weights, values, streamed)
-            with self._compiling:
-                entry = self._entries.get(signature) or self._add(signature)
-                outcome = entry.variants.choose(weights, build)
-        entry.last_use = next(self._clock)
-        if isinstance(outcome, tuple):
-            kind, message = outcome
-            raise kind(message)
-        return outcome
-
     def _host_value(self, port: int, inputs: Sequence[Any], weights: Weights) -> Array:
         if port >= len(inputs):
             return weights.each[port - len(inputs)].array
         x = inputs[port]
         return np.asarray(x) if isinstance(x, np.ndarray | Variable) else self.backend.download(x)
-
-    def _add(self, signature: Hashable) -> _Entry:
-        if len(self._entries) >= MOST_PROGRAMS:
-            del self._entries[min(self._entries, key=lambda key: self._entries[key].last_use)]
-        entry = self._entries[signature] = _Entry(Variants(self._recipes), next(self._clock))
-        return entry
-
-    def _compile(
-        self, inputs: Sequence[Any], weights: Weights, values: dict[int, Array], streamed: bool, judge: Judge
-    ) -> _Outcome:
-        types = [TensorType(x.dtype, x.shape) for x in [*inputs, *(w.stored for w in weights.each)]]
-        own_values = {port: value.copy() for port, value in values.items()}
-        try:
-            in_place = {output: self.subgraph.updates[output] for output in self._in_place(inputs)}
-            subgraph = replace(self.subgraph, updates=in_place)
-            prepared = prepare(subgraph, types, own_values, self.options, judge=judge)
-            for output in in_place.keys() - prepared.main.updates.keys():
-                raise UnsupportedError(
-                    f"The variable '{in_place[output]}' is {types[self._updates[output]]}, "
-                    f"and so cannot take {prepared.main.outputs[output].type} in place."
-                )
-            settings = replace(self.settings, streamed=streamed)
-            compiled = Compiled(prepared, self.backend, settings, self._history, self._recipes)
-        except OutOfMemoryError:
-            raise
-        except BridgeError as error:
-            return type(error), str(error)
-        count(cluster_compiles=1)
-        return compiled

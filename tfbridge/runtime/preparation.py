@@ -13,12 +13,13 @@ from tfbridge.passes.optimizations.pipeline import Observer
 from tfbridge.runtime import profit
 from tfbridge.runtime.checks import Checks
 from tfbridge.runtime.options import Options
-from tfbridge.translate import Subgraph, translate
+from tfbridge.translate import ALL, Sizes, Sizing, Subgraph, translate_sized
 
 
 @dataclass(frozen=True)
 class Prepared:
     translated: Graph
+    sizes: Sizes
     optimized: Graph
     checks: Checks
     weight_work: Graph
@@ -39,13 +40,18 @@ def prepare(
     options: Options,
     observe: Observer | None = None,
     judge: Judge = trust_weights,
+    sizing: Sizing | None = None,
 ) -> Prepared:
-    translated = translate(subgraph, types, host_values)
+    """Without `sizing`, only the counted sizes are padded."""
+    sizing = sizing or Sizing()
+    translated, sizes = translate_sized(subgraph, types, host_values, sizing)
     if observe:
         observe("translate", translated)
-    if options.offload == "profitable" and (reason := profit.loss(translated)):
+    # A range is judged by each call's own sizes, and a call that has begun is finished.
+    is_whole_call = not (sizing.bounds or sizes.asks or sizing.exact is ALL)
+    if options.offload == "profitable" and is_whole_call and (reason := profit.loss(translated)):
         raise NotProfitable(f'With offload="profitable", {reason}.')
     half = DTYPE_BY_NAME[options.precision] if options.precision in ("float16", "bfloat16") else None
     optimized = optimize(translated, half, observe, judge)
     checks = Checks(optimized)
-    return Prepared(translated, optimized, checks, *split_weight_work(checks.with_verdict()))
+    return Prepared(translated, sizes, optimized, checks, *split_weight_work(checks.with_verdict()))

@@ -31,7 +31,7 @@ class Variants(Generic[T]):
         return self._for_any_weights or weights.variants.get(self)
 
     def choose(self, weights: Weights, build: Callable[[Judge], T]) -> T:
-        """For one thread at a time. `build` must ask about the same assumptions, whatever the answers."""
+        """For one thread at a time."""
         if not self._by_broken:
             first = build(lambda assumption: self._holds(self._noted(assumption), weights))
             self._by_broken[self._broken(weights)] = first
@@ -39,7 +39,9 @@ class Variants(Generic[T]):
         if broken and broken not in self._by_broken and len(self._by_broken) >= MOST_VARIANTS:
             broken = frozenset(assumption.key for assumption in self._assumptions.values())
         if broken not in self._by_broken:
-            self._by_broken[broken] = build(lambda assumption: assumption.key not in broken)
+            # Which assumptions come up may depend on the answers, and a new one has not been evaluated.
+            granted = {assumption.key for assumption in self._assumptions.values()} - broken
+            self._by_broken[broken] = build(lambda assumption: assumption.key in granted)
         variant = self._by_broken[broken]
         if self._assumptions:
             weights.variants[self] = variant

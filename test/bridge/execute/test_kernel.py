@@ -144,7 +144,7 @@ def test_tf32_follows_tensorflows_switch(monkeypatch):
     assert seen == [True, False, was_on]
 
 
-def test_sixteen_threads_with_mixed_shapes_compile_once_per_signature():
+def test_sixteen_threads_with_mixed_shapes_compile_once_per_range():
     fn = new_product()
 
     def work(seed):
@@ -152,8 +152,9 @@ def test_sixteen_threads_with_mixed_shapes_compile_once_per_signature():
             x = f32[int(rows), 4].draw(seed)
             assert_close(fn(x), x @ B)
 
-    with counted(cluster_runs=16 * 20, cluster_compiles=4, weight_uploads=1), ThreadPoolExecutor(16) as pool:
+    with counted(cluster_runs=16 * 20, weight_uploads=1) as added, ThreadPoolExecutor(16) as pool:
         list(pool.map(work, range(16)))
+    assert added.cluster_compiles in (2, 3)
 
 
 def test_switching_and_updating_while_other_threads_run():

@@ -43,7 +43,7 @@ class Bundle:
         self._contents = replace(contents, weights=fixed, precision=parsed.precision)
         self._accepted: list[tuple[int, ...] | None] = [None] * len(self._ports)
         try:
-            self._executable = Executable(subgraph, parsed, contents.allow_tf32)
+            self._executable = Executable(subgraph, parsed, contents.allow_tf32, self.input_names)
         except Exception:
             _blame_the_file(find_flaw(contents.subgraph))
             raise

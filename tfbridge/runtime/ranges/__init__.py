@@ -1,0 +1,1 @@
+"""Serves calls of many sizes with few programs, each of which takes a range of sizes."""

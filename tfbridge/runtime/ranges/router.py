@@ -1,0 +1,111 @@
+"""Finds the route for each signature of a cluster, and has better programs built in the background."""
+
+import threading
+from collections.abc import Hashable, Sequence
+from functools import partial
+
+from tfbridge.backends import background
+from tfbridge.errors import InputError
+from tfbridge.runtime.compiler import Compiler, Request
+from tfbridge.runtime.programs import Entry, Programs, clock
+from tfbridge.runtime.ranges.churn import Churn
+from tfbridge.runtime.ranges.dimensions import Dimensions
+from tfbridge.runtime.ranges.family import Family
+from tfbridge.runtime.ranges.route import Route
+from tfbridge.runtime.ranges.tightening import savings
+from tfbridge.runtime.weights import Weights
+from tfbridge.translate import NeedsExact
+
+MOST_ROUTES = 4096
+MOST_FAMILIES = 64
+TIMED_BACKENDS = {"GPU"}
+"""The others are there to be right, so a tighter program buys nothing on them."""
+
+
+class _Routes(dict[Hashable, Route]):
+    """Any change among the programs forgets them all, since a route is soon found again."""
+
+    era = 0
+
+    def forget(self) -> None:
+        self.era += 1
+        self.clear()
+
+
+class Router:
+    def __init__(self, compiler: Compiler, names: Sequence[str]) -> None:
+        """`names` are the user's, for the inputs and then the weights."""
+        self.compiler, self.routes = compiler, _Routes()
+        self._programs, self._churn = Programs(self.routes.forget), Churn(names)
+        self._families: dict[Hashable, Family] = {}
+        self._tightening: list[Entry] = []
+        self._lock = threading.Lock()
+
+    def new_route(self, signature: Hashable, request: Request, weights: Weights) -> Route:
+        family = self.family(request)
+        point, era = family.dimensions.point(request), self.routes.era
+        entry = family.choose(point, request.streamed, weights)
+        route = Route(family, point, request.streamed, entry)
+        # What follows a question is compiled when it is answered, so a call would wait for a tighter one.
+        may_tighten = not entry.bounds.is_exact and entry.sizes and not entry.sizes.asks
+        if may_tighten and self.compiler.backend.name in TIMED_BACKENDS:
+            seen = family.including(point)
+            route.savings = savings(seen, point, family.pinned, entry.bounds, entry.microseconds)
+        if len(self.routes) >= MOST_ROUTES:
+            self.routes.clear()
+        self.routes[signature] = route
+        if era != self.routes.era:
+            self.routes.pop(signature, None)
+        return route
+
+    def exact_route(self, request: Request, weights: Weights) -> Route:
+        family = self.family(request)
+        point = family.dimensions.point(request)
+        entry = family.exact(point, request.streamed, weights)
+        self.routes.forget()
+        return Route(family, point, request.streamed, entry)
+
+    def family(self, request: Request) -> Family:
+        subgraph = self.compiler.subgraph
+        dimensions = Dimensions(request, len(subgraph.inputs), subgraph.updated_ports().values())
+        # Without a history, each signature is a family of its own.
+        key = dimensions.family, self.compiler.options.deterministic and dimensions.point(request)
+        with self._lock:
+            if key not in self._families:
+                self._make_room()
+                self._families[key] = Family(dimensions, self.compiler, self._programs, self._churn.note)
+            family = self._families[key]
+        family.last_use = next(clock)
+        return family
+
+    def note_waste(self, route: Route, weights: Weights) -> None:
+        """A padded program has served a call. One tighter program is built at a time."""
+        family = route.family
+        if route.savings and not self._tightening and (bounds := family.accounts.credit(route.savings)):
+            entry = family.entry(bounds, family.counting, route.streamed, is_spare=True)
+            if not (entry.sizes or entry.is_refused):
+                self._tightening.append(entry)
+                background.submit(partial(self._tighten, entry, weights))
+
+    def build_spare(self, entry: Entry, weights: Weights) -> None:
+        """One that cannot be built keeps its place, so that it is not tried again."""
+        try:
+            entry.make_ready(weights, binds=True)
+        except (NeedsExact, InputError):
+            entry.is_refused = True
+        else:
+            self.routes.forget()
+
+    def _tighten(self, entry: Entry, weights: Weights) -> None:
+        try:
+            self.build_spare(entry, weights)
+        finally:
+            self._tightening.remove(entry)
+
+    def _make_room(self) -> None:
+        def last_use(key: Hashable) -> int:
+            return max([self._families[key].last_use, *(x.last_use for x in self._families[key].entries())])
+
+        if len(self._families) >= MOST_FAMILIES:
+            family = self._families.pop(min(self._families, key=last_use))
+            family.drop(*family.entries())
