@@ -10,7 +10,7 @@ from tfbridge.ir.types import I32
 from tfbridge.translate.driver import Translation
 from tfbridge.translate.host_values import needed_ports
 from tfbridge.translate.nodes import Subgraph
-from tfbridge.translate.sizes import Given, NeedsExact, Sizes, Sizing, bounds, is_padded, with_bounds
+from tfbridge.translate.sizes import ALL, Given, NeedsExact, Sizes, Sizing, bounds, is_padded, with_bounds
 from tfbridge.translate.sizes.builder import Asks
 from tfbridge.translate.sizes.formulas import Symbol
 from tfbridge.translate.sizes.size import formula_of
@@ -134,7 +134,7 @@ def _translated(
         frozenset(flat),
         shapes,
         asks,
-        is_exact=not b.ledger.causes,
+        is_exact=not b.ledger.causes or (b.sizing.exact is ALL and not b.sizing.bounds),
     )
     return _with_size_input(graph, list(b.borrowed.values())) if b.ledger.causes else graph, sizes
 

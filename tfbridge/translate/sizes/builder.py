@@ -15,7 +15,7 @@ from tfbridge.translate.sizes.formulas import Formula, Symbol
 from tfbridge.translate.sizes.padding import MOST_ROOM, PaddingBuilder
 from tfbridge.translate.sizes.rules import emit_padded, sizes_among
 from tfbridge.translate.sizes.size import Ledger, Size, bound, formula_of, is_padded
-from tfbridge.translate.sizes.sizing import Sizing
+from tfbridge.translate.sizes.sizing import BROKEN_GUARD, Sizing
 
 FIRST_CAPACITY = 1024
 """For a counted size that has no bound."""
@@ -65,7 +65,7 @@ class SizingBuilder(PaddingBuilder):
         if most is not None and bound(most) == 0:
             return 0
         site = self.new_site()
-        if self.sizing.is_exact(site):
+        if self.sizing.is_exact(site) and not self._regions:
             return int(self.answer(site, count).item())
         return self._reported(count, site, site, most, likely)
 
@@ -155,7 +155,7 @@ class SizingBuilder(PaddingBuilder):
         guards, self.ledger.device_guards = dict.fromkeys(self.ledger.device_guards), []
         for guard in guards:
             holds = self.apply(Fn.GE, self._computed(guard), 0)
-            self.emit(Check(("A size is not as its program assumed.",)), holds)
+            self.emit(Check((BROKEN_GUARD,)), holds)
 
     @contextlib.contextmanager
     def region(self) -> Iterator[None]:
