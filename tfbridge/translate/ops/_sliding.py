@@ -73,7 +73,7 @@ class Sliding:
         if padding == "SAME":
             positions = -(-size // stride)
             missing = larger(span - 1 - (size - 1) % stride, 0)
-            return Slide(size, window, stride, dilation, missing // 2, (missing + 1) // 2, positions)
+            return Slide(size, window, stride, dilation, missing // 2, missing - missing // 2, positions)
         if padding == "EXPLICIT":
             before, after = self.attrs["explicit_paddings"][2 * axis : 2 * axis + 2]
         padded = before + size + after

@@ -1,7 +1,6 @@
 """Convolutions in two and three dimensions, depthwise too, and their gradients."""
 
 import functools
-import math
 from dataclasses import dataclass
 
 from tfbridge.errors import UnsupportedError
@@ -69,7 +68,7 @@ def _forward(node: TFNode, image: Shape, filters: Shape) -> _Forward:
     slides = sliding.slides(image, window)
     strides, dilations, before, after = zip(*((s.stride, s.dilation, s.before, s.after) for s in slides))
     result = sliding.shape(image[0], [slide.positions for slide in slides], filters[-1])
-    is_empty = math.prod(image + filters + result) == 0
+    is_empty = 0 in image + filters + result
     return _Forward(Geometry(strides, dilations, before, after, groups), filters, result, is_empty)
 
 

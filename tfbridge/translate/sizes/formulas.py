@@ -209,6 +209,15 @@ def _by_constant(function: Function, x: Formula, divisor: int) -> Formula:
     if function == "div" and falls:
         # Rounding up is spelled -(-n // d).
         return -_by_constant(function, -x + (divisor - 1), divisor)
+    for monomial, weight in x.terms.items() if function == "div" else ():
+        # A number that has lost its remainder divides as the number does.
+        match monomial, weight:
+            case (Applied(function="mod", left=left, right=right) as remainder,), -1 if (
+                right.constant == divisor
+            ):
+                whole = x + Formula.of(remainder)
+                if (whole - left).quotient(divisor) is not None:
+                    return _by_constant(function, whole, divisor)
     even = [(each, weight) for each, weight in x.terms.items() if each and weight % divisor == 0]
     whole = Formula(
         [*((each, weight // divisor) for each, weight in even), ((), x.terms.get((), 0) // divisor)]

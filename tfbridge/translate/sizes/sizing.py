@@ -27,7 +27,7 @@ class Every(enum.Enum):
 
 ALL = Every.SITE
 BROKEN_GUARD = "A size inside a loop or a branch is not as the program assumed."
-"""The message of a guard's Check. It can only outlast an exact run where a count changes from turn to turn."""
+"""The message of a guard's Check. It outlasts an exact run only where a count is made inside a loop."""
 
 
 @dataclass(frozen=True)
