@@ -179,7 +179,7 @@ def test_a_condition_that_keeps_a_function_with_xla_says_why():
     @tf.function(jit_compile=True)
     def step(x):
         row = tf.IndexedSlices(x, tf.constant([1]))
-        return tf.cond(x[0, 0] > 0, lambda: table.scatter_add(row)[0], lambda: x[0])
+        return tf.cond(x[0, 0] > 0, lambda: table.scatter_mul(row)[0], lambda: x[0])
 
     (fallback,) = tfbridge.explain(tf.function(lambda x: step(x)), tf.ones([1, 2])).fallbacks
-    assert "it writes variables, and" in fallback.reason and "ResourceScatterAdd" in fallback.reason
+    assert "it writes variables, and" in fallback.reason and "ResourceScatterMul" in fallback.reason

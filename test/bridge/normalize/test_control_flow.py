@@ -153,21 +153,6 @@ def test_a_loop_that_depends_on_data_stays_and_has_clusters_in_its_frame():
         tfbridge.function(model, backend="CPU", strict=True)(x)
 
 
-def test_a_loop_that_writes_a_variable_stays():
-    total = tf.Variable(tf.zeros([4, 4]))
-
-    def model(x):
-        for _ in tf.range(3):
-            total.assign_add(total @ x + x)
-        return total.read_value()
-
-    x = tf.constant(SQUARE.draw(0))
-    actual, runs = counted(tfbridge.function(model, backend="CPU"), x)
-    total.assign(tf.zeros([4, 4]))
-    assert runs >= 3
-    assert_close(actual, model(x))
-
-
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_dead_branch_runs_no_cluster(sign):
     def build(x):

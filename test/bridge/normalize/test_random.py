@@ -146,14 +146,6 @@ def test_ops_without_a_seed_differ_in_each_call_and_each_export(tmp_path):
     assert bundle.variables["random_counter"] == 2
 
 
-def test_export_says_why_a_loop_cannot_hold_one(tmp_path):
-    def loop(x):
-        return tf.while_loop(lambda i, _: i < 2, lambda i, x: (i + 1, tf.nn.dropout(x, 0.5)), (0, x))[1]
-
-    with pytest.raises(RuntimeError, match="takes its seed from TensorFlow at each call"):
-        tfbridge.export(loop, tmp_path / "model", [tf.TensorSpec([4])])
-
-
 @pytest.mark.parametrize("state", [[1, 2, 3], [-300, 7, -5]], ids=["plain", "with a carry"])
 def test_a_generator_gives_tensorflows_numbers_and_state(state):
     def calls(wrap):

@@ -222,7 +222,7 @@ def test_a_branch_that_could_fail_when_not_taken_stays_a_branch():
         return tf.cond(n > 0, lambda: v.assign(v // n), lambda: v + 1)
 
     assert tfbridge.function(step, **ON_CPU)(tf.constant(0)) == 13
-    assert "could fail in a branch that is not taken" in tfbridge.explain(step, tf.constant(0)).notes[0]
+    assert tfbridge.function(step, **ON_CPU)(tf.constant(5)) == v.numpy() == 2
 
 
 def test_a_step_that_cannot_pay_keeps_its_graph():

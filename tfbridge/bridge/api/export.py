@@ -13,7 +13,7 @@ import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.graph_pb2 import GraphDef
 
-from tfbridge.bridge.api.exported_seeds import COUNTER, draw_seeds_from, seed_draws
+from tfbridge.bridge.api.exported_seeds import COUNTER, draw_seeds_from
 from tfbridge.bridge.api.exported_writes import return_writes, variable_names, with_variable_shapes
 from tfbridge.bridge.cluster.clustering import Fallback
 from tfbridge.bridge.cluster.marking import mark
@@ -25,6 +25,7 @@ from tfbridge.bridge.graph.subgraphs import to_subgraph
 from tfbridge.bridge.models import tracing
 from tfbridge.bridge.models.cutting import runnable_parts
 from tfbridge.bridge.normalize import Normalizer
+from tfbridge.bridge.normalize.random import seed_draws
 from tfbridge.ir import Array
 from tfbridge.runtime import bundle
 from tfbridge.runtime.options import Options

@@ -3,20 +3,17 @@
 import secrets
 
 import numpy as np
-from tensorflow.core.framework import types_pb2
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
+from tensorflow.core.framework.types_pb2 import DT_INT32, DT_INT64, DT_UINT64
 
-from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode, constant_attrs, type_attr
-from tfbridge.bridge.normalize.random import BLOCKS_FOR_A_NUMBER, draws_seed
+from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode, type_attr
+from tfbridge.bridge.graph.terms import Speller, Term
+from tfbridge.bridge.normalize.generators import BLOCKS_FOR_A_NUMBER
+from tfbridge.bridge.normalize.random import seed_draws
 from tfbridge.translate import Ref
 from tfbridge.translate.ops.random import PHILOX
 
 COUNTER = "random_counter"
-_INT32, _INT64, _UINT64 = map(type_attr, (types_pb2.DT_INT32, types_pb2.DT_INT64, types_pb2.DT_UINT64))
-
-
-def seed_draws(graph: ProtoGraph) -> list[ProtoNode]:
-    return [node for node in graph.having(("RandomUniformInt",)) if draws_seed(node)]
 
 
 def draw_seeds_from(graph: ProtoGraph, counter: Ref) -> Ref:
@@ -24,21 +21,16 @@ def draw_seeds_from(graph: ProtoGraph, counter: Ref) -> Ref:
 
     TensorFlow's Philox has `seed` as its key, and `seed2` as the upper half of its counter.
     """
-
-    def add(op: str, *inputs: Ref, **attr: AttrValue) -> Ref:
-        return graph.add(ProtoNode(graph.fresh(f"{counter.node}/{op}"), op, inputs, attr=attr))
-
-    def constant(value: object, dtype: AttrValue = _INT64) -> Ref:
-        return add("Const", **constant_attrs(value, dtype.type))
-
+    s = Speller(graph, graph.nodes[counter.node])
+    count, int64 = Term(s, counter, DT_INT64), type_attr(DT_INT64)
     for node in seed_draws(graph):
         seed, seed2 = _seeds(node)
-        halves = add("Pack", counter, constant(seed2), T=_INT64, N=AttrValue(i=2))
-        state = [add("Bitcast", each, T=_INT64, type=_UINT64) for each in (constant([seed]), halves)]
+        halves = s.apply("Pack", count, count.like(seed2), N=AttrValue(i=2))
+        state = [s.bitcast(each, DT_UINT64).ref for each in (s.constant([seed], DT_INT64), halves)]
         shape, *limits = node.inputs
-        inputs = shape, *state, constant(PHILOX, _INT32), *limits
-        graph.add(node.derive(node.name, "StatelessRandomUniformIntV2", *inputs, dtype=_INT64, Tshape=_INT64))
-    return add("AddV2", counter, constant(2 * BLOCKS_FOR_A_NUMBER), T=_INT64)
+        inputs = shape, *state, s.constant(PHILOX, DT_INT32).ref, *limits
+        graph.add(node.derive(node.name, "StatelessRandomUniformIntV2", *inputs, dtype=int64, Tshape=int64))
+    return (count + 2 * BLOCKS_FOR_A_NUMBER).ref
 
 
 def _seeds(node: ProtoNode) -> list[int]:

@@ -73,7 +73,7 @@ def place(
         marks = mark(graph, disabled_ops)
         marks.reasons |= {
             node.name: f"it writes variables, and {why}"
-            for node in graph.having(kinds.IFS)
+            for node in graph.having(kinds.STRUCTURED)
             if node.bodies and node.name in marks.reasons and (why := unmoved.get(node.stands_for[-1].name))
         }
         marks.refuse(front_ends.bookkeeping(graph, marks), front_ends.REASON)

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 from tfbridge.bridge.device.through_host import temporary_variable
 from tfbridge.bridge.graph import kinds
-from tfbridge.bridge.graph.graph import RESOURCE, ProtoGraph, ProtoNode, alias, type_attr
+from tfbridge.bridge.graph.graph import RESOURCE, ProtoGraph, ProtoNode, alias
 from tfbridge.bridge.graph.library import FunctionLibrary
+from tfbridge.bridge.graph.terms import Speller
 from tfbridge.bridge.normalize.calls import callee
-from tfbridge.bridge.normalize.writes.handles import variable_of
+from tfbridge.bridge.normalize.writes.handles import dtype_of_variable, variable_of
 from tfbridge.translate import Ref
 
 _READS = kinds.VARIABLE_READS | {"ResourceGather", "ResourceGatherNd"}
@@ -20,33 +21,29 @@ def lend_variables(graph: ProtoGraph, call: ProtoNode, library: FunctionLibrary)
     inputs, fillings, copies = list(call.inputs), [], {}
     inner, returns = graph.fresh(f"{call.name}/on_host"), {}
 
-    def add(op: str, enum: int, device: str, *refs: Ref, after: tuple[str, ...] = ()) -> Ref:
-        name = graph.fresh(f"{inner}/{op}")
-        return graph.add(ProtoNode(name, op, refs, after, {"dtype": type_attr(enum)}, device))
+    def on(device: str, *after: str) -> Speller:
+        return Speller(graph, ProtoNode(inner, "NoOp", device=device), after)
 
     for port, (handle, argument) in enumerate(zip(call.inputs, signature.input_arg)):
-        source = graph.nodes[variable_of(graph, handle).node] if argument.type == RESOURCE else None
-        if source is None or source.device == call.device or not (enum := _dtype_of(source)):
+        if argument.type != RESOURCE:
+            continue
+        source = variable_of(graph, handle)
+        home, enum = graph.nodes[source.node].device, dtype_of_variable(graph, source)
+        if home == call.device or not enum:
             continue
         if (variable := graph.origin(handle)) not in copies:
-            value = add("ReadVariableOp", enum, source.device, handle, after=call.controls)
-            copies[variable], filling = temporary_variable(graph, value, enum, call.device)
+            value = on(home, *call.controls).read(handle, enum)
+            copies[variable], filling = temporary_variable(graph, value.ref, enum, call.device)
             fillings.append(filling)
         inputs[port] = copies[variable]
         if variable not in returns and (body is None or _may_write(body, body.arguments[port])):
-            value = add("ReadVariableOp", enum, call.device, inputs[port], after=(inner,))
-            returns[variable] = add("AssignVariableOp", enum, source.device, handle, value).node
+            value = on(call.device, inner).read(inputs[port], enum)
+            returns[variable] = on(home).write("AssignVariableOp", handle, value)
     if copies:
         graph.add(replace(call, name=inner, inputs=tuple(inputs), controls=(*call.controls, *fillings)))
         types = [output.type for output in signature.output_arg]
         outputs = [Ref(inner, number) for number in range(len(types))]
         graph.add(alias(call, call.name, outputs, types, [inner, *returns.values()]))
-
-
-def _dtype_of(source: ProtoNode) -> int | None:
-    if source.op == "VarHandleOp":
-        return int(source.attr["dtype"].type)
-    return next(iter(source.get("_handle_dtypes").list.type), None)
 
 
 def _may_write(body: ProtoGraph, argument: str) -> bool:

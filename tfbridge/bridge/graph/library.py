@@ -1,14 +1,14 @@
 """Converts between TensorFlow's function definitions and graphs."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tensorflow.core.framework.attr_value_pb2 import AttrValue, NameAttrList
 from tensorflow.core.framework.function_pb2 import FunctionDef, FunctionDefLibrary
 
 from tfbridge.bridge.graph import kinds
-from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode, placeholder
+from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode, placeholder, types_attr
 from tfbridge.bridge.graph.nodes import op_def, parse_input
 from tfbridge.translate import Ref
 
@@ -88,6 +88,35 @@ def body_attrs(node: ProtoNode) -> tuple[str, str]:
 
 def result_types(body: ProtoGraph) -> list[int]:
     return [body.nodes[ref.node].output_types()[ref.output] for ref in body.results]
+
+
+def operands_of(node: ProtoNode) -> list[tuple[Ref, int]]:
+    """What a While, an If or a Case passes to its bodies, with the dtypes."""
+    return list(zip(node.inputs, node.input_types()))[node.op not in kinds.LOOPS :]
+
+
+def with_operands(
+    node: ProtoNode, operands: Sequence[tuple[Ref, int]], bodies: Sequence[ProtoGraph]
+) -> ProtoNode:
+    """The While, If or Case with other bodies, which take these operands."""
+    attr = {key: value for key, value in node.attr.items() if key not in ("output_shapes", "_output_shapes")}
+    refs, types = tuple(ref for ref, _ in operands), types_attr(enum for _, enum in operands)
+    if node.op in kinds.LOOPS:
+        return replace(node, inputs=refs, attr=attr | {"T": types}, bodies=tuple(bodies))
+    attr |= {"Tin": types, "Tout": types_attr(result_types(bodies[0]))}
+    return replace(node, inputs=(node.inputs[0], *refs), attr=attr, bodies=tuple(bodies))
+
+
+def is_only_lent(node: ProtoNode, position: int) -> bool:
+    """Whether a loop hands the argument on unchanged, and whether nothing else returns it."""
+    last = node.bodies[-1]
+    returned = [
+        (body is last, number)
+        for body in node.bodies
+        for number, ref in enumerate(body.results)
+        if body.origin(ref) == Ref(body.arguments[position])
+    ]
+    return returned == ([(True, position)] if node.op in kinds.LOOPS else [])
 
 
 def define_bodies(node: ProtoNode, functions: dict[str, FunctionDef]) -> ProtoNode:

@@ -10,10 +10,12 @@ from tfbridge.bridge.graph.shapes import InferShape
 from tfbridge.bridge.normalize.asserts import flatten_assert_guards, forward_messages
 from tfbridge.bridge.normalize.calls import MAX_DEPTH, inline_calls
 from tfbridge.bridge.normalize.captures import simplify_captures
+from tfbridge.bridge.normalize.carrying import carry_variables
 from tfbridge.bridge.normalize.conditions import raise_conditions
 from tfbridge.bridge.normalize.frames import raise_frames
 from tfbridge.bridge.normalize.fused import expand_fused_ops
-from tfbridge.bridge.normalize.random import split_random_ops
+from tfbridge.bridge.normalize.generators import split_generators
+from tfbridge.bridge.normalize.random import pass_seeds_in, split_random_ops
 from tfbridge.bridge.normalize.variables import free_weights, split_gathers
 from tfbridge.bridge.normalize.writes.choices import Chooser
 from tfbridge.bridge.normalize.writes.duplicates import replace_unique
@@ -40,7 +42,7 @@ class Normalizer:
     def __call__(self, source: ProtoGraph) -> ProtoGraph:
         graph = source.copy()
         self._simplify(graph, self.keep, depth=0)
-        split_random_ops(graph, self.keep, self.in_place)
+        split_generators(graph, self.keep, self.in_place)
         replace_unique(graph, self.keep)
         self.left.update(forward_writes(graph, self.keep, self.in_place))
         free_weights(graph)
@@ -53,14 +55,17 @@ class Normalizer:
         place_writes(graph)
         expand_fused_ops(graph, keep)
         split_gathers(graph, keep)
+        split_random_ops(graph, keep)
         is_step = is_step or has_writes(graph)
         if depth < MAX_DEPTH:
             self._attach_bodies(graph, keep, depth, is_step)
         chooser = Chooser(self.in_place, None if depth else self.infer, self.is_thrifty, self.left)
         # Each round raises the innermost loops and conditions that are left.
         while True:
+            pass_seeds_in(graph)
             if is_step or has_writes(graph):
                 chooser.flatten(graph, is_body=depth > 0)
+            carry_variables(graph, self.in_place, depth > 0, self.left)
             simplify_captures(graph)
             flatten_assert_guards(graph)
             forward_messages(graph)
@@ -74,7 +79,6 @@ class Normalizer:
             bodies = [body for name in names if (body := self.library.body(name))]
             if bodies and len(bodies) == len(names):
                 for body in bodies:
-                    if node.op in kinds.IFS:
-                        describe_handles(graph, node.inputs[1:], body)
+                    describe_handles(graph, node, body)
                     self._simplify(body, (), depth + 1, is_step)
                 graph.add(replace(node.provisional(), bodies=tuple(bodies)))

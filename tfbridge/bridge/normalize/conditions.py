@@ -7,7 +7,7 @@ from dataclasses import replace
 from tfbridge.bridge.graph import kinds
 from tfbridge.bridge.graph.contexts import Contexts, Outcome
 from tfbridge.bridge.graph.graph import BOOL, ProtoGraph, ProtoNode, alias, placeholder, type_attr, types_attr
-from tfbridge.bridge.normalize.writes.precedence import is_access, is_write
+from tfbridge.bridge.normalize.writes.precedence import changes_variables, is_access
 from tfbridge.translate import Ref
 
 
@@ -21,7 +21,9 @@ def raise_conditions(graph: ProtoGraph, keep: Container[str]) -> bool:
     stages: dict[str, int] = {}
     groups = defaultdict(list)
     writing = {
-        each.predicate for n in graph.nodes.values() if is_write(n) for each in contexts.of(n.name).guard
+        each.predicate
+        for node in filter(changes_variables, graph.nodes.values())
+        for each in contexts.of(node.name).guard
     }
     for node in graph.ordered():
         stages[node.name] = max((stages[name] for name in graph.forward_sources(node)), default=0)
@@ -103,7 +105,8 @@ class _Branches:
 
 
 def _is_copyable(node: ProtoNode) -> bool:
-    return bool(node.bodies) or not node.is_stateful or node.op == "Assert" or is_access(node)
+    is_known = node.op == "Assert" or is_access(node) or changes_variables(node)
+    return is_known or bool(node.bodies) or not node.is_stateful
 
 
 def _raise(graph: ProtoGraph, contexts: Contexts, merges: list[ProtoNode]) -> list[ProtoNode]:

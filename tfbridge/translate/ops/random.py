@@ -27,10 +27,7 @@ _keyed = functools.partial(translates, dtype_attr="dtype", host_inputs=("shape",
 
 
 def _has_no_seed(attrs: Mapping[str, Any]) -> str:
-    return (
-        "it takes its seed from TensorFlow at each call, which a compiled loop or branch cannot do; "
-        "tf.random.Generator and the stateless random ops need no such seed"
-    )
+    return "it takes its seed from TensorFlow at each call"
 
 
 def _stream_of_seed(b: Builder, seed: Value) -> Stream:

@@ -7,20 +7,32 @@ What it would assign is assigned if it is taken, and else the old value.
 from dataclasses import dataclass, replace
 
 from tfbridge.bridge.graph import kinds
-from tfbridge.bridge.graph.graph import BOOL, RESOURCE, ProtoGraph, ProtoNode, alias, placeholder, type_attr
+from tfbridge.bridge.graph.graph import BOOL, RESOURCE, ProtoGraph, ProtoNode, alias
 from tfbridge.bridge.graph.library import result_types
 from tfbridge.bridge.graph.nodes import PartialShape
 from tfbridge.bridge.graph.shapes import InferShape, declared_shape, shape_attrs
+from tfbridge.bridge.graph.terms import Speller, Term
 from tfbridge.bridge.normalize.calls import splice
 from tfbridge.bridge.normalize.writes.forwarding import ASSIGN, InPlace, forward_writes
-from tfbridge.bridge.normalize.writes.handles import handles_of, possible_aliases, shape_of, variable_of
-from tfbridge.bridge.normalize.writes.precedence import dtype_of, has_writes, is_access, is_fence
+from tfbridge.bridge.normalize.writes.handles import (
+    handles_of,
+    may_lack_value,
+    possible_aliases,
+    shape_of,
+    variable_of,
+)
+from tfbridge.bridge.normalize.writes.precedence import (
+    ADDITIONS,
+    dtype_of,
+    has_writes,
+    is_access,
+    is_fence,
+    is_write,
+)
 from tfbridge.bridge.normalize.writes.speculation import Unproven, constant_of, disarm, trial
-from tfbridge.bridge.normalize.writes.terms import Speller, Term
+from tfbridge.bridge.normalize.writes.values import take_values
 from tfbridge.ir import BatchMatMulTranspose, Convolving, Graph
 from tfbridge.translate import Ref
-
-_ADDITIONS = ("AssignAddVariableOp", "AssignSubVariableOp")
 
 
 @dataclass(frozen=True)
@@ -97,8 +109,7 @@ class Chooser:
                     uses.setdefault(first, []).append((body, inner))
         variables = {}
         for position, accesses in uses.items():
-            is_new = graph.nodes[sources[position].node].op == "VarHandleOp"
-            if graph.having(("VarIsInitializedOp",)) or (is_new and all(n.op == ASSIGN for _, n in accesses)):
+            if may_lack_value(graph, sources[position], [access for _, access in accesses]):
                 raise Unproven("one of its variables may have no value yet")
             shapes = [shape_of(graph, sources[position]), *(_implied_shape(*each) for each in accesses)]
             shape = next((each for each in shapes if each is not None and None not in each), None)
@@ -126,31 +137,14 @@ class Chooser:
             body.add(replace(handle, attr={**handle.attr, **shape_attrs(variable.shape, "_handle_shapes")}))
         if left := forward_writes(body, (), self.in_place, is_branch=True):
             raise Unproven(next(iter(left.values())))
-        source, writes = body.copy(), []
-        for inner in source.ordered():
-            if inner.op == "Identity" and inner.output_types() == [RESOURCE]:
-                body.add(alias(inner, inner.name, [], [], inner.sources))
-            if not is_access(inner):
-                continue
-            argument = source.origin(inner.inputs[0]).node
-            position, waits = body.arguments.index(argument), [*inner.controls, inner.inputs[0].node]
-            if inner.op == "ReadVariableOp":
-                body.add(alias(inner, inner.name, [Ref(argument)], inner.output_types(), waits))
-            elif inner.op == "VariableShape":
-                attr = {"T": type_attr(variables[position].enum), "out_type": inner.get("out_type")}
-                body.add(inner.derive(inner.name, "Shape", Ref(argument), controls=waits, **attr))
-            elif inner.op in (ASSIGN, *_ADDITIONS):
-                body.results.append(
-                    body.add(alias(inner, inner.name, inner.inputs[1:], [dtype_of(inner)], waits))
-                )
-                writes.append((position, inner))
-            else:
-                raise Unproven(f"{inner.op} '{inner.name}' must stay as safe for threads as it is")
-        for name in handles:
-            known = variables.get(body.arguments.index(name))
-            body.add(placeholder(name, known.enum if known else BOOL))
+        for write in filter(is_write, body.nodes.values()):
+            if write.op not in (ASSIGN, *ADDITIONS):
+                raise Unproven(f"{write.op} '{write.name}' must stay as safe for threads as it is")
+        known = {body.arguments[position]: variable.enum for position, variable in variables.items()}
+        writes = take_values(body, dict.fromkeys(handles, BOOL) | known)
+        body.results += [Ref(write.name) for _, write in writes]
         body.prune()
-        return _Branch(body, writes)
+        return _Branch(body, [(body.arguments.index(argument), write) for argument, write in writes])
 
     def _prove(
         self, graph: ProtoGraph, node: ProtoNode, branches: list[_Branch], variables: dict[int, _Variable]
@@ -197,7 +191,7 @@ def _row_shape(graph: ProtoGraph, ref: Ref) -> PartialShape:
 def _implied_shape(body: ProtoGraph, access: ProtoNode) -> PartialShape:
     if access.op == "ReadVariableOp":
         return declared_shape(body, Ref(access.name))
-    is_checked = access.op in _ADDITIONS or (access.op == ASSIGN and access.get("validate_shape").b)
+    is_checked = access.op in ADDITIONS or (access.op == ASSIGN and access.get("validate_shape").b)
     return declared_shape(body, access.inputs[1]) if is_checked else None
 
 
@@ -229,8 +223,7 @@ def _replace_by_choice(
             return handle
         if not (variable := variables.get(position)):
             return s.constant(False, BOOL)
-        attr = {"dtype": type_attr(variable.enum), **shape_attrs(variable.shape)}
-        return s.add("ReadVariableOp", variable.enum, handle, **attr)
+        return s.read(handle.ref, variable.enum, **shape_attrs(variable.shape))
 
     old = [value(*each) for each in enumerate(node.input_types()[1:])]
     call = replace(node, controls=(is_true.ref.node,))

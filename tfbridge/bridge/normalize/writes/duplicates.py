@@ -13,9 +13,9 @@ from tensorflow.core.framework.types_pb2 import DT_INT32
 from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode, type_attr
 from tfbridge.bridge.graph.nodes import PartialShape
 from tfbridge.bridge.graph.shapes import declared_shape
+from tfbridge.bridge.graph.terms import Speller, Term
 from tfbridge.bridge.normalize.writes.handles import shape_of, variable_of
 from tfbridge.bridge.normalize.writes.speculation import constant_of
-from tfbridge.bridge.normalize.writes.terms import Speller, Term
 from tfbridge.translate import Ref
 
 _ADDS_ROWS = ("ResourceScatterAdd", "ResourceScatterSub")

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from tfbridge.bridge.graph.graph import RESOURCE
 from tfbridge.bridge.graph.nodes import to_value
+from tfbridge.bridge.graph.terms import Speller, Term
 from tfbridge.bridge.normalize.writes.precedence import dtype_of
-from tfbridge.bridge.normalize.writes.terms import Speller, Term
 from tfbridge.translate import Ref
 
 Compute = Callable[..., Term | Sequence[Term]]

@@ -14,12 +14,12 @@ from tfbridge.bridge.graph import kinds
 from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode, alias, type_attr
 from tfbridge.bridge.graph.nodes import CONTROL, PartialShape
 from tfbridge.bridge.graph.shapes import declared_shape, shape_attrs
+from tfbridge.bridge.graph.terms import Speller, Term
 from tfbridge.bridge.normalize.writes.formulas import FORMULAS, spell
 from tfbridge.bridge.normalize.writes.handles import handles_of, shape_of
 from tfbridge.bridge.normalize.writes.observers import Observers
 from tfbridge.bridge.normalize.writes.precedence import dtype_of, is_access, is_write, members
 from tfbridge.bridge.normalize.writes.stretches import Stretch, Stretches
-from tfbridge.bridge.normalize.writes.terms import Speller, Term
 from tfbridge.translate import Ref
 
 ASSIGN = "AssignVariableOp"

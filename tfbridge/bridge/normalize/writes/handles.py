@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from tfbridge.bridge.graph import kinds
 from tfbridge.bridge.graph.graph import RESOURCE, ProtoGraph, ProtoNode
+from tfbridge.bridge.graph.library import operands_of
 from tfbridge.bridge.graph.nodes import PartialShape, to_shape
 from tfbridge.bridge.graph.shapes import shape_attrs
-from tfbridge.bridge.normalize.writes.precedence import is_write
+from tfbridge.bridge.normalize.writes.precedence import SKIP, is_write
 from tfbridge.translate import Ref
 
 WRITTEN_ON = "_tfbridge_written_on"
@@ -41,9 +42,24 @@ def shape_of(graph: ProtoGraph, variable: Ref) -> PartialShape:
     return to_shape(shapes[0]) if shapes else None
 
 
-def describe_handles(graph: ProtoGraph, operands: Sequence[Ref], body: ProtoGraph) -> None:
-    """Tell a branch the shapes and the devices of the variables that it is given."""
-    for ref, name in zip(operands, body.arguments):
+def dtype_of_variable(graph: ProtoGraph, variable: Ref) -> int:
+    """0 if the graph does not tell."""
+    node = graph.nodes[variable.node]
+    if node.op == "VarHandleOp":
+        return int(node.attr["dtype"].type)
+    return next(iter(node.get("_handle_dtypes").list.type), 0)
+
+
+def may_lack_value(graph: ProtoGraph, variable: Ref, accesses: Sequence[ProtoNode]) -> bool:
+    """Whether these accesses, which are in a loop or a branch, may be what initialises the variable."""
+    is_new = graph.nodes[variable.node].op == "VarHandleOp"
+    only_assigned = all(node.op == "AssignVariableOp" for node in accesses)
+    return (is_new and only_assigned) or bool(graph.having(("VarIsInitializedOp",)))
+
+
+def describe_handles(graph: ProtoGraph, node: ProtoNode, body: ProtoGraph) -> None:
+    """Tell a body of the node the shapes and the devices of the variables that it is given."""
+    for (ref, _), name in zip(operands_of(node), body.arguments):
         if (argument := body.nodes[name]).output_types() == [RESOURCE]:
             variable = variable_of(graph, ref)
             attr = {**argument.attr, **shape_attrs(shape_of(graph, variable), "_handle_shapes")}
@@ -54,7 +70,7 @@ def describe_handles(graph: ProtoGraph, operands: Sequence[Ref], body: ProtoGrap
 
 def place_writes(graph: ProtoGraph) -> None:
     """TensorFlow has not placed the writes inside a call or a branch that it left whole."""
-    for node in [node for node in graph.nodes.values() if is_write(node) or node.op == "RngReadAndSkip"]:
+    for node in [node for node in graph.nodes.values() if is_write(node) or node.op == SKIP]:
         source = graph.nodes[variable_of(graph, handles_of(node)[0]).node]
         if WRITTEN_ON in source.attr:
             graph.add(replace(node, device=source.attr[WRITTEN_ON].s.decode()))
@@ -83,12 +99,8 @@ def _identity(graph: ProtoGraph, variable: Ref) -> object:
 
 
 def _differ_in_type(graph: ProtoGraph, *pair: Ref) -> bool:
-    nodes = [graph.nodes[variable.node] for variable in pair]
-    dtypes = [
-        [node.attr["dtype"].type] if node.op == "VarHandleOp" else node.get("_handle_dtypes").list.type
-        for node in nodes
-    ]
-    if all(dtypes) and dtypes[0][0] != dtypes[1][0]:
+    dtypes = [dtype_of_variable(graph, variable) for variable in pair]
+    if all(dtypes) and dtypes[0] != dtypes[1]:
         return True
     first, second = (shape_of(graph, variable) for variable in pair)
     return first is not None and second is not None and None not in first + second and first != second

@@ -1,7 +1,7 @@
 """The formulas of the ResourceApply* ops. Inputs have the order of the op's definition."""
 
+from tfbridge.bridge.graph.terms import Term
 from tfbridge.bridge.normalize.writes.formulas import formula
-from tfbridge.bridge.normalize.writes.terms import Term
 
 _GRAD = ("grad",)
 

@@ -12,6 +12,8 @@ from tfbridge.translate import Ref
 
 T = TypeVar("T")
 
+ADDITIONS = ("AssignAddVariableOp", "AssignSubVariableOp")
+SKIP = "RngReadAndSkip"
 _BLIND = (
     kinds.INPUTS | kinds.REFERENCE_VARIABLES | {"Assert", "VarHandleOp", "TruncatedNormal", "Multinomial"}
 )
@@ -35,6 +37,12 @@ def is_write(node: ProtoNode) -> bool:
 
 def has_writes(graph: ProtoGraph) -> bool:
     return any(is_write(node) or any(map(has_writes, node.bodies)) for node in graph.nodes.values())
+
+
+def changes_variables(node: ProtoNode) -> bool:
+    """Whether it writes one or advances a generator, itself or in its bodies."""
+    inner = (each for body in node.bodies for each in body.nodes.values())
+    return is_write(node) or node.op == SKIP or any(map(changes_variables, inner))
 
 
 def is_access(node: ProtoNode) -> bool:

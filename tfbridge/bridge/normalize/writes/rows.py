@@ -4,8 +4,8 @@ from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.types_pb2 import DT_INT32
 
 from tfbridge.bridge.graph.graph import type_attr
+from tfbridge.bridge.graph.terms import Term
 from tfbridge.bridge.normalize.writes.formulas import formula
-from tfbridge.bridge.normalize.writes.terms import Term
 
 _INT32 = type_attr(DT_INT32)
 
@@ -24,23 +24,19 @@ def _measure(op: str, x: Term) -> Term:
     )
 
 
-def _joined(first: Term, second: Term) -> Term:
-    return first.speller.apply("ConcatV2", first, second, first.like(0), N=AttrValue(i=2), Tidx=_INT32)
-
-
 @formula("ResourceScatterAdd", "ResourceScatterSub", "ResourceScatterUpdate")
 def scatter(var: Term, indices: Term, updates: Term, *, op: str) -> Term:
     """`updates` is one scalar, or a row for each index."""
     s = var.speller
     one, rest = s.constant([1], DT_INT32), s.constant([-1], DT_INT32)
     row = s.apply("Slice", _measure("Shape", var), one, rest, Index=_INT32)
-    rows = s.apply("BroadcastTo", updates, _joined(_measure("Shape", indices), row), Tidx=_INT32)
+    rows = s.apply("BroadcastTo", updates, s.joined(_measure("Shape", indices), row), Tidx=_INT32)
     same_size, same_rank = (
         _measure(m, updates).compare("Equal", _measure(m, rows)) for m in ("Size", "Rank")
     )
     fits = _measure("Rank", updates).compare("Equal", 0) | (same_size & same_rank)
     s.require(fits, "updates must be a scalar, or have the shape indices.shape + variable.shape[1:]")
     count = s.apply("Reshape", _measure("Size", indices), one, Tshape=_INT32)
-    indices = s.apply("Reshape", indices, _joined(count, one), Tshape=_INT32)
-    rows = s.apply("Reshape", rows, _joined(count, row), Tshape=_INT32)
+    indices = s.apply("Reshape", indices, s.joined(count, one), Tshape=_INT32)
+    rows = s.apply("Reshape", rows, s.joined(count, row), Tshape=_INT32)
     return scatter_nd(var, indices, rows, op=op, bad_indices_policy=None)

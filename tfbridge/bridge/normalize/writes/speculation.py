@@ -7,9 +7,9 @@ from tfbridge.bridge.graph import kinds
 from tfbridge.bridge.graph.graph import BOOL, ProtoGraph, ProtoNode
 from tfbridge.bridge.graph.nodes import PartialShape, to_dtype
 from tfbridge.bridge.graph.subgraphs import to_subgraph
-from tfbridge.bridge.normalize.writes.terms import Speller, Term
+from tfbridge.bridge.graph.terms import Speller, Term
 from tfbridge.errors import BridgeError, InputError
-from tfbridge.ir import Array, Check, Graph, TensorType
+from tfbridge.ir import Array, Check, Control, Graph, TensorType
 from tfbridge.translate import REGISTRY, ForeignType, Ref, host_ports, translate
 from tfbridge.translate.driver import Translation
 
@@ -64,6 +64,8 @@ def trial(body: ProtoGraph, shapes: Sequence[PartialShape], value: Callable[[int
         graph = translate(subgraph, types, values)
     except (BridgeError, InputError) as error:
         raise Unproven(str(error).partition("\n")[0].removesuffix(".")) from None
+    if any(isinstance(node.op, Control) for node in graph.nodes):
+        raise Unproven("a loop or a condition inside it could fail, or never end, if it is not taken")
     for check in (node for node in graph.nodes if isinstance(node.op, Check)):
         if ops.get(check.origins[0]) not in ("Assert", *_HARMLESS_INDEX):
             raise Unproven(f"'{check.origins[0]}' could fail in a branch that is not taken")

@@ -7,9 +7,11 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
+from tensorflow.core.framework.types_pb2 import DT_INT32
 
 from tfbridge.bridge.graph.graph import (
     BOOL,
+    RESOURCE,
     STRING,
     ProtoGraph,
     ProtoNode,
@@ -43,6 +45,21 @@ class Speller:
 
     def cast(self, x: "Term", enum: int) -> "Term":
         return self.add("Cast", enum, x, SrcT=type_attr(x.enum), DstT=type_attr(enum))
+
+    def bitcast(self, x: "Term", enum: int) -> "Term":
+        return self.add("Bitcast", enum, x, T=type_attr(x.enum), type=type_attr(enum))
+
+    def joined(self, first: "Term", second: "Term") -> "Term":
+        axis = self.constant(0, DT_INT32)
+        return self.apply("ConcatV2", first, second, axis, N=AttrValue(i=2), Tidx=type_attr(DT_INT32))
+
+    def read(self, handle: Ref, enum: int, **attr: AttrValue) -> "Term":
+        return self.add("ReadVariableOp", enum, Term(self, handle, RESOURCE), dtype=type_attr(enum), **attr)
+
+    def write(self, op: str, handle: Ref, operand: "Term", **attr: AttrValue) -> str:
+        """Assign to a variable, or add to it. Returns the node's name."""
+        inputs = Term(self, handle, RESOURCE), operand
+        return self.add(op, operand.enum, *inputs, dtype=type_attr(operand.enum), **attr).ref.node
 
     def select(self, condition: "Term", x: "Term", y: "Term") -> "Term":
         return self.add("SelectV2", x.enum, condition, x, y, T=type_attr(x.enum))
