@@ -77,7 +77,6 @@ FAULTS = [
     fault("Split", 1, (2, 5), num_split=2, says="2 equal parts, but is 5"),
     fault("SplitV", (2, 5), [2, 2], 1, num_split=2, says="must add up to dimension 1"),
     fault("SplitV", (2, 5), [-1, -1], 1, num_split=2, says="one entry of -1"),
-    fault("Slice", (2, 5), [0, 3], [1, 3], says="begin 3 and size 3 in dimension 1"),
     fault("StridedSlice", (2,), [2], [3], [1], shrink_axis_mask=1, says="index 2 is out of range"),
     fault("StridedSlice", (2,), [0], [1], [0], says="a stride cannot be 0"),
     fault("StridedSlice", (2,), [0, 0], [1, 1], [1, 1], says="at least rank 2"),

@@ -101,7 +101,9 @@ class Translation(SizingBuilder):
         registration = REGISTRY[node.op]
         arguments: dict[str, Any] = {name: [] for name in registration.variadic}
         for name, operand in zip(registration.input_names(len(operands)), operands, strict=True):
-            argument = self._on_host(node, name, operand) if name in registration.host_inputs else operand
+            is_moving = name in registration.positions and self.known(operand) is None
+            on_host = name in registration.host_inputs and not is_moving
+            argument = self._on_host(node, name, operand) if on_host else operand
             if name in registration.variadic:
                 arguments[name].append(argument)
             else:
@@ -114,12 +116,12 @@ class Translation(SizingBuilder):
             results = registration.translator(self, **arguments)
         except (Mismatch, InvalidIR, AttributeError, TypeError, ValueError) as error:
             # Only exact sizes can tell whether the fault is the model's, and word it.
-            on_host = [
+            read = [
                 x.tolist()
                 for x in _flat(arguments.values())
                 if isinstance(x, np.ndarray) and x.dtype == object
             ]
-            if sizes := [*self.sizes_behind(operands), *sizes_among(on_host)]:
+            if sizes := [*self.sizes_behind(operands), *sizes_among(read)]:
                 raise self.ledger.needs_exact(size.formula for size in sizes) from error
             if isinstance(error, Mismatch):
                 raise ShapeError(error.describe(node, self._listed())) from None

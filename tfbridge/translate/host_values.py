@@ -6,6 +6,9 @@ from collections.abc import Collection, Iterable
 from tfbridge.translate.nodes import Subgraph, TFNode
 from tfbridge.translate.registry import REGISTRY
 
+AT_POSITION = "at_position"
+"""An attribute that the bridge adds: the node's `positions` do not change the size of its result."""
+
 
 def branches_of(node: TFNode) -> tuple[Subgraph, ...]:
     if "then_branch" in node.attrs:
@@ -23,10 +26,11 @@ def needed_inputs(node: TFNode, needed_outputs: Collection[int] = ()) -> set[int
     if branches := branches_of(node):
         return {0}.union(port + 1 for branch in branches for port in needed_ports(branch, needed_outputs))
     registration = REGISTRY[node.op]
+    on_host = set(registration.host_inputs) - set(registration.positions if AT_POSITION in node.attrs else ())
     return {
         position
         for position, name in enumerate(registration.input_names(len(node.inputs)))
-        if name in registration.host_inputs or (needed_outputs and name not in registration.shape_inputs)
+        if name in on_host or (needed_outputs and name not in registration.shape_inputs)
     }
 
 

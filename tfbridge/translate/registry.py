@@ -24,6 +24,7 @@ class Registration:
     inputs: tuple[str, ...]
     attrs: tuple[str, ...]
     takes_lists: bool = False
+    positions: tuple[str, ...] = ()
 
     def input_names(self, count: int) -> Sequence[str]:
         """The translator's parameter for each of a node's inputs."""
@@ -43,6 +44,7 @@ def translates(
     variadic: str | tuple[str, ...] = (),
     refuses: Callable[[Mapping[str, Any]], str | None] | None = None,
     takes_lists: bool = False,
+    positions: tuple[str, ...] = (),
 ) -> Callable[[Translator], Translator]:
     """Register `translator(b, *inputs, **attributes)`, which returns a Value or a sequence of them.
 
@@ -55,6 +57,7 @@ def translates(
       variadic: The parameter that takes a list of inputs, or several that take lists of one length.
       refuses: Gives the reason why a node with these attributes must stay with TensorFlow, or None.
       takes_lists: The main dtype may also be variant, and the operands are then TensorLists.
+      positions: Those of the host inputs that are passed as Values if they are not known before the run.
 
     Keyword-only parameters get the attributes of their name; one named `node` gets the TFNode itself.
     """
@@ -77,6 +80,7 @@ def translates(
                 inputs,
                 attrs,
                 takes_lists,
+                positions,
             )
         return translator
 

@@ -201,6 +201,43 @@ def strided_slice_grad(g, op):
     g.emit(op, *(g.ints(each, dtype) for each in (x.shape, *columns)), g.like(x.dtype, sliced), **masks)
 
 
+@generates("TensorStridedSliceUpdate")
+def strided_slice_update(g, op):
+    x, dtype = g.operand(least_rank=1), _index_dtype(g)
+    columns, masks, sliced = _subscripts(g, x.shape)
+    value = g.like(x.dtype, sliced[g.pick([0, 0, 1]) :])
+    g.emit(op, x, *(g.ints(column, dtype) for column in columns), value, **masks)
+
+
+def _block(g, x):
+    """A block's sizes, and starts that may have to be clamped."""
+    sizes = [g.pick([size, g.between(min(size, 1), size)]) for size in x.shape]
+    return sizes, np.array([g.between(-2, size + 1) for size in x.shape], _index_dtype(g))
+
+
+@generates("XlaDynamicSlice")
+def dynamic_slice(g, op):
+    x = g.operand(least_rank=1)
+    sizes, starts = _block(g, x)
+    g.emit(op, x, g.on_host(starts, 0.7), g.constant(np.array(sizes, starts.dtype)))
+
+
+@generates("XlaDynamicUpdateSlice")
+def dynamic_update_slice(g, op):
+    x = g.operand(least_rank=1)
+    sizes, starts = _block(g, x)
+    g.emit(op, x, g.like(x.dtype, sizes), g.on_host(starts, 0.7))
+
+
+@generates("ReverseSequence")
+def reverse_sequence(g, op):
+    x = g.operand(least_rank=2)
+    batch = g.between(0, x.rank - 1)
+    along = g.pick([axis for axis in range(x.rank) if axis != batch])
+    lengths = np.array([g.between(0, x.shape[along]) for _ in range(x.shape[batch])], _index_dtype(g))
+    g.emit(op, x, g.on_host(lengths, 0.7), seq_dim=along, batch_dim=batch)
+
+
 @generates("ReverseV2", weight=2)
 def reverse(g, op):
     x = g.operand()

@@ -6,7 +6,9 @@ from tfbridge.bridge.graph import kinds, scopes
 from tfbridge.bridge.graph.graph import STRING, VARIANT, ProtoGraph, ProtoNode
 from tfbridge.bridge.graph.library import body_attrs
 from tfbridge.bridge.graph.nodes import to_array, to_attrs, to_dtype, to_shape
+from tfbridge.bridge.graph.positions import is_at_position
 from tfbridge.translate import Port, Ref, Subgraph, TFNode
+from tfbridge.translate.host_values import AT_POSITION
 
 
 def passes_list_on(node: ProtoNode) -> bool:
@@ -36,6 +38,8 @@ def to_plain(node: ProtoNode, nodes: Mapping[str, ProtoNode]) -> TFNode:
                 types.append(to_dtype(enum))
                 kept.append(ref)
         attrs, inputs = attrs | {"message": tuple(parts), "T": tuple(types)}, tuple(kept)
+    elif is_at_position(node, nodes):
+        attrs[AT_POSITION] = True
     return TFNode(node.name, node.op, inputs, attrs)
 
 

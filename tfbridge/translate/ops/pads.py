@@ -2,15 +2,43 @@
 
 from tfbridge.ir import Array, Builder, Value
 from tfbridge.ir.types import NUMBERS
+from tfbridge.translate.driver import Translation
 from tfbridge.translate.mismatch import Mismatch
 from tfbridge.translate.ops._numerics import widen
+from tfbridge.translate.ops._picks import pick_from, placed
+from tfbridge.translate.ops._positions import fixed_sum, positions_in, require_between
 from tfbridge.translate.ops._shared import host_margins, replaced, require_rank
 from tfbridge.translate.registry import translates
-from tfbridge.translate.sizes import at_most
+from tfbridge.translate.sizes import at_most, bounds
 
 
-@translates("Pad", host_inputs=("paddings",))
-def pad(b: Builder, input: Value, paddings: Array) -> Value:
+def _moved(b: Translation, input: Value, paddings: Value) -> Value | None:
+    """The result, if data moves the input about in a frame of fixed size, as in a Slice's gradient."""
+    if paddings.shape != (input.rank, 2):
+        return None
+    amounts = positions_in(b, paddings)
+    if not any(isinstance(amount, Value) for amount in amounts):
+        return None
+    pairs = list(zip(amounts[::2], amounts[1::2]))
+    totals = [total for pair in pairs if (total := fixed_sum(b, *pair)) is not None]
+    is_fixed = len(totals) == input.rank and 0 not in bounds(input.shape)
+    if not is_fixed or not all(at_most(0, n) for n in amounts + totals if not isinstance(n, Value)):
+        return None
+    for axis, ((before, _), total) in enumerate(zip(pairs, totals)):
+        if isinstance(before, Value):
+            place = f" of {total} before dimension {axis}"
+            require_between(b, before, 0, total, "paddings cannot be negative, but put ", place)
+    shape = tuple(size + total for size, total in zip(input.shape, totals))
+    picks = [pick_from(b, whole, pair[0], size) for whole, pair, size in zip(shape, pairs, input.shape)]
+    return placed(b, input, picks, shape)
+
+
+@translates("Pad", host_inputs=("paddings",), positions=("paddings",))
+def pad(b: Translation, input: Value, paddings: Array | Value) -> Value:
+    if isinstance(paddings, Value):
+        if moved := _moved(b, input, paddings):
+            return moved
+        paddings = b.on_host(paddings)
     return b.pad(input, *host_margins("paddings", paddings, input.rank))
 
 

@@ -1,11 +1,15 @@
-"""Ops that take evenly spaced elements out of a tensor, and the one that puts them back."""
+"""Ops that take evenly spaced elements out of a tensor, and those that put them back."""
 
+import functools
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from tfbridge.ir import Array, Builder, Shape, Value
+from tfbridge.ir import Array, Builder, Fn, Shape, Value
+from tfbridge.ir.types import format_shape
+from tfbridge.translate.driver import Translation
 from tfbridge.translate.mismatch import Mismatch
 from tfbridge.translate.nodes import TFNode
+from tfbridge.translate.ops._picks import Pick, pick_from, placed, read, sliced, written
+from tfbridge.translate.ops._positions import Position, position_vector, require_between, wide
 from tfbridge.translate.ops._shared import (
     host_ints,
     host_sizes,
@@ -16,72 +20,78 @@ from tfbridge.translate.ops._shared import (
     without_kernel,
 )
 from tfbridge.translate.registry import translates
-from tfbridge.translate.sizes import at_most, larger, smaller
+from tfbridge.translate.sizes import at_most
+
+_strided = functools.partial(translates, host_inputs=("begin", "end", "strides"), positions=("begin", "end"))
 
 
-@translates("Slice", host_inputs=("begin", "size"))
-def slice_(b: Builder, input: Value, begin: Array, size: Array) -> Value:
-    starts, counts = host_sizes("begin", begin), host_ints("size", size)
+@translates("Slice", host_inputs=("begin", "size"), positions=("begin",))
+def slice_(b: Translation, input: Value, begin: Array | Value, size: Array) -> Value:
+    starts, counts = position_vector(b, "begin", begin), host_ints("size", size)
     require_one_per_axis("begin", len(starts), input)
     require_one_per_axis("size", len(counts), input)
-    for axis, (start, count, length) in enumerate(zip(starts, counts, input.shape)):
-        stop = length if count == -1 else start + count
-        if not (at_most(start, stop) and at_most(stop, length)):
-            raise Mismatch(
-                f"the slice must lie inside input, but has begin {start} and size {count} "
-                f"in dimension {axis}, which is {length}"
-            )
-        input = b.part(input, axis, start, stop - start)
-    return input
+    return read(
+        b, input, [_inside(b, axis, *each) for axis, each in enumerate(zip(starts, counts, input.shape))]
+    )
 
 
-class _Pick(NamedTuple):
-    """The elements taken along one axis."""
-
-    start: int
-    length: int
-    step: int = 1
-
-
-def _clamped(size: int, bounds: slice) -> _Pick:
-    """Python's rule for a slice, for sizes that may be padded."""
-    step = 1 if bounds.step is None else int(bounds.step)
-    start, stop = (n + size if n is not None and n < 0 else n for n in (bounds.start, bounds.stop))
-    if step > 0:
-        start = 0 if start is None or start < 0 else start
-        span = (size if stop is None else smaller(stop, size)) - start
-    else:
-        start = size - 1 if start is None else smaller(start, size - 1)
-        span = start - (-1 if stop is None or stop < 0 else stop)
-    return _Pick(start, larger(-(-span // abs(step)), 0), step)
+def _inside(b: Translation, axis: int, start: Position, count: int, length: int) -> Pick:
+    rule = "the slice must lie inside input, but has begin "
+    place = f" and size {count} in dimension {axis}, which is {length}"
+    if isinstance(start, Value):
+        if count == -1:
+            require_between(b, start, 0, length, rule, place)
+            return pick_from(b, length, start, b.counted(b.sub(wide(b, length), wide(b, start)), length))
+        if not (at_most(0, count) and at_most(count, length)):
+            raise Mismatch(f"the slice must lie inside input, but has {place.removeprefix(' and ')}")
+        require_between(b, start, 0, length - count, rule, place)
+        return pick_from(b, length, start, count)
+    if not at_most(0, start):
+        raise Mismatch(f"begin cannot be negative, but is {start} for dimension {axis}")
+    stop = length if count == -1 else start + count
+    if not (at_most(start, stop) and at_most(stop, length)):
+        raise Mismatch(f"{rule}{start}{place}")
+    return Pick(start, stop - start)
 
 
 @dataclass(frozen=True)
 class _Subscript:
     """One entry between the brackets of x[...], from its position in the op's inputs and masks."""
 
-    start: int
+    start: Position
     bounds: slice
     is_ellipsis: bool
     is_new_axis: bool
     shrinks: bool
 
-    def pick(self, axis: int, size: int) -> _Pick:
-        step = self.bounds.step
+    def pick(self, b: Translation, axis: int, size: int) -> Pick:
+        start, step = self.start, int(self.bounds.step)
         if step == 0:
             raise Mismatch(f"a stride cannot be 0, but is for dimension {axis}")
         if not self.shrinks:
-            return _clamped(size, self.bounds)
+            return sliced(b, size, self.bounds.start, self.bounds.stop, step)
         if step < 0:
             raise Mismatch(f"a single index needs a positive stride, but has {step} for dimension {axis}")
-        if not (at_most(-size, self.start) and at_most(self.start, size - 1)):
-            raise Mismatch(f"index {self.start} is out of range for dimension {axis}, which is {size}")
-        return _Pick(self.start + size if self.start < 0 else self.start, 1)
+        fault = f" is out of range for dimension {axis}, which is {size}"
+        if not isinstance(start, Value):
+            if not (at_most(-size, start) and at_most(start, size - 1)):
+                raise Mismatch(f"index {start}{fault}")
+            return Pick(start + size if start < 0 else start, 1)
+        if not at_most(1, size):
+            raise Mismatch(f"every index{fault}")
+        require_between(b, start, -size, size - 1, "index ", fault)
+        return Pick(b.select(b.apply(Fn.LT, start, 0), b.add(start, size), start), 1)
 
 
-def _subscripts(node: TFNode, begin: Array, end: Array, strides: Array) -> list[_Subscript]:
+def _subscripts(
+    b: Translation, node: TFNode, begin: Array | Value, end: Array | Value, strides: Array
+) -> list[_Subscript]:
     """The entries, with an ellipsis added at the end if there is none."""
-    columns = host_ints("begin", begin), host_ints("end", end), host_ints("strides", strides)
+    columns = (
+        position_vector(b, "begin", begin),
+        position_vector(b, "end", end),
+        host_ints("strides", strides),
+    )
     require_same_shape("begin", begin.shape, "end", end.shape)
     require_same_shape("begin", begin.shape, "strides", strides.shape)
     if (ellipses := node.attrs["ellipsis_mask"].bit_count()) > 1:
@@ -97,53 +107,76 @@ def _subscripts(node: TFNode, begin: Array, end: Array, strides: Array) -> list[
     return subscripts
 
 
-def _resolve(subscripts: list[_Subscript], shape: Shape) -> tuple[list[_Pick], Shape]:
+def _resolve(b: Translation, subscripts: list[_Subscript], shape: Shape) -> tuple[list[Pick], Shape]:
     """The positions picked along each axis, and the result's shape."""
     indexed = sum(not (subscript.is_ellipsis or subscript.is_new_axis) for subscript in subscripts)
     if indexed > len(shape):
         raise Mismatch(f"the slice needs at least rank {indexed}, but the tensor has rank {len(shape)}")
-    picks: list[_Pick] = []
+    picks: list[Pick] = []
     result: list[int] = []
     for subscript in subscripts:
         axis = len(picks)
         if subscript.is_ellipsis:
             covered = shape[axis : axis + len(shape) - indexed]
-            picks += [_Pick(0, size) for size in covered]
+            picks += [Pick(0, size) for size in covered]
             result += covered
         elif subscript.is_new_axis:
             result.append(1)
         else:
-            picks.append(subscript.pick(axis, shape[axis]))
+            picks.append(subscript.pick(b, axis, shape[axis]))
             result += [] if subscript.shrinks else [picks[-1].length]
     return picks, tuple(result)
 
 
-@translates("StridedSlice", host_inputs=("begin", "end", "strides"), refuses=without_kernel(Index="int16"))
+@_strided("StridedSlice", refuses=without_kernel(Index="int16"))
 def strided_slice(
-    b: Builder, input: Value, begin: Array, end: Array, strides: Array, *, node: TFNode
+    b: Translation, input: Value, begin: Array | Value, end: Array | Value, strides: Array, *, node: TFNode
 ) -> Value:
-    picks, shape = _resolve(_subscripts(node, begin, end, strides), input.shape)
-    for axis, pick in enumerate(picks):
-        input = b.part(input, axis, *pick)
-    return b.reshape(input, shape)
+    picks, shape = _resolve(b, _subscripts(b, node, begin, end, strides), input.shape)
+    return b.reshape(read(b, input, picks), shape)
 
 
-@translates("StridedSliceGrad", host_inputs=("shape", "begin", "end", "strides"))
+@_strided("StridedSliceGrad", host_inputs=("shape", "begin", "end", "strides"))
 def strided_slice_grad(
-    b: Builder, shape: Array, begin: Array, end: Array, strides: Array, dy: Value, *, node: TFNode
+    b: Translation,
+    shape: Array,
+    begin: Array | Value,
+    end: Array | Value,
+    strides: Array,
+    dy: Value,
+    *,
+    node: TFNode,
 ) -> Value:
     sizes = host_sizes("shape", shape)
-    picks, sliced_shape = _resolve(_subscripts(node, begin, end, strides), sizes)
+    picks, sliced_shape = _resolve(b, _subscripts(b, node, begin, end, strides), sizes)
     require_same_shape("dy", dy.shape, "the slice", sliced_shape)
     if not dy.size:
         return b.full(sizes, 0, dy.dtype)
-    backwards = [axis for axis, pick in enumerate(picks) if pick.step < 0]
-    ordered = reverse(b, b.reshape(dy, (pick.length for pick in picks)), backwards)
-    spans = [(pick.length - 1) * abs(pick.step) for pick in picks]
-    before = [pick.start - span if pick.step < 0 else pick.start for pick, span in zip(picks, spans)]
-    after = (size - 1 - low - span for size, low, span in zip(sizes, before, spans))
-    between = (0 if pick.length == 1 else abs(pick.step) - 1 for pick in picks)
-    return b.pad(ordered, before, after, between=between)
+    return placed(b, b.reshape(dy, (pick.length for pick in picks)), picks, sizes)
+
+
+@_strided("TensorStridedSliceUpdate")
+def strided_slice_update(
+    b: Translation,
+    input: Value,
+    begin: Array | Value,
+    end: Array | Value,
+    strides: Array,
+    value: Value,
+    *,
+    node: TFNode,
+) -> Value:
+    picks, shape = _resolve(b, _subscripts(b, node, begin, end, strides), input.shape)
+    if any(pick.length == 0 for pick in picks):
+        return input
+    extra = max(value.rank - len(shape), 0)
+    if any(size not in (1, wanted) for size, wanted in zip(value.shape[::-1], shape[::-1] + (1,) * extra)):
+        raise Mismatch(
+            f"value must broadcast to the slice's shape, {format_shape(shape)}, "
+            f"but has {format_shape(value.shape)}"
+        )
+    values = b.broadcast(b.reshape(value, value.shape[extra:]), shape)
+    return written(b, input, picks, b.reshape(values, (pick.length for pick in picks)))
 
 
 @translates("ReverseV2", host_inputs=("axis",))

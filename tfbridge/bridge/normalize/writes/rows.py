@@ -40,3 +40,10 @@ def scatter(var: Term, indices: Term, updates: Term, *, op: str) -> Term:
     indices = s.apply("Reshape", indices, s.joined(count, one), Tshape=_INT32)
     rows = s.apply("Reshape", rows, s.joined(count, row), Tshape=_INT32)
     return scatter_nd(var, indices, rows, op=op, bad_indices_policy=None)
+
+
+@formula("ResourceStridedSliceAssign")
+def assign_slice(var: Term, begin: Term, end: Term, strides: Term, value: Term) -> Term:
+    s = var.speller
+    attr = {key: each for key, each in s.parent.attr.items() if key == "Index" or key.endswith("_mask")}
+    return s.apply("TensorStridedSliceUpdate", var, begin, end, strides, value, **attr)
