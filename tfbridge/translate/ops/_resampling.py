@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from tfbridge.ir import Array, Builder, Fn, Gather, Shape, Value
-from tfbridge.ir.types import F32, I32
+from tfbridge.ir.types import F32, F64, I32
 from tfbridge.translate.driver import Translation
 from tfbridge.translate.mismatch import Mismatch
-from tfbridge.translate.ops._indices import require_in_range
-from tfbridge.translate.ops._numerics import along, is_finite, repeat
+from tfbridge.translate.ops._indices import require_in_range, take
+from tfbridge.translate.ops._numerics import along, clip, is_finite, repeat
 from tfbridge.translate.ops._shared import host_ints, index_dtype, replaced, require_rank, require_same_shape
+from tfbridge.translate.sizes import at_most
 
 
 def conflicting_alignment(attrs: Mapping[str, Any]) -> str | None:
@@ -22,7 +23,7 @@ def conflicting_alignment(attrs: Mapping[str, Any]) -> str | None:
 
 def height_and_width(name: str, size: Array) -> Shape:
     sizes = host_ints(name, size)
-    if len(sizes) != 2 or min(sizes) < 1:
+    if len(sizes) != 2 or not all(at_most(1, size) for size in sizes):
         raise Mismatch(f"{name} must be a positive height and width, but is {list(sizes)}")
     return sizes
 
@@ -40,7 +41,19 @@ def _coordinates(old: int, new: int, align_corners: bool, half_pixel_centers: bo
     return (np.arange(new, dtype=F32) + np.float32(0.5 * half_pixel_centers)) * scale
 
 
-def take_pixels(b: Builder, x: Value, axis: int, positions: Array) -> Value:
+def padded_coordinates(
+    b: Builder, old: int, new: int, align_corners: bool, half_pixel_centers: bool
+) -> Value:
+    """The same on the device, for sizes that only a call knows."""
+    inset = int(align_corners and new > 1)
+    # The quotient of two float32 numbers rounds the same by way of float64, whatever the chip's own division.
+    scale = b.cast(b.div(b.constant(old - inset, F64), new - inset), F32)
+    return b.mul(b.add(b.cast(b.iota([new], 0), F32), 0.5 * half_pixel_centers), scale)
+
+
+def take_pixels(b: Builder, x: Value, axis: int, positions: Array | Value) -> Value:
+    if isinstance(positions, Value):
+        return take(b, x, clip(b, b.cast(positions, I32), 0, x.shape[axis] - 1), axis)
     size, count = x.shape[axis], len(positions)
     indices = np.clip(positions, 0, size - 1).astype(I32)
     if count % size == 0 and np.array_equal(indices, np.arange(count) // (count // size)):

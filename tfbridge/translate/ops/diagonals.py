@@ -14,6 +14,7 @@ from tfbridge.translate.ops._shared import (
     require_single,
 )
 from tfbridge.translate.registry import translates
+from tfbridge.translate.sizes import smaller
 
 
 def _between(b: Builder, x: Value, low: int | Value, high: int | Value) -> Value:
@@ -52,7 +53,7 @@ class _Band:
 
     @property
     def longest(self) -> int:
-        return min(self.rows + min(self.upper, 0), self.columns - max(self.lower, 0))
+        return smaller(self.rows + min(self.upper, 0), self.columns - max(self.lower, 0))
 
     def start(self, b: Builder, diagonal: Value) -> Value:
         """Where each diagonal starts in its packed row. Only one aligned to the right starts late."""
@@ -91,7 +92,7 @@ def matrix_diag_part(b: Builder, input: Value, k: Array, padding_value: Value, *
     flat = b.reshape(input, (*batch, rows * columns))
     if band.count == 1:
         first = max(-band.upper, 0) * columns + max(band.upper, 0)
-        return b.slice_axis(flat, -1, range(first, rows * columns, columns + 1)[: band.longest])
+        return b.part(flat, -1, first, band.longest, columns + 1)
     dtype = index_dtype(rows * columns)
     diagonal = b.sub(band.upper, b.iota(packed, 0, dtype))
     along = b.sub(b.iota(packed, 1, dtype), band.start(b, diagonal))

@@ -1,5 +1,6 @@
 """Einsum, as a product between views and sums."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -30,9 +31,10 @@ def _diagonal(b: Builder, term: _Term, sizes: Mapping[Label, int]) -> _Term:
         return term
     order = sorted(range(term.value.rank), key=lambda axis: labels.index(term.labels[axis]))
     groups = [(sizes[label], term.labels.count(label)) for label in labels]
-    joined = b.reshape(b.transpose(term.value, order), (size**count for size, count in groups))
-    ranges = [range(0, size**count, sum(size**power for power in range(count))) for size, count in groups]
-    return _Term(b.slice(joined, ranges), labels)
+    joined = b.reshape(b.transpose(term.value, order), (math.prod([size] * count) for size, count in groups))
+    for axis, (size, count) in enumerate(groups):
+        joined = b.part(joined, axis, 0, size, sum(math.prod([size] * power) for power in range(count)))
+    return _Term(joined, labels)
 
 
 def _summed(b: Builder, term: _Term, kept: Collection[Label]) -> _Term:

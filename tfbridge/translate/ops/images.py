@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from tfbridge.ir import Array, Builder, Fn, Gather, Value
-from tfbridge.ir.types import BF16, F32, REALS, U32, U64
+from tfbridge.ir.types import BF16, F32, F64, REALS, U32, U64
 from tfbridge.translate.driver import Translation
 from tfbridge.translate.ops._numerics import along, round_half_up
 from tfbridge.translate.ops._resampling import (
@@ -15,12 +15,14 @@ from tfbridge.translate.ops._resampling import (
     height_and_width,
     is_inside,
     nearest_pixels,
+    padded_coordinates,
     pixel_numbers,
     require_boxes,
     require_pixels,
     take_pixels,
 )
 from tfbridge.translate.registry import translates
+from tfbridge.translate.sizes import is_padded, same
 
 _PIXELS = REALS - {U32, U64}
 
@@ -36,9 +38,26 @@ def resize_nearest(
 ) -> Value:
     require_pixels("images", images, 1, 2, 3)
     for axis, new in enumerate(height_and_width("size", size), 1):
-        pixels = nearest_pixels(images.shape[axis], new, align_corners, half_pixel_centers)
+        settings = images.shape[axis], new, align_corners, half_pixel_centers
+        if is_padded(*settings):
+            pixels: Array | Value = b.add(b.cast(padded_coordinates(b, *settings), F64), 0.5 * align_corners)
+        else:
+            pixels = nearest_pixels(*settings)
         images = take_pixels(b, images, axis, pixels)
     return images
+
+
+def _neighbours(
+    b: Builder, old: int, new: int, align_corners: bool, half_pixel_centers: bool
+) -> tuple[Array | Value, Array | Value, Value]:
+    """For each new pixel along an axis, the old ones on both sides, and its way from first to second."""
+    if not is_padded(old, new):
+        places = bilinear_coordinates(old, new, align_corners, half_pixel_centers)
+        return np.floor(places), np.ceil(places), b.constant(places - np.floor(places))
+    found = b.sub(
+        padded_coordinates(b, old, new, align_corners, half_pixel_centers), 0.5 * half_pixel_centers
+    )
+    return b.apply(Fn.FLOOR, found), b.apply(Fn.CEIL, found), b.sub(found, b.apply(Fn.FLOOR, found))
 
 
 @translates("ResizeBilinear", dtypes=_PIXELS, host_inputs=("size",), refuses=conflicting_alignment)
@@ -47,22 +66,18 @@ def resize_bilinear(
 ) -> Value:
     require_pixels("images", images, 1, 2, 3)
     sizes = height_and_width("size", size)
-    if sizes == images.shape[1:3]:
+    if same(sizes, images.shape[1:3]):
         return b.cast(images, F32)
-    ys, xs = (
-        bilinear_coordinates(old, new, align_corners, half_pixel_centers)
+    (above, below, down), (left, right, across) = (
+        _neighbours(b, old, new, align_corners, half_pixel_centers)
         for old, new in zip(images.shape[1:], sizes)
     )
 
-    def across(rows: Value) -> Value:
-        left, right = take_pixels(b, rows, 2, np.floor(xs)), take_pixels(b, rows, 2, np.ceil(xs))
-        return _lerp(b, left, right, along(b, b.constant(xs - np.floor(xs)), 2, 4))
+    def blended(rows: Value) -> Value:
+        return _lerp(b, take_pixels(b, rows, 2, left), take_pixels(b, rows, 2, right), along(b, across, 2, 4))
 
-    top, bottom = (
-        across(take_pixels(b, images, 1, np.floor(ys))),
-        across(take_pixels(b, images, 1, np.ceil(ys))),
-    )
-    return _lerp(b, top, bottom, along(b, b.constant(ys - np.floor(ys)), 1, 4))
+    top, bottom = blended(take_pixels(b, images, 1, above)), blended(take_pixels(b, images, 1, below))
+    return _lerp(b, top, bottom, along(b, down, 1, 4))
 
 
 @translates("CropAndResize", dtypes=_PIXELS - {BF16}, host_inputs=("crop_size",))

@@ -86,11 +86,11 @@ def mirror_pad_gradient(b: Builder, input: Value, paddings: Array, *, mode: str)
             )
     _require_reflectable(margins, mode)
     for axis, (before, after, size) in enumerate(margins):
-        borders = (range(before), skipped), (range(before + size, x.shape[axis]), size - skipped - after)
-        total = b.slice_axis(x, axis, range(before, before + size))
-        for border, start in borders:
-            if border:
-                head, tail = (replaced(zeros, axis, count) for count in (start, size - start - len(border)))
-                total = b.add(total, b.pad(b.slice_axis(x, axis, border[::-1]), head, tail))
+        borders = (before, before - 1, skipped), (after, x.shape[axis] - 1, size - skipped - after)
+        total = b.part(x, axis, before, size)
+        for length, last, start in borders:
+            if length:
+                head, tail = (replaced(zeros, axis, count) for count in (start, size - start - length))
+                total = b.add(total, b.pad(b.part(x, axis, last, length, -1), head, tail))
         x = total
     return b.cast(x, input.dtype)

@@ -16,7 +16,7 @@ from tfbridge.translate.ops._numerics import repeat, widen, without_nan
 from tfbridge.translate.ops._shared import host_ints, host_sizes
 from tfbridge.translate.ops._sliding import Slide, Sliding, require_result_shape, unsupported_window
 from tfbridge.translate.registry import translates
-from tfbridge.translate.sizes import is_padded
+from tfbridge.translate.sizes import bound, is_padded, larger
 
 _pools = functools.partial(translates, refuses=unsupported_window)
 _DTYPES_3D = frozenset({BF16, F32})
@@ -57,11 +57,11 @@ def _covering(b: Builder, pooled: Value, slides: Sequence[Slide], fill: float) -
     Gradients gather from these and do not scatter, which keeps their sums in a fixed order.
     """
     lead = [_overlap(s) - 1 for s in slides]
-    trail = [max(-(-(s.before + s.size) // s.stride) - s.positions, 0) for s in slides]
+    trail = [larger(-(-(s.before + s.size) // s.stride) - s.positions, 0) for s in slides]
     x = b.pad(pooled, [0, *lead, 0], [0, *trail, 0], fill)
     for axis, slide in enumerate(slides, 1):
         x = repeat(b, b.emit(Window(axis, _overlap(slide)), x), axis, slide.stride)
-        x = b.slice_axis(x, axis, range(slide.before, slide.before + slide.size))
+        x = b.part(x, axis, slide.before, slide.size)
     return x
 
 
@@ -69,11 +69,12 @@ def _sum_of_shares(b: Builder, shares: Value, slides: Sequence[Slide]) -> Value:
     """Adds up what `_covering` gives. The earliest of an element's windows may end before it."""
     for axis, slide in enumerate(slides, 1):
         if slide.window % slide.stride:
-            offsets = (np.arange(slide.size) + slide.before) % slide.stride
-            taps = offsets[:, None] + np.arange(_overlap(slide))[::-1] * slide.stride
             shape = [1] * shares.rank
-            shape[axis], shape[len(slides) + 1 + axis] = taps.shape
-            shares = b.select(b.constant((taps < slide.window).reshape(shape)), shares, 0)
+            shape[axis], shape[len(slides) + 1 + axis] = slide.size, _overlap(slide)
+            offsets = b.apply(Fn.REM, b.add(b.iota(shape, axis), slide.before), slide.stride)
+            earlier = b.sub(_overlap(slide) - 1, b.iota(shape, len(slides) + 1 + axis))
+            taps = b.add(offsets, b.mul(earlier, slide.stride))
+            shares = b.select(b.apply(Fn.LT, taps, slide.window), shares, 0)
     return _reduce_windows(b, Combine.SUM, shares)
 
 
@@ -135,7 +136,7 @@ def max_pool_gradient(
         return b.full(orig_input.shape, 0, grad.dtype)
     x, lowest = sliding.channels_last(b, orig_input), Combine.MAX.identity(grad.dtype)
     nowhere = math.prod(x.shape[1:-1])
-    places = b.reshape(b.iota([nowhere], 0, I32 if nowhere < 2**31 else I64), (1, *x.shape[1:-1], 1))
+    places = b.reshape(b.iota([nowhere], 0, I32 if bound(nowhere) < 2**31 else I64), (1, *x.shape[1:-1], 1))
     values, window_places = _windows(b, x, slides, lowest), _windows(b, places, slides, nowhere)
     if x.dtype in FLOATS:
         is_first = b.apply(Fn.EQ, window_places, _first_places(b, slides, places.dtype))
@@ -151,11 +152,12 @@ def max_pool_gradient(
 
 def _first_places(b: Builder, slides: Sequence[Slide], dtype: DType) -> Value:
     """The flat position in the image of each window's first element that is not padding."""
-    places = np.zeros((), np.int64)
-    for slide in slides:
-        starts = np.maximum(np.arange(slide.positions) * slide.stride - slide.before, 0)
-        places = np.add.outer(places * slide.size, starts)
-    return b.constant(places.reshape(places.shape + (1,) * (1 + len(slides))), dtype)
+    places = b.constant(0, dtype)
+    for axis, slide in enumerate(slides):
+        column = [slide.positions] + [1] * (2 * len(slides) - axis)
+        starts = b.sub(b.mul(b.iota(column, 0, dtype), slide.stride), slide.before)
+        places = b.add(b.mul(places, slide.size), b.apply(Fn.MAX, starts, 0))
+    return places
 
 
 def _unsupported_3d_gradient(attrs: Mapping[str, Any]) -> str | None:

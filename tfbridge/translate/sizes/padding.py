@@ -238,22 +238,17 @@ class PaddingBuilder(Builder):
         return self.part(x, axis, picked.start if picked else 0, len(picked), picked.step)
 
     def part(self, x: Value, axis: int, start: int, count: int, step: int = 1) -> Value:
-        if not is_padded(*x.shape, start, count):
+        if not is_padded(*x.shape, start, count, step):
             return super().part(x, axis, start, count, step)
         axis %= x.rank
-        if (
-            not is_padded(start)
-            and start == 0
-            and step == 1
-            and formula_of(count) == formula_of(x.shape[axis])
-        ):
+        if same((start, count, step), (0, x.shape[axis], 1)):
             return x
         x = self.packed(x, axis)
         room = bound(x.shape[axis])
         if not (room and bound(count)):
             return self.full(_with(x.shape, axis, count), 0, x.dtype)
-        if is_padded(start):
-            count = with_room(count, min(bound(count), -(-room // abs(step))))
+        if is_padded(start, step):
+            count = with_room(count, min(bound(count), room))
             steps = self.mul(self.iota([bound(count)], 0), step)
             return self.taken(x, axis, self.add(steps, self.count(start)), count)
         there = len(range(start, room if step > 0 else -1, step)) if start < room else 0
