@@ -88,6 +88,16 @@ def test_op_and_its_gradient(name):
     assert padded == tried
 
 
+def test_ops_along_an_axis_that_was_joined_from_two():
+    def fn(images):
+        x = tf.reshape(images, [tf.shape(images)[0], -1, DEPTH])
+        others = [tf.sort(x, 1), tf.nn.conv1d(x, FILTERS[0], 1, "SAME"), tf.nn.max_pool1d(x, 3, 2, "SAME")]
+        return others + [op(x) for name, op in OF_SEQUENCES.items() if name != "positions"]
+
+    tried, padded = padded_axes(fn, IMAGES)
+    assert padded == tried
+
+
 def test_ops_that_make_or_find_positions():
     def fn(x, ids):
         length = tf.shape(x)[1]

@@ -98,12 +98,12 @@ def _translated(
     b: Translation, subgraph: Subgraph, types: Sequence[TensorType], host_values: Mapping[int, Array]
 ) -> tuple[Graph, Sizes]:
     parameters, arguments, flat = [], [], set()
-    for at, (port, type) in enumerate(zip(subgraph.inputs + subgraph.weights, types, strict=True)):
+    for at, (declared, type) in enumerate(zip(subgraph.inputs + subgraph.weights, types, strict=True)):
         shape = [_size(b, Given(at, axis), size) for axis, size in enumerate(type.shape)]
         if is_padded(*shape):
             flat.add(at)
         parameters.append(
-            b.parameter(port.name, TensorType(type.dtype, (type.size,)) if at in flat else type)
+            b.parameter(declared.name, TensorType(type.dtype, (type.size,)) if at in flat else type)
         )
         arguments.append(_argument(b, at, parameters[-1], shape, host_values.get(at)))
     updates, asks = subgraph.updated_ports(), None

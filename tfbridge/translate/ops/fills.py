@@ -1,6 +1,7 @@
 """Ops that make a tensor from a shape, or by repeating a smaller one."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -51,7 +52,7 @@ def _range_length(start: Array, limit: Array, delta: Array) -> int:
     return math.ceil(steps)
 
 
-def _padded_range(b: Builder, start: int, limit: int, delta: int, dtype: DType) -> Value:
+def _padded_range(b: Builder, start: Any, limit: Any, delta: Any, dtype: DType) -> Value:
     start, limit, delta = (
         int(n) if isinstance(n, float) and n.is_integer() else n for n in (start, limit, delta)
     )

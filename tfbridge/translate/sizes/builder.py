@@ -230,7 +230,8 @@ class SizingBuilder(PaddingBuilder):
                         np.arange(end - each.size, end).reshape(each.shape)
                         for each, end in zip(x.inputs, ends)
                     ]
-                    return self._traced(*places[np.asarray(x.op.evaluate(*numbers)).flat[at]], site)
+                    source, position = places[np.asarray(x.op.evaluate(*numbers)).flat[at]]
+                    return self._traced(source, position, site)
                 case Cast():
                     return self._traced(x.inputs[0], at, site)
                 case Elementwise(Fn.ADD | Fn.MUL | Fn.SUB as fn):

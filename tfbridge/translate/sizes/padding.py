@@ -113,7 +113,11 @@ class PaddingBuilder(Builder):
     def filled(self, x: Value, fill: Operand, axes: Iterable[int] | None = None) -> Value:
         """As `plain`, with `fill` in the padding."""
         axes = list(range(x.rank) if axes is None else axes)
-        return self.plain(self.masked(x, fill, axes), axes)
+        return self.plain(self.cleared(x, fill, axes), axes)
+
+    def cleared(self, x: Value, fill: Operand, axes: Sequence[int]) -> Value:
+        """`x`, still padded, with the padding of these axes last and `fill` in it."""
+        return self.masked(functools.reduce(self.packed, axes, x), fill, axes)
 
     def masked(self, x: Value, fill: Operand, axes: Iterable[int]) -> Value:
         """`x`, still padded, with `fill` in the padding of these axes."""
@@ -286,7 +290,7 @@ class PaddingBuilder(Builder):
             if gap and not old > 0:
                 raise self.ledger.needs_exact(map(formula_of, x.shape))
             size = low + old + high + gap * (old - 1)
-            x = self.packed(self.masked(x, fill, [axis] if bound(high) or gap else []), axis)
+            x = self.cleared(x, fill, [axis]) if bound(high) or gap else self.packed(x, axis)
             amounts = (_with(zeros, axis, max(bound(amount), 0)) for amount in (low, high, gap))
             op = Pad(*amounts)
             room = op.infer(plain_type(x.type), filler.type).shape[axis]

@@ -139,7 +139,7 @@ def aligned(b: PaddingBuilder, values: Sequence[Value], skipped: int | None = No
 
 def _sorted(b: PaddingBuilder, op: ArgSort, x: Value) -> Value:
     """Ties keep their order, so the padding comes after even the lowest true element."""
-    x = b.packed(b.masked(x, Combine.MAX.identity(x.dtype), [-1]), -1)
+    x = b.cleared(x, Combine.MAX.identity(x.dtype), [-1])
     room = min(bound(op.count), bound(x.shape[-1]))
     if room < bound(op.count) and not is_padded(op.count):
         raise _refusal(b, x.shape[-1])
@@ -241,7 +241,7 @@ def _image_for(
         image = b.pad(image, (0, *geometry.before, 0), (0, *geometry.after, 0))
         geometry = replace(geometry, before=zeros, after=zeros)
     for axis, (count, after) in enumerate(zip(taps, geometry.after), 1):
-        image = b.packed(b.masked(image, 0, [axis] if count > 1 or after else []), axis)
+        image = b.cleared(image, 0, [axis]) if count > 1 or after else b.packed(image, axis)
     return image, geometry
 
 
