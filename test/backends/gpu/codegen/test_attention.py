@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from test.support.kernels import build, check, on_both_devices, run
-from test.support.numbers import bf16, boolean, f16, f32, f64
+from test.support.numbers import assert_close, bf16, boolean, f16, f32, f64
 from tfbridge.backends.gpu.candidates import attention as attention_offers
 from tfbridge.backends.gpu.codegen import attention_tiling
 from tfbridge.backends.gpu.lowering.pipeline import lower
 from tfbridge.backends.gpu.target import H100
-from tfbridge.ir import Combine, Fn
+from tfbridge.ir import Combine, Fn, evaluate
 from tfbridge.ir.types import F32
 from tfbridge.passes import optimize
 
@@ -267,3 +267,29 @@ def test_one_query_may_be_repeated():
         return attend(b, b.broadcast(q, (2, 37, 2, 16)), k, v)
 
     check("INTERPRETER", repeated, *heads(f16, queries=1), choices=[0])
+
+
+def up_to_a_position(b, q, k, v, position):
+    visible = b.apply(Fn.LE, b.iota([q.shape[1], k.shape[1]], 1), b.add(b.iota([q.shape[1], 1], 0), position))
+    return attend(b, q, k, v, lambda s: b.select(visible, s, -1e4))
+
+
+def by_a_loaded_mask(b, q, k, v, mask):
+    return attend(b, q, k, v, lambda s: b.add(s, b.mul(b.cast(b.apply(Fn.NOT, mask), s.dtype), -1e9)))
+
+
+@on_both_devices
+@pytest.mark.parametrize(
+    ("function", "queries", "given", "filled"),
+    [
+        (up_to_a_position, 1, np.int32(70), 128),
+        (up_to_a_position, 3, np.int32(400), 448),
+        (up_to_a_position, 1, np.int32(-1), 1100),
+        (by_a_loaded_mask, 1, np.arange(1100) < np.array([5, 130]).reshape(2, 1, 1, 1), 192),
+    ],
+)
+def test_a_few_queries_read_only_the_filled_rows_of_a_cache(backend, function, queries, given, filled):
+    graph, arrays = build(function, *heads(bf16, queries, 1100), given)
+    (expected,) = evaluate(graph, arrays)
+    arrays[1][:, filled:] = arrays[2][:, filled:] = np.nan
+    assert_close(run(backend, optimize(graph), arrays)[0], expected)

@@ -1,5 +1,6 @@
 """The candidates of attention."""
 
+import itertools
 import math
 from dataclasses import replace
 from functools import partial
@@ -12,6 +13,7 @@ from tfbridge.backends.gpu.codegen.attention_tiling import (
     attention_groups,
     attention_tilings,
 )
+from tfbridge.backends.gpu.codegen.products import LEAST_SIDE
 from tfbridge.backends.gpu.codegen.source import Numbers
 from tfbridge.backends.gpu.fusion.attention import read_attention
 from tfbridge.backends.gpu.fusion.masks import read_mask
@@ -33,6 +35,7 @@ from tfbridge.ir.index import ZERO, Axis
 from tfbridge.ir.types import F32, I32
 
 LEAST_SKIPPING_KEYS = 512
+LEAST_SKIPPING_CACHE = 128
 LEAST_SKIPPING_SCORES = 1 << 20
 SCORES_FOR_EACH_OF_THE_MASK = 4
 """With a larger mask, reading it one more time may cost more than skipping saves."""
@@ -43,13 +46,15 @@ LEAST_LIBRARY_OPERATIONS = 5e9
 def attention_offer(kernel: Kernel, tf32: bool, target: Target) -> Offer:
     """Made-up data has no mask to skip by, so timing cannot decide whether to skip."""
     survey, reach = _survey(kernel) or (None, None)
+    tilings = attention_tilings(kernel, tf32, target)
+    if reach and not survey:
+        # Nor would it say how much of a cache is filled.
+        tilings = dict(itertools.islice(tilings.items(), 1))
 
     def steps(tiling: AttentionTiling, numbers: Numbers) -> list[Step]:
         return [*([survey] if survey else []), *attention_steps(kernel, tiling, tf32, reach, numbers)]
 
-    offer: Offer = {
-        name: partial(steps, each) for name, each in attention_tilings(kernel, tf32, target).items()
-    }
+    offer: Offer = {name: partial(steps, each) for name, each in tilings.items()}
     if kernel.operations >= LEAST_LIBRARY_OPERATIONS and (in_library := attend_steps(kernel)):
         offer[f"cuDNN {COMPILED}"] = partial(_checked, kernel, in_library, target)
     return offer
@@ -79,13 +84,18 @@ def _longest(kernel: Kernel, vectors: Scalar, depth: frozenset[Axis]) -> tuple[l
     return [make_kernel(rows, depth, [each]), make_kernel((), rows, [kept])], load(kept.buffer, ZERO)
 
 
-def _survey(kernel: Kernel) -> tuple[Kernel, Reach] | None:
-    """A kernel that finds from the mask which keys each query sees, if that may pay."""
+def _survey(kernel: Kernel) -> tuple[Kernel | None, Reach] | None:
+    """Which keys each query sees, if that may pay to know, and the kernel that finds it from the mask.
+
+    A few queries over a cache need no such kernel: to look at the mask takes them less time than a launch.
+    """
     parts, (batch, queries, _, keys, _) = read_attention(kernel), attention_groups(kernel)
     mask, scores = read_mask(parts.logit, parts.scores), volume(batch + queries + keys)
-    if not mask or volume(keys) < LEAST_SKIPPING_KEYS or scores < LEAST_SKIPPING_SCORES:
+    if not mask or mask.visible.axes.isdisjoint(keys):
         return None
-    if mask.visible.axes.isdisjoint(keys) or SCORES_FOR_EACH_OF_THE_MASK * volume(mask.visible.axes) > scores:
+    over_a_cache = volume(queries) <= LEAST_SIDE and volume(keys) >= LEAST_SKIPPING_CACHE
+    large = volume(keys) >= LEAST_SKIPPING_KEYS and scores >= LEAST_SKIPPING_SCORES
+    if not over_a_cache and (not large or SCORES_FOR_EACH_OF_THE_MASK * volume(mask.visible.axes) > scores):
         return None
 
     def along_keys(combine: Combine, x: Scalar) -> Scalar:
@@ -97,9 +107,9 @@ def _survey(kernel: Kernel) -> tuple[Kernel, Reach] | None:
     )
     end = along_keys(Combine.MAX, apply(Fn.SELECT, mask.visible, Position(I32, place + 1), zero))
     all_clear = apply(Fn.EQ, along_keys(Combine.SUM, cast(mask.clear, I32)), apply(Fn.SUB, end, first))
+    reach = Reach(first, end, apply(Fn.SELECT, all_clear, end, zero))
+    if over_a_cache:
+        return None, reach
     rows = [axis for axis in batch + queries if axis in mask.visible.axes]
-    stores = [
-        Store(Buffer(TensorType(I32, (volume(rows),))), position(rows), x)
-        for x in (first, end, apply(Fn.SELECT, all_clear, end, zero))
-    ]
+    stores = [Store(Buffer(TensorType(I32, (volume(rows),))), position(rows), x) for x in reach]
     return make_kernel(rows, keys, stores), Reach(*(load(store.buffer, store.offset) for store in stores))

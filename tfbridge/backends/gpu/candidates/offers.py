@@ -19,6 +19,7 @@ from tfbridge.backends.gpu.codegen.source import Numbers
 from tfbridge.backends.gpu.codegen.suppression import SMALLEST_TILE, TILE, write_suppression
 from tfbridge.backends.gpu.codegen.tiling import smallest_tiling
 from tfbridge.backends.gpu.fusion.reduced_products import apart
+from tfbridge.backends.gpu.fusion.sliced_products import is_sliced
 from tfbridge.backends.gpu.kernel_ir.calls import Launch
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind
 from tfbridge.backends.gpu.kernel_ir.scalars import Contraction
@@ -39,6 +40,8 @@ def candidates(kernel: Kernel, tf32: bool, target: Target) -> Offer:
     match kernel.kind:
         case Kind.PRODUCT | Kind.CONVOLUTION:
             offer, last = product_offer(kernel, tf32, target), dots if suits_tensor_cores(kernel) else loops
+        case Kind.REDUCED_PRODUCT if is_sliced(kernel):
+            offer, last = {"apart": composed(apart, kernel)}, dots
         case Kind.REDUCED_PRODUCT:
             offer, last = dot_offer(kernel, tf32, target) | {"apart": composed(apart, kernel)}, dots
         case Kind.ATTENTION:

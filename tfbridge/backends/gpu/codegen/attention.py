@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tfbridge.backends.gpu.codegen.attention_tiling import AttentionTiling, attention_groups, side
 from tfbridge.backends.gpu.codegen.functions import LOG2_E, convert
+from tfbridge.backends.gpu.codegen.loops import reduced_tile
 from tfbridge.backends.gpu.codegen.products import dot, dot_operand
 from tfbridge.backends.gpu.codegen.source import Dim, Numbers, Source
 from tfbridge.backends.gpu.codegen.tile import Tile
@@ -33,12 +34,17 @@ from tfbridge.backends.gpu.kernel_ir.scalars import (
     uncast,
 )
 from tfbridge.ir import Combine, Fn, TensorType
-from tfbridge.ir.index import Axis
+from tfbridge.ir.index import ZERO, Axis
 from tfbridge.ir.types import F16, F32
+
+SURVEYED_AT_ONCE = 2048
 
 
 class Reach(NamedTuple):
-    """Which keys each query sees: from `first` to before `end`, and all clearly up to before `clear_end`."""
+    """Which keys each query sees: from `first` to before `end`, and all clearly up to before `clear_end`.
+
+    They are loads of what an earlier kernel has found, or else reductions that each block does for itself.
+    """
 
     first: Scalar
     end: Scalar
@@ -70,6 +76,8 @@ class _Writer:
         self._part = Dim(Axis(tiling.parts), 1)
 
         self.source = source = Source(self.kernel, numbers)
+        self._sharing = source.argument(tiling.parts) if tiling.parts > 1 else "1"
+        """How many of the parts take keys."""
         self.blocks = source.open_grid([self._batch, self._part, self._queries])
         if unless:
             source.go_on_if(f"{Tile(source, []).value(unless)} == 0")
@@ -95,9 +103,12 @@ class _Writer:
 
     def _walk(self, start: str, stop: str, tile: Callable[[str], str], clear: Mask | None = None) -> None:
         """Take this block's share of the turns from `start` to `stop`."""
-        source, count = self.source, self.source.argument(self._part.tiles) if self._part.tiles > 1 else "1"
-        first = source.let(f"{start} + {source.coordinates[self._part.axis]}")
-        with source.repeat(source.let(f"({stop} - {first} + {count} - 1) // {count}")) as step:
+        source, count, part = self.source, self._sharing, self.source.coordinates[self._part.axis]
+        first = source.let(f"{start} + {part}")
+        turns = f"({stop} - {first} + {count} - 1) // {count}"
+        with source.repeat(
+            source.let(turns if count == "1" else f"tl.where({part} < {count}, {turns}, 0)")
+        ) as step:
             source.open_at([self._keys], source.let(tile(source.let(f"{first} + {step} * {count}"))))
             self._take_tile(clear)
 
@@ -107,14 +118,12 @@ class _Writer:
         They count for a query whose largest logit is not far above the hidden ones, as when it sees no key.
         """
         source, block, tiles = self.source, self._keys.block, self.source.argument(self._keys.tiles)
-        queries = Tile(source, [self._queries], zero_fill=True)
+        queries, shape = self._surveyed(reach)
         inside = queries.mask([self._queries.axis]) or True
 
         def over_queries(extreme: str, scalar: Scalar) -> str:
             otherwise = 0 if extreme == "max" else 2**30
-            each = (
-                f"tl.broadcast_to(tl.where({inside}, {queries.value(scalar)}, {otherwise}), {queries.shape})"
-            )
+            each = f"tl.broadcast_to(tl.where({inside}, {queries.value(scalar)}, {otherwise}), {shape})"
             return source.let(f"rows.{extreme}_of_all({each})")
 
         first = source.let(f"tl.minimum({over_queries('min', reach.first)} // {block}, {tiles})")
@@ -123,6 +132,10 @@ class _Writer:
         clear = source.let(
             f"tl.maximum({over_queries('min', reach.clear_end)} // {block} - {clear_first}, 0)"
         )
+        if self._part.tiles > 1:
+            # A part that had no visible tile would take its hidden ones.
+            visible = f"tl.maximum(tl.maximum({clear}, {end} - {first} - {clear}), 1)"
+            self._sharing = source.let(f"tl.minimum({self._sharing}, {visible})")
         self._walk("0", clear, lambda turn: f"{clear_first} + {turn}", mask)
 
         def around_the_clear(turn: str) -> str:
@@ -139,6 +152,19 @@ class _Writer:
             source.line(
                 f"{stop} = tl.where(rows.min_of_all(({safe}).to(tl.int32)) == 1, {stop}, {tiles} - {clear})"
             )
+
+    def _surveyed(self, reach: Reach) -> tuple[Tile, list[int]]:
+        """A tile that can give the reach, and the shape in which it does."""
+        if isinstance(reach.first, Load):
+            return Tile(self.source, [self._queries], zero_fill=True), [self._queries.block]
+        keys, queries = self._keys.axis, self._queries
+        at_once = SURVEYED_AT_ONCE // (4 if queries.axis in reach.first.axes else 1)
+        stores = tuple(Store(Buffer(TensorType(x.dtype, ())), ZERO, x) for x in reach)
+        survey = Kernel((self._batch.axis, queries.axis), (keys,), stores)
+        return reduced_tile(self.source, survey, [queries, Dim(keys, side(keys.extent, at_once))]), [
+            queries.block,
+            1,
+        ]
 
     def _take_tile(self, clear: Mask | None = None) -> None:
         """With `clear`, the tile is known to lie inside the keys and to be unchanged by that mask."""

@@ -28,9 +28,12 @@ class _Writer:
         self.looped = any(dim.tiles > 1 for dim in self.inner)
         self.row_shape = [1 if dim in self.inner else dim.block for dim in self.tile.dims]
 
-    def write(self) -> None:
+    def reduce_all(self) -> None:
         for reductions in self.kernel.rounds:
             self._reduce(reductions)
+
+    def write(self) -> None:
+        self.reduce_all()
         for scalar in self.kernel.every(Sorted):
             self._sort(scalar)
         along_rows = [s for s in self.kernel.stores if axes_of([s.offset]).intersection(self.kernel.reduced)]
@@ -104,6 +107,13 @@ class _Writer:
         self.tile.define(scan, self.source.variable(self._combined(scan, carry, running)))
         if self.looped:
             self.source.line(f"{carry} = {self._combined(scan, carry, self._across_tile(scan, elements))}")
+
+
+def reduced_tile(source: Source, kernel: Kernel, dims: Sequence[Dim]) -> Tile:
+    """A tile that knows the kernel's reductions, for use within another kernel. The rows' dims are open."""
+    writer = _Writer(kernel, dims, source)
+    writer.reduce_all()
+    return writer.tile
 
 
 def write_loops(kernel: Kernel, tiling: Tiling, contract: bool, numbers: Numbers) -> Launch:

@@ -11,10 +11,12 @@ from tfbridge.backends.gpu.fusion.expand import Expansion
 from tfbridge.backends.gpu.fusion.in_place import StateBuffer, Update, in_place_order
 from tfbridge.backends.gpu.fusion.join import CONTRACTING, Refused, check_kinds, join
 from tfbridge.backends.gpu.fusion.kernel_graph import KernelGraph, Vertex, replaced_in_part
+from tfbridge.backends.gpu.fusion.patches import merge_patches
 from tfbridge.backends.gpu.fusion.reduced_products import fuse_reduced_products
 from tfbridge.backends.gpu.fusion.roots import find_roots, skip_views
+from tfbridge.backends.gpu.fusion.sliced_products import fuse_sliced_products
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind, volume
-from tfbridge.backends.gpu.kernel_ir.scalars import Buffer
+from tfbridge.backends.gpu.kernel_ir.scalars import Buffer, WeightBuffer
 from tfbridge.backends.gpu.target import Target
 from tfbridge.ir import Constant, Graph, Parameter, Reshape, Value, merge_origins
 from tfbridge.passes.analysis.scatter_chains import scatter_chains
@@ -141,6 +143,7 @@ def schedule(graph: Graph, target: Target, ends_in_verdict: bool) -> Schedule:
     buffers = {node: Buffer(node.type) for node in graph.nodes if node in roots}
     state = {at: graph.inputs[port] for at, port in graph.updates.items()}
     buffers |= {value: StateBuffer(value.type) for value in state.values()}
+    buffers |= {value: WeightBuffer(value.type) for value in graph.weights}
     given = {node for node in buffers if isinstance(node.op, Parameter | Constant)}
     chains = scatter_chains(graph)
     ends, copied = _output_buffers(graph, buffers, given, ends_in_verdict, chains)
@@ -164,6 +167,7 @@ def schedule(graph: Graph, target: Target, ends_in_verdict: bool) -> Schedule:
     fuse_attention_gradients(merger.kernels, set(outputs))
     fuse_attention(merger.kernels, set(outputs))
     fuse_reduced_products(merger.kernels, set(outputs), target)
+    fuse_sliced_products(merger.kernels, set(outputs), merger.new_state)
     read = merger.kernels.readers
     verdict = outputs[-1:] * ends_in_verdict
     updates = [
@@ -174,7 +178,7 @@ def schedule(graph: Graph, target: Target, ends_in_verdict: bool) -> Schedule:
         if at in ends
     ]
     return Schedule(
-        kernels=in_place_order(merger.kernels, updates, verdict)
+        kernels=merge_patches(in_place_order(merger.kernels, updates, verdict), outputs, verdict)
         if updates
         else [vertex.kernel for vertex in merger.kernels.in_order(urgent=verdict)],
         inputs=[buffers[value] for value in graph.inputs],

@@ -23,6 +23,10 @@ class Buffer:
     type: TensorType
 
 
+class WeightBuffer(Buffer):
+    """It keeps its contents between calls, so a copy in another layout is made once."""
+
+
 class Bound(NamedTuple):
     """The condition 0 <= position < limit."""
 

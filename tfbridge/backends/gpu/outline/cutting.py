@@ -24,6 +24,7 @@ from tfbridge.ir import (
     result_readers,
 )
 from tfbridge.passes.analysis.scatter_chains import lineage
+from tfbridge.passes.analysis.stacks import read_stack
 from tfbridge.passes.engine.dead_code import remove_dead_code
 
 _Place: TypeAlias = Slot | Constant | int
@@ -94,7 +95,10 @@ class _Cutter:
 
     def _patched(self, value: Value) -> _Place | None:
         """Where the tensor lies that the value is, apart from some rows."""
-        return next((self._places[x] for x in lineage(value) if x in self._places), None)
+        stack = read_stack(value)
+        return next(
+            (self._places[x] for x in lineage(stack.whole if stack else value) if x in self._places), None
+        )
 
     def _take(self, place: _Place | None, time: int) -> Slot | None:
         """The place, if nothing reads it after that time. It is given out once."""

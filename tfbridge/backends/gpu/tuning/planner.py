@@ -17,7 +17,7 @@ from tfbridge.backends.gpu.devices.base import Device
 from tfbridge.backends.gpu.fusion.in_place import writes_state
 from tfbridge.backends.gpu.fusion.schedule import Schedule
 from tfbridge.backends.gpu.kernel_ir.calls import Call, Generated, Launch
-from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, volume
+from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind, volume
 from tfbridge.backends.gpu.tuning import first_choices
 from tfbridge.backends.gpu.tuning.fingerprint import fingerprint
 from tfbridge.backends.gpu.tuning.first_choices import first_choice
@@ -53,7 +53,8 @@ class _Contest(NamedTuple):
 def _overwrites_what_it_loads(kernel: Kernel) -> bool:
     """With one store, each element is loaded by the thread that stores it."""
     loaded = {load.buffer for load in kernel.loads}
-    return len(kernel.stores) > 1 and writes_state(kernel) and any(x.buffer in loaded for x in kernel.stores)
+    in_place = kernel.kind is Kind.POINTWISE and writes_state(kernel)
+    return in_place and len(kernel.stores) > 1 and any(x.buffer in loaded for x in kernel.stores)
 
 
 class Planner:
@@ -112,7 +113,11 @@ class Planner:
             found = self._fingerprint(kernel)
             first = self._fingerprint(self._firsts[found[:2]].kernel)
             plan.append(Planned(kernel, by_first[found[:2]].moved(dict(zip(first.buffers, found.buffers)))))
-        return plan if self._settings.seldom_run or self._in_haste else teamed(self._device, plan)
+        return (
+            plan
+            if self._settings.seldom_run or self._in_haste
+            else teamed(self._device, plan, self._settings.repeated)
+        )
 
     def _draft(self) -> list[Launches]:
         """The launches of each distinct kernel, by what is known so far."""

@@ -1,7 +1,8 @@
 """Gathers kernels that do not depend on each other into teams, each of which is one launch.
 
 Small kernels make teams, and so do the updates of state, whatever their size. The two never mix, so no
-write moves ahead of the first, and so none ahead of the verdict.
+write moves ahead of the first, and so none ahead of the verdict. A loop's body has no verdict, so there they
+do, and even a pair is worth its compile.
 """
 
 import collections
@@ -80,7 +81,7 @@ def _team_code(planned: Planned) -> Code | None:
     return None
 
 
-def teamed(device: Device, plan: Sequence[Planned]) -> list[Planned]:
+def teamed(device: Device, plan: Sequence[Planned], repeated: bool) -> list[Planned]:
     """A kernel moves up to the first of the recent teams before which all that it reads is ready.
 
     A write of state also stays behind every earlier use of that state.
@@ -90,7 +91,7 @@ def teamed(device: Device, plan: Sequence[Planned]) -> list[Planned]:
     used: dict[Buffer, int] = {}
     recents = {writes: collections.deque[int](maxlen=RECENT_TEAMS) for writes in (False, True)}
     for planned in plan:
-        is_small, recent = _team_code(planned) is not None, recents[writes_state(planned.kernel)]
+        is_small, recent = _team_code(planned) is not None, recents[repeated or writes_state(planned.kernel)]
         inputs_ready = max((ready.get(buffer, -1) for buffer in needs(planned.kernel)), default=-1)
         inputs_ready = max(inputs_ready, *(used.get(store.buffer, -1) for store in planned.kernel.stores))
         open_teams = (at for at in recent if is_small and at > inputs_ready and teams[at].takes(planned))
@@ -105,7 +106,9 @@ def teamed(device: Device, plan: Sequence[Planned]) -> list[Planned]:
             if isinstance(access.buffer, StateBuffer):
                 used[access.buffer] = max(used.get(access.buffer, -1), at)
 
-    joined = {team: team.as_one() for team in teams if len(team.members) >= LEAST_MEMBERS}
+    joined = {
+        team: team.as_one() for team in teams if len(team.members) >= (2 if repeated else LEAST_MEMBERS)
+    }
     device.prepare(each.launches.each_call[0].call for each in joined.values())
     runnable = {team: [each] for team, each in joined.items() if _runs(device, each)}
     return [each for team in teams for each in runnable.get(team, team.members)]

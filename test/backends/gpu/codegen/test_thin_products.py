@@ -1,0 +1,60 @@
+"""Products of a few rows, alone and with work that combines slices of their columns."""
+
+import pytest
+
+from test.backends.gpu.execution.test_control import body_kernels, check_calls
+from test.support.control import loop
+from test.support.kernels import build, check, dot, on_both_devices
+from test.support.numbers import bf16, f32
+from tfbridge.ir import Fn
+from tfbridge.ir.types import I32
+
+
+def slices(b, x, count):
+    width = x.shape[1] // count
+    return [b.slice_axis(x, 1, range(at * width, (at + 1) * width)) for at in range(count)]
+
+
+def gated(b, x, w, count=2):
+    first, *others = slices(b, dot(b, x, w), count)
+    for other in others:
+        first = b.mul(b.apply(Fn.TANH, first), other)
+    return first
+
+
+@on_both_devices
+@pytest.mark.parametrize(("spec", "rows", "count"), [(bf16, 1, 2), (f32, 5, 3), (bf16, 20, 4)])
+def test_gates_join_their_product(backend, spec, rows, count):
+    operands = spec[rows, 32], spec[32, 24 * count]
+    check(backend, lambda b, x, w: gated(b, x, w, count), *operands, weights=1, kernels=["reduced product"])
+
+
+@on_both_devices
+def test_the_whole_product_may_be_needed_too(backend):
+    def both(b, x, w, bias):
+        z = b.add(dot(b, x, w), bias)
+        return z, b.sub(*slices(b, z, 2))
+
+    check(backend, both, f32[3, 32], f32[32, 48], f32[48], kernels=["reduced product"])
+
+
+def test_a_product_of_many_rows_stays_apart():
+    check("INTERPRETER", gated, f32[80, 16], f32[16, 32], kernels=["product", "pointwise"], choices=[0])
+
+
+@on_both_devices
+def test_a_turn_of_an_lstm_is_one_kernel(backend):
+    def body(b, t, h, c, rows, inputs, w):
+        z = b.add(b.reshape(b.dynamic_slice(inputs, {0: t}, (1, 3, 64)), (3, 64)), dot(b, h, w))
+        i, f, g, o = (b.apply(Fn.TANH, x) for x in slices(b, z, 4))
+        c = b.add(b.mul(f, c), b.mul(i, g))
+        h = b.mul(o, b.apply(Fn.TANH, c))
+        rows = b.dynamic_update(rows, b.reshape(h, (1, 3, 16)), {0: t})
+        return b.add(t, 1), h, c, rows, b.apply(Fn.LT, t, 4)
+
+    def lstm(b, h, rows, inputs, w):
+        return tuple(loop(b, body, [b.constant(0, I32), h, h, rows], [inputs], [w]))
+
+    graph, arrays = build(lstm, f32[3, 16], f32[5, 3, 16], f32[5, 3, 64], f32[16, 64], weights=1)
+    arrays[-1] /= 8
+    assert len(set(body_kernels(check_calls(backend, graph, arrays)))) == 1

@@ -1,0 +1,95 @@
+"""Joins a product of few rows with pointwise work that combines slices of its columns.
+
+The gates of an LSTM or a GRU and a gated perceptron are of this kind. The slices' number becomes a reduced
+axis, and each slice a sum along it in which one term is not zero.
+"""
+
+from collections.abc import Collection
+
+from tfbridge.backends.gpu.fusion.join import Refused, handed_over, join, require
+from tfbridge.backends.gpu.fusion.kernel_graph import KernelGraph, replaced_in_part
+from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind, position, volume
+from tfbridge.backends.gpu.kernel_ir.scalars import (
+    Bound,
+    Buffer,
+    Change,
+    Contraction,
+    Inside,
+    Literal,
+    Load,
+    Reduction,
+    apply,
+    inside,
+    literal,
+)
+from tfbridge.ir import Combine, Fn
+from tfbridge.ir.index import Axis, Index
+from tfbridge.ir.types import F32, HALVES
+
+MOST_ROWS = 64
+"""With more, a launch is a small part of the product's time."""
+MOST_SLICES = 4
+LEAST_SIDE = 16
+
+
+def _sliced(product: Kernel, consumer: Kernel) -> Kernel:
+    """The product over the columns of one slice, with a store for each slice."""
+    (contraction,), store = product.every(Contraction), product.stores[0]
+    starts = sorted({x.offset.constant for x in consumer.loads if x.buffer is store.buffer})
+    count, distance = len(starts), starts[-1] - starts[0]
+    require(
+        len(product.stores) == 1 and len(handed_over(product, consumer)) == 1, "it is read in several ways"
+    )
+    require(1 < count <= MOST_SLICES and volume(product.rows) == count * volume(consumer.rows), "no slices")
+    step = distance // (count - 1)
+    spans = (x for x in product.rows if store.offset.stride(x) * x.extent == count * step)
+    if (columns := next(spans, None)) is None or columns.extent % count:
+        raise Refused("the slices are not along one axis")
+    weight, other = contraction.operands[:: 1 if columns in contraction.x.axes else -1]
+    plain = all(isinstance(x, Load) and x.dtype in HALVES | {F32} for x in (weight, other))
+    require(plain and (weight.axes & other.axes) <= contraction.over, "it is not a product of two matrices")
+    require(volume(other.axes - contraction.over) <= MOST_ROWS, "it has many rows")
+    require(min(columns.extent // count, volume(contraction.over)) >= LEAST_SIDE, "it is tiny")
+
+    number = Axis(count)
+    split = product.substituted({columns: position([number, Axis(columns.extent // count)])})
+    (whole,), stores = split.every(Contraction), []
+    for at in range(count):
+        term = apply(Fn.SELECT, inside((Bound(number.index - at, 1),)), whole, literal(0, whole.dtype))
+        change = Change({number: Index({}, at)})
+        change.done[whole] = Reduction(whole.dtype, Combine.SUM, term, frozenset([number]))
+        stores.append(split.stores[0].rebuilt(change))
+    rows = tuple(axis for axis in split.rows if axis is not number)
+    return Kernel(rows, (number, *split.reduced), tuple(stores), product.origins)
+
+
+def is_sliced(kernel: Kernel) -> bool:
+    def picks(reduction: Reduction) -> bool:
+        return [type(x) for x in reduction.operand.operands] == [Inside, Contraction, Literal]
+
+    folded = volume(kernel.every(Reduction)[0].over) if kernel.kind is Kind.REDUCED_PRODUCT else 0
+    return 0 < folded <= MOST_SLICES and all(map(picks, kernel.every(Reduction)))
+
+
+def fuse_sliced_products(kernels: KernelGraph, outputs: set[Buffer], new_state: Collection[Buffer]) -> None:
+    fused = False
+    for product in [vertex for vertex in kernels.alive if vertex.kernel.kind is Kind.PRODUCT]:
+        for consumer in kernels.consumers(product):
+            kernel = consumer.kernel
+            writes = replaced_in_part(kernel) or any(s.buffer in new_state for s in kernel.stores)
+            if (
+                kernel.kind is not Kind.POINTWISE
+                or writes
+                or product.kernel.stores[0].buffer not in kernel.reads
+            ):
+                continue
+            try:
+                sliced = _sliced(product.kernel, kernel)
+                require(not kernels.has_detour(product, consumer), "another kernel must run between the two")
+                kernels.merge(join(sliced, kernel), product, consumer)
+            except Refused:
+                continue  # The reason for which they were first kept apart stands.
+            fused = True
+            break
+    if fused:
+        kernels.drop_unread_stores(outputs)
