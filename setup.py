@@ -71,6 +71,8 @@ setup(
             "nvidia-cuda-runtime>=13,<14",
             "nvidia-cudnn-cu13>=9.19,<10",
             "nvidia-cudnn-frontend==1.18.0",
+            "nvidia-cufft>=12,<13",
+            "nvidia-cusolver>=12,<13",
             "nvmath-python>=1.1,<1.2",
             "nvtx",
             TRITON,

@@ -30,6 +30,8 @@ def split_model(tmp_path_factory):
     from test.support.saved_models import save_function, spec, tf
 
     def function(x):
-        return tf.matmul(tf.linalg.inv(tf.matmul(x, x, name="first"), name="inverse"), x, name="second")
+        return tf.matmul(
+            tf.raw_ops.BesselJ0(x=tf.matmul(x, x, name="first"), name="bessel"), x, name="second"
+        )
 
     return save_function(tmp_path_factory.mktemp("split") / "saved", function, spec(4, 4))

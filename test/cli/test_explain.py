@@ -38,11 +38,11 @@ def test_a_fallback_has_its_reason_and_its_bytes(split_model):
     assert (explanation["compute_ops"], explanation["offloaded"]) == (3, 2 / 3)
     assert [[kernel["kind"] for kernel in c["kernels"]] for c in explanation["clusters"]] == [["product"]] * 2
     (fallback,) = explanation["fallbacks"]
-    assert (fallback["op"], fallback["bytes_crossing"]) == ("MatrixInverse", 2 * 4 * 4 * 4)
+    assert (fallback["op"], fallback["bytes_crossing"]) == ("BesselJ0", 2 * 4 * 4 * 4)
     text = command("explain", split_model).out
-    assert re.search(r"MatrixInverse +inverse +128 B +tfbridge has no translator for MatrixInverse", text)
+    assert re.search(r"BesselJ0 +bessel +128 B +tfbridge has no translator for BesselJ0", text)
     assert text.endswith("2 of 3 compute ops (66%) offloaded, in 2 clusters with 2 kernels.\n")
-    assert "MatrixInverse" in command("explain", split_model, "--strict", code=1).err
+    assert "BesselJ0" in command("explain", split_model, "--strict", code=1).err
 
 
 def test_a_cluster_after_a_fallback_of_unknown_size_has_its_plan():
@@ -98,9 +98,9 @@ def test_the_page_draws_kernels_clusters_and_fallbacks(split_model):
     command("explain", split_model, "--html", "page.html")
     page = Page("page.html")
     assert page.attributes.count(("class", "cluster")) == 2
-    x, first, second, inverse, output = range(5)
-    assert page.edges == {(x, first), (first, inverse), (inverse, second), (x, second), (second, output)}
-    assert "TensorFlow runs it: tfbridge has no translator for MatrixInverse." in page.texts["p"]
+    x, first, second, bessel, output = range(5)
+    assert page.edges == {(x, first), (first, bessel), (bessel, second), (x, second), (second, output)}
+    assert "TensorFlow runs it: tfbridge has no translator for BesselJ0." in page.texts["p"]
     assert not {"src", "href", "xlink:href"} & {name for name, _ in page.attributes}
 
 

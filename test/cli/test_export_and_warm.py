@@ -38,11 +38,11 @@ def test_the_tensors_that_a_refusal_names_can_be_passed_back(flags):
 
 def test_export_names_the_op_that_it_cannot_hold_and_the_way_around(split_model):
     error = command("export", split_model, "out", code=1).err
-    assert "MatrixInverse" in error and "--feeds and --outputs" in error
+    assert "BesselJ0" in error and "--feeds and --outputs" in error
     assert not Path("out").exists()
-    command("export", split_model, "out", "--feeds", "inverse")
+    command("export", split_model, "out", "--feeds", "bessel")
     a, b = f32[4, 4].draw(0), f32[4, 4].draw(1)
-    assert_close(tfbridge.load("out")(inverse=a, x=b)["output_0"], a @ b)
+    assert_close(tfbridge.load("out")(bessel=a, x=b)["output_0"], a @ b)
 
 
 def test_export_does_not_overwrite_its_model(bundle):

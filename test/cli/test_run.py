@@ -14,7 +14,7 @@ import neighbour
 import tensorflow as tf
 tf.config.threading.set_intra_op_parallelism_threads(1)  # Fails once TensorFlow has started.
 
-square = tf.function(lambda x: tf.linalg.inv(x @ x), autograph=False)
+square = tf.function(lambda x: tf.linalg.sqrtm(x @ x), autograph=False)
 for _ in range(3):
     y = square(2 * tf.eye(2))
 print(sys.argv, y.numpy().tolist())
@@ -27,11 +27,11 @@ def test_a_program_runs_on_the_bridge_and_keeps_its_arguments_output_and_exit_co
     Path("app/main.py").write_text(PROGRAM)
     Path("app/neighbour.py").touch()
     outcome = process("run", "--offload", "all", "app/main.py", "--json", "-h", code=7)
-    assert outcome.out == "['app/main.py', '--json', '-h'] [[0.25, 0.0], [0.0, 0.25]]\n"
+    assert outcome.out == "['app/main.py', '--json', '-h'] [[2.0, 0.0], [0.0, 2.0]]\n"
     summary = " ".join(outcome.err.split())
     assert "1 of 2 compute ops were offloaded" in summary
     assert "Backend CPU Cluster runs 3 " in summary
-    assert "1 MatrixInverse tfbridge has no translator" in summary
+    assert "1 MatrixSquareRoot tfbridge has no translator" in summary
 
 
 def test_a_programs_error_is_its_own():

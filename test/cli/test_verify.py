@@ -34,7 +34,7 @@ def network(x, filters, scale, kernel):
     )
     rows = tf.reshape(tf.transpose(image, [0, 2, 1, 3], name="swap"), [-1, 64])
     # TensorFlow runs this, so the rest is a second cluster.
-    mixed = tf.matmul(tf.linalg.inv(tf.eye(2) * 9 + rows[:2, :2]), rows, name="mix")
+    mixed = tf.matmul(tf.raw_ops.BesselJ0(x=tf.eye(2) * 9 + rows[:2, :2]), rows, name="mix")
     hidden = tf.tanh(tf.matmul(mixed, kernel, name="dense"), "tanh")
     return {"hidden": hidden, "probabilities": tf.nn.softmax(hidden + 1, name="softmax"), "negated": -x}
 
@@ -270,7 +270,7 @@ def test_a_tolerance_is_a_number(bundle):
 
 
 def test_a_model_that_the_bridge_never_ran_does_not_pass():
-    model = save_function(Path("m"), lambda x: tf.linalg.inv(x), spec(2, 2))
+    model = save_function(Path("m"), lambda x: tf.raw_ops.BesselJ0(x=x), spec(2, 2))
     assert "Nothing was offloaded" in refusal("verify", model)
 
 

@@ -12,6 +12,11 @@ USES_ONEDNN = IsMklEnabled()
 _MOST_IN_ONE_THREAD = 80
 _DIVISIONS = {"Div", "FloorDiv", "FloorMod", "Mod", "TruncateDiv", "TruncateMod"}
 _COMPARISONS = {"Equal", "Greater", "GreaterEqual", "Less", "LessEqual", "NotEqual"}
+_SPREAD_NAN = set(
+    """AdjustHue AdjustSaturation Cholesky CumulativeLogsumexp HSVToRGB LogMatrixDeterminant Lu
+    MatrixDeterminant MatrixInverse MatrixSolve MatrixTriangularSolve Qr RGBToHSV ResizeBicubic
+    ScaleAndTranslate SelfAdjointEigV2""".split()  # noqa: SIM905
+)
 _ONEDNN_LOSES_NAN = ("Elu", "FusedBatchNorm", "LeakyRelu", "MaxPool", "Relu", "Softmax", "Tanh")
 
 
@@ -51,6 +56,10 @@ def _overhangs(sizes, filters, attrs):
     return attrs["padding"] == "VALID" and any(size < taps for size, taps in pairs)
 
 
+def _is_definite(x):
+    return _is_finite(x) and (np.linalg.eigvalsh(wide(x)) > 1e-3).all()
+
+
 def _nearly_tie(x, y):
     try:
         return (np.isclose(wide(x), wide(np.asarray(y)), 3e-7, 1e-6) & (x != y)).any()
@@ -69,7 +78,11 @@ def _why_undefined(op, arrays, attrs):
         and (arrays[1] == -1).any()
     ):
         return "the quotient overflows, which traps"
-    if op in ("Bitcast", "TopKV2", "Unique") and x.dtype in INEXACT and np.isnan(x).any():
+    if (
+        op in ("ApproxTopK", "Bitcast", "NthElement", "TopKV2", "Unique")
+        and x.dtype in INEXACT
+        and np.isnan(x).any()
+    ):
         return "the bits and the rank of a NaN are unspecified"
     if x.dtype in COMPLEX and rounding_of(op) is not Rounding.MOVES and not _is_finite(*arrays):
         return "complex arithmetic on infinity differs between Eigen's scalar and vector code"
@@ -85,6 +98,12 @@ def _why_undefined(op, arrays, attrs):
         return "one rounding decides whether zero is divided by zero"
     if op == "StatelessMultinomial" and x.size * max(arrays[1].max(initial=0), 1) > _MOST_IN_ONE_THREAD:
         return "the samples depend on how TensorFlow deals the rows to its threads"
+    if (op in _SPREAD_NAN or "FFT" in op) and not _is_finite(*arrays):
+        return "how far NaN spreads depends on the algorithm"
+    if op in ("Lu", "Qr") and x.dtype in COMPLEX:
+        return "pivots and reflections may be chosen otherwise"
+    if op == "NextAfter" and (x == 0).any():
+        return "the result is subnormal"
     if op == "Range" and not _is_finite(*arrays):
         return "the length is undefined"
     return None
@@ -96,6 +115,10 @@ def _why_tensorflow_slips(op, arrays, attrs):
         return "Eigen's float64 erf of infinity is NaN"
     if op in ("MaxPool3D", "MaxPool3DGrad", "AvgPool3D") and not _is_finite(x):
         return "Eigen's 3D pools keep or drop NaN and infinity by their place in the window"
+    if "RFFT" in op and not x.size:
+        return "the kernel leaves its result unwritten"
+    if op == "Cholesky" and x.ndim > 1 and x.shape[-1] == x.shape[-2] and not _is_definite(x):
+        return "the kernel leaves a failed factor partly unwritten"
     if op.startswith("LRN") and not _is_finite(*arrays):
         return "a band matrix spreads NaN to channels outside the window"
     if "Pool3D" in op and _starts_inside(x.tolist() if "Grad" in op and x.ndim == 1 else x.shape, attrs):
@@ -148,6 +171,8 @@ def _crashes(op, arrays):
         return any(sizes.shape == (4,) and sizes.min() < 1 for sizes in arrays[-2:])
     if op == "CropAndResizeGradImage":
         return not arrays[1].size and (arrays[1].ndim, arrays[2].ndim) != (2, 1)
+    if "RFFT" in op:
+        return (arrays[1] == 0).any()
     return op == "LRNGrad" and arrays[2].ndim < 4
 
 

@@ -22,18 +22,27 @@ class Rounding(enum.Enum):
 _OPS = {
     Rounding.EXACT: """Abs Cast Ceil ClipByValue Conj ConjugateTranspose Floor FloorDiv FloorMod Max
         MaxPool MaxPool3D MaxPoolV2 Maximum Min Minimum Mod Neg Relu Relu6 Relu6Grad ReluGrad Rint Round
-        Sign TopKV2 TruncateDiv TruncateMod Unique""",
-    Rounding.SUM: """Add AddN AddV2 BiasAdd BiasAddGrad Cumsum MaxPoolGrad ScatterNd Sub Sum
+        Sign TopKV2 TruncateDiv TruncateMod Unique
+        ApproxTopK MaxPoolWithArgmax NthElement TensorScatterMax TensorScatterMin""",
+    Rounding.SUM: """Dilation2D TensorScatterSub
+        Add AddN AddV2 BiasAdd BiasAddGrad Cumsum MaxPoolGrad ScatterNd Sub Sum
         MaxPoolGradV2 MirrorPadGrad ResizeNearestNeighborGrad TensorScatterAdd UnsortedSegmentSum""",
-    Rounding.PRODUCT: """BatchMatMul BatchMatMulV2 BatchMatMulV3 Conv2D Conv2DBackpropFilter
+    Rounding.PRODUCT: """Conv
+        BatchMatMul BatchMatMulV2 BatchMatMulV3 Conv2D Conv2DBackpropFilter
         Conv2DBackpropInput Conv3D Conv3DBackpropFilterV2 Conv3DBackpropInputV2 DepthwiseConv2dNative
         DepthwiseConv2dNativeBackpropFilter DepthwiseConv2dNativeBackpropInput Einsum MatMul Mul MulNoNan""",
-    Rounding.FUNCTION: """Acos Acosh Asin Asinh Atan Atan2 Atanh BesselI0e ComplexAbs Cos Cosh Div
+    Rounding.FUNCTION: """Angle BesselI0e BesselI1e Inv InvGrad NextAfter
+        Acos Acosh Asin Asinh Atan Atan2 Atanh BesselJ0 ComplexAbs Cos Cosh Div
         DivNoNan Elu Erf Erfc Exp Expm1 L2Loss LeakyRelu LeakyReluGrad Log Log1p Pow RealDiv Reciprocal
         ReciprocalGrad Rsqrt RsqrtGrad Selu Sigmoid Sin Sinh Softplus SoftplusGrad Softsign SoftsignGrad
         Sqrt SqrtGrad Square SquaredDifference Tan Tanh Xdivy Xlog1py Xlogy
         StatelessRandomNormal StatelessRandomNormalV2 StatelessTruncatedNormal StatelessTruncatedNormalV2""",
-    Rounding.FORMULA: """AvgPool AvgPool3D AvgPool3DGrad AvgPoolGrad CropAndResize Cumprod EluGrad
+    Rounding.FORMULA: """AdjustContrastv2 AdjustHue AdjustSaturation Cholesky Cross CumulativeLogsumexp
+        Digamma Erfinv FFT FFT2D FFT3D HSVToRGB IFFT IFFT2D IFFT3D IRFFT IRFFT2D IRFFT3D
+        ImageProjectiveTransformV3
+        Lgamma LogMatrixDeterminant Lu MatrixDeterminant MatrixInverse MatrixSolve MatrixTriangularSolve Ndtri
+        Qr RFFT RFFT2D RFFT3D RGBToHSV ResizeArea ResizeBicubic ScaleAndTranslate SelfAdjointEigV2 Svd
+        AvgPool AvgPool3D AvgPool3DGrad AvgPoolGrad CropAndResize Cumprod EluGrad
         FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars FusedBatchNorm FusedBatchNormGrad
         FusedBatchNormGradV2 FusedBatchNormGradV3 FusedBatchNormV2 FusedBatchNormV3 LRN LogSoftmax Mean
         Prod QuantizeAndDequantizeV2 QuantizeAndDequantizeV3 Range ResizeBilinear SeluGrad SigmoidGrad
@@ -48,7 +57,11 @@ _UNDERFLOWS = {"Erfc", "Exp", "Pow", "Sigmoid", "Softmax", "Softplus", "Softplus
 """A zero from these may be a tiny number elsewhere: TensorFlow's CPU flushes subnormal numbers."""
 
 _NEAR_ONE = {
+    "CumulativeLogsumexp",
+    "Digamma",
     "Elu",
+    "Erfinv",
+    "Lgamma",
     "LogSoftmax",
     "Selu",
     "SoftmaxCrossEntropyWithLogits",

@@ -119,8 +119,8 @@ def test_a_model_that_cannot_be_judged_or_is_split_fails(directory):
 
 
 def test_an_op_that_the_plugin_leaves_to_tensorflow_fails(directory):
-    model = small_model(select=lambda x: tf.linalg.qr(x).r)
-    with pytest.raises((RuntimeError, tf.errors.OpError), match="Qr"):
+    model = small_model(select=lambda x: tf.raw_ops.BesselJ0(x=x))
+    with pytest.raises((RuntimeError, tf.errors.OpError), match="BesselJ0"):
         plugin_error(model, directory, "small", backend="CPU")
 
 

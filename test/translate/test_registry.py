@@ -5,7 +5,7 @@ import pytest
 
 import tfbridge
 from test.support.bridge import ON_CPU, counted
-from test.support.numbers import Random, assert_close, c64, draw, f32, i32
+from test.support.numbers import Random, assert_close, draw, f32, i32
 from test.support.oracle import tf
 from test.translate.helpers import allowed_dtypes, as_dtypes, dtypes_of, raw
 from tfbridge.ir.types import COMPLEX, I32, U16
@@ -76,14 +76,12 @@ def kernel_dtypes(op):
 def test_dtypes_are_those_of_tensorflows_cpu():
     # Tile's kernel is registered for uint16, and refuses it when it runs.
     left_out = {"Conv2D": {I32}, "Conv2DBackpropInput": {I32}, "Tile": {U16}}
-    must_take_complex = (
-        f"{PROMISED['products']} Transpose ConjugateTranspose AddV2 BiasAdd Mul Cast Sum".split()
-    )
+    left_out |= {"Bitcast": COMPLEX, "ClipByValue": COMPLEX, "Conv": {I32}}
     differences = {}
     for op in REGISTRY:
         if (theirs := kernel_dtypes(op)) is not None:
-            ours, optional = set(dtypes_of(op)), set() if op in must_take_complex else COMPLEX
-            if differing := (ours - theirs) | (theirs - ours - optional - left_out.get(op, set())):
+            ours = set(dtypes_of(op))
+            if differing := (ours - theirs) | (theirs - ours - left_out.get(op, set())):
                 differences[op] = differing
     assert differences == {}
 
@@ -92,8 +90,6 @@ IMAGE = f32[2, 4, 4, 4]
 ONES = [1, 1, 1, 1]
 
 TENSORFLOW_RUNS = {
-    "complex_function": ("Exp", raw.Exp, [c64[3]], "complex64"),
-    "complex_product_of_elements": ("Prod", lambda x: raw.Prod(x, 0), [c64[3]], "complex64"),
     "complex_bitcast": ("Bitcast", lambda x: raw.Bitcast(x, type="complex64"), [f32[3, 2]], "complex64"),
     "truncating_complex_cast": (
         "Cast",

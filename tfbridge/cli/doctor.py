@@ -102,6 +102,8 @@ def execute(arguments: Sequence[str], values: flags.FlagValues) -> Diagnosis:
     if gpu[-1].status == OK:
         gpu.append(_check("cuBLASLt", partial(_library, options, "blas"), _CUDA_EXTRA))
         gpu.append(_check("cuDNN", partial(_library, options, "dnn"), _CUDA_EXTRA))
+        gpu.append(_check("cuFFT", partial(_library, options, "fft"), _CUDA_EXTRA))
+        gpu.append(_check("cuSOLVER", partial(_library, options, "solver"), _CUDA_EXTRA))
         gpu.append(
             _check(
                 "Kernels", partial(_kernels, options), f"Check that the GPU has free memory. {_CUDA_EXTRA}"

@@ -13,6 +13,15 @@ from tfbridge.ir.elementwise import Bitcast, Cast, Elementwise, Fn, Pointwise
 from tfbridge.ir.evaluate import constant_value, evaluate, evaluate_node
 from tfbridge.ir.graph import Graph, InvalidIR, Node, Op, Value, merge_origins
 from tfbridge.ir.levels import Level, Premise
+from tfbridge.ir.matrices import (
+    Cholesky,
+    Eigensystem,
+    Householder,
+    LowerUpper,
+    MatrixRoutine,
+    SingularValues,
+    TriangularSolve,
+)
 from tfbridge.ir.packed import PackedProduct
 from tfbridge.ir.placement import Concat, Gather, Pad, Scatter
 from tfbridge.ir.positions import DynamicSlice, DynamicUpdate
@@ -20,6 +29,7 @@ from tfbridge.ir.printer import format_graph
 from tfbridge.ir.products import BatchMatMulTranspose, Dot, Layout
 from tfbridge.ir.random import Philox
 from tfbridge.ir.reductions import ArgSort, Combine, Reduce, Scan, SortTile
+from tfbridge.ir.routines import Fourier, Routine
 from tfbridge.ir.sources import Check, Constant, Iota, Parameter
 from tfbridge.ir.suppression import Suppress
 from tfbridge.ir.types import Array, Axes, DType, Shape, TensorType
@@ -37,6 +47,7 @@ __all__ = [
     "Case",
     "Cast",
     "Check",
+    "Cholesky",
     "Combine",
     "Concat",
     "Constant",
@@ -49,15 +60,20 @@ __all__ = [
     "Dot",
     "DynamicSlice",
     "DynamicUpdate",
+    "Eigensystem",
     "Elementwise",
     "Fn",
+    "Fourier",
     "Gather",
     "Geometry",
     "Graph",
+    "Householder",
     "InvalidIR",
     "Iota",
     "Layout",
     "Level",
+    "LowerUpper",
+    "MatrixRoutine",
     "Node",
     "Op",
     "Operand",
@@ -70,14 +86,17 @@ __all__ = [
     "Reduce",
     "Reshape",
     "Result",
+    "Routine",
     "Scan",
     "Scatter",
     "Shape",
+    "SingularValues",
     "Slice",
     "SortTile",
     "Suppress",
     "TensorType",
     "Transpose",
+    "TriangularSolve",
     "Value",
     "View",
     "While",

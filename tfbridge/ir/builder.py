@@ -12,6 +12,7 @@ from tfbridge.ir.placement import Concat, Pad
 from tfbridge.ir.positions import DynamicSlice, DynamicUpdate
 from tfbridge.ir.products import BatchMatMulTranspose, Dot, Layout
 from tfbridge.ir.reductions import Combine, Reduce
+from tfbridge.ir.routines import Routine, as_pairs
 from tfbridge.ir.sources import Constant, Iota, Parameter
 from tfbridge.ir.types import I32, DType, Shape, TensorType
 from tfbridge.ir.views import Broadcast, Reshape, Slice, Transpose
@@ -117,6 +118,23 @@ class Builder:
         """The results of a While or a Case."""
         node = self.emit(op, first, *operands)
         return [self.emit(Result(position, type), node) for position, type in enumerate(op.result_types)]
+
+    def routine(self, op: Routine, *operands: Value) -> list[Value]:
+        """The parts of a routine's result. Its operands may have any shape of the right size."""
+        packed = self.emit(op, *(self.reshape(x, type.shape) for x, type in zip(operands, op.operand_types)))
+        if len(op.part_types) == 1:
+            return [packed]
+        parts = []
+        for start, type in zip(op.part_starts, op.part_types):
+            end = start + as_pairs(type).size
+            if type.dtype == packed.dtype:
+                part = self.slice(packed, [range(start, end)])
+            else:
+                part = self.apply(
+                    Fn.COMPLEX, *(self.slice(packed, [range(start + i, end, 2)]) for i in (0, 1))
+                )
+            parts.append(self.reshape(part, type.shape))
+        return parts
 
     def pad(
         self,

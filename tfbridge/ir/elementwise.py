@@ -97,6 +97,11 @@ class Fn(enum.Enum):
     ATANH = 1, FLOATS, np.arctanh
     ERF = 1, FLOATS, _special("erf")
     ERFC = 1, FLOATS, _special("erfc")
+    ERFINV = 1, FLOATS, _special("erfinv")
+    NORMCDFINV = 1, FLOATS, _special("ndtri")
+    LGAMMA = 1, FLOATS, lambda x: _special("gammaln")(np.where(np.isinf(x), np.abs(x), x))
+    CYL_BESSEL_I0 = 1, FLOATS, _special("i0")
+    CYL_BESSEL_I1 = 1, FLOATS, _special("i1")
     SIGMOID = 1, FLOATS, _special("expit")
     REAL = 1, COMPLEX, np.real
     IMAG = 1, COMPLEX, np.imag
@@ -108,6 +113,8 @@ class Fn(enum.Enum):
     REM = 2, REALS, np.fmod
     POW = 2, FLOATS, _power
     ATAN2 = 2, FLOATS, np.arctan2
+    LOG_ADD = 2, FLOATS, np.logaddexp
+    NEXTAFTER = 2, frozenset({F32, F64}), np.nextafter
     MAX = 2, REALS, np.maximum
     MIN = 2, REALS, np.minimum
     AND = 2, INTEGERS | BOOLS, np.bitwise_and

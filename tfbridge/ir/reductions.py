@@ -23,10 +23,14 @@ from tfbridge.ir.types import (
 
 
 class Combine(enum.Enum):
-    """How two elements become one. MAX and MIN pass NaN on, and on bool mean any and all."""
+    """How two elements become one. MAX and MIN pass NaN on, and on bool mean any and all.
+
+    LOG_SUM adds numbers that are held as their logarithms.
+    """
 
     SUM = np.add, NUMBERS
     PROD = np.multiply, REALS
+    LOG_SUM = np.logaddexp, FLOATS
     MAX = np.maximum, REALS | BOOLS
     MIN = np.minimum, REALS | BOOLS
 
@@ -70,13 +74,13 @@ class Reduce(Op):
 
 @dataclass(frozen=True)
 class Scan(Op):
-    """Running SUM or PROD along `axis`, each element included in its own result."""
+    """Running SUM, PROD or LOG_SUM along `axis`, each element included in its own result."""
 
     combine: Combine
     axis: int
 
     def infer(self, x: TensorType) -> TensorType:
-        valid = self.combine in (Combine.SUM, Combine.PROD) and x.dtype in self.combine.dtypes
+        valid = self.combine not in (Combine.MAX, Combine.MIN) and x.dtype in self.combine.dtypes
         require(valid and 0 <= self.axis < x.rank, "Scan adds or multiplies along one axis", x, self)
         return x
 

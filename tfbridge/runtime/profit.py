@@ -10,7 +10,17 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tfbridge.ir import BatchMatMulTranspose, Convolving, Graph, Node, Parameter, Reduce, Transpose, View
+from tfbridge.ir import (
+    BatchMatMulTranspose,
+    Convolving,
+    Graph,
+    Node,
+    Parameter,
+    Reduce,
+    Routine,
+    Transpose,
+    View,
+)
 from tfbridge.passes.analysis.dependence import weight_only
 
 HOST_OP = 0.1
@@ -68,6 +78,8 @@ def _operations(node: Node) -> int:
     match node.op:
         case BatchMatMulTranspose(extents):
             return 2 * math.prod(extents)
+        case Routine() as routine:
+            return routine.operations
         case Convolving() as op:
             _, filters, result = op.shapes(*(x.shape for x in node.inputs))
             return 2 * math.prod(result) * math.prod(filters[:-1])
@@ -76,7 +88,7 @@ def _operations(node: Node) -> int:
 
 def _is_heavy(node: Node) -> bool:
     """Whether a node reads all of its operands, and needs a kernel of its own on the GPU."""
-    return isinstance(node.op, BatchMatMulTranspose | Convolving | Reduce)
+    return isinstance(node.op, BatchMatMulTranspose | Convolving | Reduce | Routine)
 
 
 def _stored_bytes(value: Node) -> int:

@@ -185,8 +185,8 @@ def test_traces_of_one_function_are_not_taken_for_each_other():
 
 
 def test_strict_names_the_op():
-    with pytest.raises(tf.errors.UnimplementedError, match="Qr"):
-        tfbridge.function(lambda a: tf.linalg.qr(a @ B)[0], backend="CPU", strict=True)(A)
+    with pytest.raises(tf.errors.UnimplementedError, match="BesselJ0"):
+        tfbridge.function(lambda a: tf.raw_ops.BesselJ0(x=a @ B), backend="CPU", strict=True)(A)
 
 
 def test_a_shape_error_while_tracing_is_detailed():

@@ -61,7 +61,7 @@ def test_strict_reaches_the_caller_before_anything_runs():
     @tf.function
     def with_results(a, b):
         calls.assign_add(1)
-        return tf.linalg.qr(a @ b)[0]
+        return tf.raw_ops.BesselJ0(x=a @ b)
 
     @tf.function
     def without_results(a):
@@ -69,7 +69,7 @@ def test_strict_reaches_the_caller_before_anything_runs():
 
     tfbridge.enable(**ON_CPU, strict=True)
     for _ in range(2):
-        with pytest.raises(tf.errors.UnimplementedError, match="Qr 'Qr'"):
+        with pytest.raises(tf.errors.UnimplementedError, match="BesselJ0 'BesselJ0'"):
             with_results(A, B)
     with pytest.raises(tf.errors.UnimplementedError, match="AsString"):
         without_results(A)
@@ -104,15 +104,15 @@ def test_the_environment_disables_every_way_in(monkeypatch):
 
 def test_placement_is_logged_once_per_graph(capfd, monkeypatch):
     def log_of_a_new_graph():
-        tf.function(lambda a, b: tf.linalg.qr(a @ b))(A, B)
+        tf.function(lambda a, b: tf.raw_ops.BesselJ0(x=a @ b))(A, B)
         return capfd.readouterr().err
 
     tfbridge.enable(**ON_CPU)
     assert tfbridge.is_grappler_enabled() and not tfbridge.is_logging_placement()
     monkeypatch.setenv("TFBRIDGE_LOG_PLACEMENT", "1")
-    assert log_of_a_new_graph().count("TensorFlow runs Qr") == 1
+    assert log_of_a_new_graph().count("TensorFlow runs BesselJ0") == 1
     tfbridge.stop_logging_placement()
-    assert "Qr" not in log_of_a_new_graph()
+    assert "BesselJ0" not in log_of_a_new_graph()
     tfbridge.start_logging_placement()
     assert tfbridge.is_logging_placement()
 

@@ -90,9 +90,9 @@ def test_a_variable_assigned_twice_from_one_array_is_never_stale(x):
 
 def test_a_strict_session_raises(x):
     y = x @ B
-    q = tf.linalg.qr(y)[0]
+    q = tf.raw_ops.BesselJ0(x=y)
     with tfbridge.Session(backend="CPU", strict=True) as session:
-        with pytest.raises(tf.errors.UnimplementedError, match="Qr"):
+        with pytest.raises(tf.errors.UnimplementedError, match="BesselJ0"):
             session.run(q, {x: A})
         assert_close(session.run(y, {x: A}), A @ B)
 
@@ -161,7 +161,7 @@ def test_a_rewritten_graph_runs_with_the_plugin_off(graph, x):
 
 
 def test_rewrite_refuses_what_it_cannot_do(graph, x):
-    tf.linalg.qr(x, name="q")
+    tf.raw_ops.BesselJ0(x=x, name="q")
     graph_def = graph.as_graph_def()
     with pytest.raises(ValueError, match="output 'z' is not in the graph"):
         tfbridge.rewrite(graph_def, ["z"])
@@ -169,7 +169,7 @@ def test_rewrite_refuses_what_it_cannot_do(graph, x):
         tfbridge.rewrite(graph_def, [])
     with pytest.raises(TypeError, match="GraphDef"):
         tfbridge.rewrite(graph, ["q"])
-    with pytest.raises(RuntimeError, match="Qr 'q'"):
+    with pytest.raises(RuntimeError, match="BesselJ0 'q'"):
         tfbridge.rewrite(graph_def, ["q"], strict=True)
     unchanged = tfbridge.rewrite(graph_def, ["q"])
     assert unchanged == graph_def and unchanged is not graph_def

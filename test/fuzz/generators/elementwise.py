@@ -19,6 +19,18 @@ def unary(g, op):
     g.emit(op, x)
 
 
+@generates("Angle BesselI0e BesselI1e Digamma Erfinv Inv Lgamma Ndtri")
+def special(g, op):
+    x = g.operand()
+    g.emit(op, g.emit("Sigmoid", x) if op in ("Erfinv", "Ndtri") else x)
+
+
+@generates("ApproximateEqual")
+def approximate_equal(g, op):
+    x = g.operand()
+    g.emit(op, x, g.like(x.dtype, x.shape), tolerance=g.pick([1e-5, 0.7]))
+
+
 @generates("LeakyRelu")
 def leaky_relu(g, op):
     g.emit(op, g.operand(), alpha=g.pick([0.2, 0.0, 1.5, -0.5]))
@@ -29,7 +41,7 @@ def leaky_relu(g, op):
     """Add Atan2 Div DivNoNan FloorDiv FloorMod Greater GreaterEqual Less LessEqual LogicalAnd LogicalOr
     Maximum Minimum Mod MulNoNan Pow RealDiv SquaredDifference TruncateDiv TruncateMod Xdivy Xlog1py Xlogy"""
 )
-@generates("BitwiseAnd BitwiseOr BitwiseXor LeftShift RightShift")
+@generates("BitwiseAnd BitwiseOr BitwiseXor LeftShift NextAfter RightShift")
 def binary(g, op):
     x = g.operand()
     is_partial = any(word in op for word in ("Div", "Mod", "Pow", "Xlog"))
@@ -47,7 +59,7 @@ def equality(g, op):
 
 @generates(
     """EluGrad LeakyReluGrad ReciprocalGrad Relu6Grad ReluGrad RsqrtGrad SeluGrad SigmoidGrad SoftplusGrad
-    SoftsignGrad SqrtGrad TanhGrad"""
+    InvGrad SoftsignGrad SqrtGrad TanhGrad"""
 )
 def gradient(g, op):
     x = g.operand()

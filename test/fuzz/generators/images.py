@@ -122,7 +122,7 @@ def local_response_norm(g, op):
         g.emit(op, g.like(x.dtype, x.shape), x, y, **attrs)
 
 
-def _new_size(g):
+def new_size(g):
     return g.ints([g.between(1, 7), g.between(1, 7)], I32)
 
 
@@ -134,7 +134,7 @@ def resize(g, op):
         original = g.like(g.dtype(), (x.shape[0], g.between(1, 5), g.between(1, 5), x.shape[3]))
         g.emit(op, x, original, **alignment)
     else:
-        g.emit(op, g.operand(rank=4), _new_size(g), **alignment)
+        g.emit(op, g.operand(rank=4), new_size(g), **alignment)
 
 
 def _boxes(g, count):
@@ -154,4 +154,4 @@ def crop_and_resize(g, op):
     x, count = g.operand(rank=4), min(g.size(), 3)
     boxes = _boxes(g, count)
     attrs = {"method": g.pick(["bilinear", "nearest"]), "extrapolation_value": g.pick([0.0, -2.0])}
-    g.emit(op, x, boxes, g.indices([count], x.shape[0], I32), _new_size(g), **attrs)
+    g.emit(op, x, boxes, g.indices([count], x.shape[0], I32), new_size(g), **attrs)

@@ -43,6 +43,7 @@ def gather_nd(g, op):
     g.emit(op, x, g.leaf(_rows(g, x.shape[: g.between(1, x.rank)], policy)), bad_indices_policy=policy)
 
 
+@generates("TensorScatterMax TensorScatterMin TensorScatterSub")
 @generates("ScatterNd TensorScatterAdd TensorScatterUpdate")
 def scatter(g, op):
     x, policy = g.operand(least_rank=1), _policy(g)

@@ -18,7 +18,7 @@ def search(g, op):
     g.emit(op, x, g.ints(g.axis(x.rank)), output_type=g.pick([I32, I64]))
 
 
-@generates("Cumprod Cumsum")
+@generates("Cumprod Cumsum CumulativeLogsumexp")
 def scan(g, op):
     x = g.operand(least_rank=1)
     g.emit(op, x, g.ints(g.axis(x.rank)), **g.flags("exclusive", "reverse"))

@@ -4,7 +4,7 @@ from test.fuzz.generators.registry import generates
 from tfbridge.ir.types import BOOL, F32, F64, I32, I64
 
 _DTYPES = {
-    "BesselI0e": {F32, F64},
+    "BesselJ0": {F32, F64},
     "DeepCopy": None,
     "Where": {BOOL, F32, I32},
 }

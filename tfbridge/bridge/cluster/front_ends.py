@@ -39,7 +39,7 @@ def _is_model_work(node: ProtoNode, marks: Marks) -> bool:
 
 def bookkeeping(graph: ProtoGraph, marks: Marks) -> list[str]:
     """The nodes ahead of the model's arithmetic that a front end's own ops wait for."""
-    text = {name for name in marks.reasons if _is_text_or_lookup(graph.nodes[name])}
+    text = {name for name in [*marks.reasons, *marks.translated] if _is_text_or_lookup(graph.nodes[name])}
     if not text:
         return []
     model: set[str] = set()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfbridge.backends.gpu.execution.profiling import TimedLaunches, profile
-from tfbridge.backends.gpu.kernel_ir.calls import Convolve, Gemm
+from tfbridge.backends.gpu.kernel_ir.calls import Algebra, Convolve, Gemm, Transform
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel
 from tfbridge.cli import names
 from tfbridge.cli.calls import Call
@@ -16,7 +16,7 @@ from tfbridge.errors import BridgeError
 from tfbridge.runtime.state import Variable
 
 COPY_REPEATS = 5
-_LIBRARIES = {Gemm: "cuBLASLt", Convolve: "cuDNN"}
+_LIBRARIES = {Gemm: "cuBLASLt", Convolve: "cuDNN", Transform: "cuFFT", Algebra: "cuSOLVER"}
 
 
 @dataclass

@@ -35,9 +35,14 @@ def require_pixels(name: str, images: Value, *axes: int) -> None:
             raise Mismatch(f"{name} must have pixels, but dimension {axis} is 0")
 
 
-def _coordinates(old: int, new: int, align_corners: bool, half_pixel_centers: bool) -> Array:
+def pixel_scale(old: int, new: int, align_corners: bool) -> np.float32:
+    """How many old pixels a new one is from the next."""
     inset = int(align_corners and new > 1)
-    scale = np.float32(old - inset) / np.float32(new - inset)
+    return np.float32(old - inset) / np.float32(new - inset)
+
+
+def _coordinates(old: int, new: int, align_corners: bool, half_pixel_centers: bool) -> Array:
+    scale = pixel_scale(old, new, align_corners)
     return (np.arange(new, dtype=F32) + np.float32(0.5 * half_pixel_centers)) * scale
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from tfbridge.ir import Builder, Shape, Value
+from tfbridge.ir import Builder, Shape, Value, Window
 from tfbridge.ir.types import format_shape
 from tfbridge.translate.mismatch import Mismatch
 from tfbridge.translate.ops._shared import require_same_shape
@@ -85,6 +85,14 @@ class Sliding:
                 hint='With padding="SAME" it would fit.',
             )
         return Slide(size, window, stride, dilation, before, after, max((padded - span) // stride + 1, 0))
+
+
+def windows_of(b: Builder, x: Value, slides: Sequence[Slide], fill: float) -> Value:
+    """[batch, *positions, channels, *window]."""
+    x = b.pad(x, [0, *(s.before for s in slides), 0], [0, *(s.after for s in slides), 0], fill)
+    for axis, slide in enumerate(slides, 1):
+        x = b.emit(Window(axis, slide.window, slide.stride, slide.dilation), x)
+    return x
 
 
 def require_result_shape(name: str, given: Value, expected: Shape) -> None:

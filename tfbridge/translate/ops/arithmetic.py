@@ -22,6 +22,8 @@ from tfbridge.ir.types import (
 from tfbridge.translate.broadcasting import require_broadcast
 from tfbridge.translate.driver import Translation
 from tfbridge.translate.nodes import TFNode
+from tfbridge.translate.ops._complex import conjugate
+from tfbridge.translate.ops._complex_functions import elementary_function
 from tfbridge.translate.ops._numerics import widen
 from tfbridge.translate.ops._shared import require_same_shape
 from tfbridge.translate.ops.tensor_lists import TensorList
@@ -58,17 +60,29 @@ def add_n(b: Builder, inputs: list[Any]) -> Value | TensorList:
     return b.cast(functools.reduce(b.add, (widen(b, term) for term in inputs)), inputs[0].dtype)
 
 
-@translates("SquaredDifference", dtypes=FLOATS | {I32, I64})
+@translates("SquaredDifference", dtypes=FLOATS | COMPLEX | {I32, I64})
 def squared_difference(b: Builder, x: Value, y: Value) -> Value:
     require_broadcast(x=x, y=y)
     difference = b.sub(x, y)
-    return b.mul(difference, difference)
+    return b.mul(conjugate(b, difference), difference)
 
 
 @translates("Atan2", dtypes=FLOATS)
 def atan2(b: Builder, y: Value, x: Value) -> Value:
     require_broadcast(y=y, x=x)
     return b.apply(Fn.ATAN2, y, x)
+
+
+@translates("NextAfter", dtypes=frozenset({F32, F64}))
+def next_after(b: Builder, x1: Value, x2: Value) -> Value:
+    require_broadcast(x1=x1, x2=x2)
+    return b.apply(Fn.NEXTAFTER, x1, x2)
+
+
+@translates("ApproximateEqual", dtypes=frozenset({F32, F64}))
+def approximate_equal(b: Builder, x: Value, y: Value, *, tolerance: float) -> Value:
+    require_same_shape("x", x.shape, "y", y.shape)
+    return b.apply(Fn.LE, b.apply(Fn.ABS, b.sub(x, y)), tolerance)
 
 
 def _check_division(b: Translation, x: Value, y: Value) -> None:
@@ -120,35 +134,39 @@ def floor_mod(b: Translation, x: Value, y: Value) -> Value:
     return b.select(_truncation_rounded_up(b, remainder, y), b.add(remainder, y), remainder)
 
 
-@translates("DivNoNan", "MulNoNan", dtypes=FLOATS)
+@translates("DivNoNan", "MulNoNan", dtypes=FLOATS | COMPLEX)
 def zero_where_y_is(b: Builder, x: Value, y: Value, *, node: TFNode) -> Value:
     require_broadcast(x=x, y=y)
     return b.select(b.apply(Fn.EQ, y, 0), 0, b.div(x, y) if node.op == "DivNoNan" else b.mul(x, y))
 
 
-@translates("Xdivy", dtypes=FLOATS)
+@translates("Xdivy", dtypes=FLOATS | COMPLEX)
 def xdivy(b: Builder, x: Value, y: Value) -> Value:
     require_broadcast(x=x, y=y)
     return b.select(b.apply(Fn.EQ, x, 0), x, b.div(x, y))
 
 
-@translates("Xlogy", "Xlog1py", dtypes=FLOATS)
+@translates("Xlogy", "Xlog1py", dtypes=FLOATS | COMPLEX)
 def xlogy(b: Builder, x: Value, y: Value, *, node: TFNode) -> Value:
     require_broadcast(x=x, y=y)
-    logarithm = b.apply(Fn.LOG if node.op == "Xlogy" else Fn.LOG1P, widen(b, y))
+    logarithm = elementary_function(b, "Log" if node.op == "Xlogy" else "Log1p", widen(b, y))
     return b.select(b.apply(Fn.EQ, x, 0), x, b.cast(b.mul(widen(b, x), logarithm), x.dtype))
 
 
-@translates("Pow", dtypes=FLOATS | SIGNED)
+@translates("Pow", dtypes=FLOATS | COMPLEX | SIGNED)
 def power(b: Translation, x: Value, y: Value) -> Value:
     shape = require_broadcast(x=x, y=y)
     exponents = b.known(y)
     # Squares and cubes fill norms and GELUs, and a general power costs dozens of instructions.
     if exponents is not None and exponents.size == 1 and exponents.item() in (2, 3):
-        product = functools.reduce(b.mul, [widen(b, x)] * int(exponents.item()))
+        product = functools.reduce(b.mul, [widen(b, x)] * int(exponents.item().real))
         return b.broadcast(b.cast(product, x.dtype), shape)
     if x.dtype in FLOATS:
         return b.apply(Fn.POW, x, y)
+    if x.dtype in COMPLEX:
+        general = elementary_function(b, "Exp", b.mul(y, elementary_function(b, "Log", x)))
+        vanishes = b.apply(Fn.AND, b.apply(Fn.EQ, x, 0), b.apply(Fn.GT, b.apply(Fn.REAL, y), 0))
+        return b.select(b.apply(Fn.EQ, y, 0), 1, b.select(vanishes, 0, general))
     if math.prod(shape):
         b.require(b.apply(Fn.GE, y, 0), "Integers to negative integer powers are not allowed")
     bits = 8 * y.dtype.itemsize - 1 if exponents is None else int(exponents.max(initial=0)).bit_length()

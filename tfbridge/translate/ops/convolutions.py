@@ -1,7 +1,10 @@
 """Convolutions in two and three dimensions, depthwise too, and their gradients."""
 
 import functools
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from tfbridge.errors import UnsupportedError
 from tfbridge.ir import (
@@ -17,7 +20,7 @@ from tfbridge.ir import (
 from tfbridge.ir.types import FLOATS
 from tfbridge.translate.mismatch import Mismatch, name_node
 from tfbridge.translate.nodes import TFNode
-from tfbridge.translate.ops._shared import host_sizes
+from tfbridge.translate.ops._shared import host_sizes, require_rank
 from tfbridge.translate.ops._sliding import Sliding, require_result_shape, unsupported_window
 from tfbridge.translate.registry import translates
 
@@ -79,6 +82,33 @@ def convolution(b: Builder, input: Value, filter: Value, *, node: TFNode) -> Val
         return b.full(forward.result, 0, input.dtype)
     operands = sliding.channels_last(b, input), b.reshape(filter, forward.filters)
     return sliding.restored(b, b.emit(Convolution(forward.geometry), *operands))
+
+
+def _with_a_rank(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """Conv's attributes as Conv2D or Conv3D has them."""
+    rank = len(attrs["strides"])
+    return {
+        **attrs,
+        "data_format": "NDHWC" if rank == 5 else "NHWC",
+        "dilations": attrs["dilations"] or (1,) * rank,
+    }
+
+
+def _unsupported_general(attrs: Mapping[str, Any]) -> str | None:
+    if attrs["groups"] != 1 or attrs["data_format"] != "CHANNELS_LAST" or attrs["batch_dims"] < 0:
+        return "Conv takes only groups=1, CHANNELS_LAST, and batch_dims of 0 or more"
+    if attrs["padding"] == "EXPLICIT" and len(attrs["strides"]) == 5:
+        return "Conv takes no explicit padding in three dimensions"
+    return unsupported_window(_with_a_rank(attrs))
+
+
+@translates("Conv", dtypes=FLOATS, refuses=_unsupported_general)
+def general_convolution(b: Builder, input: Value, filter: Value, *, batch_dims: int, node: TFNode) -> Value:
+    require_rank("input", input, batch_dims + len(node.attrs["strides"]) - 1)
+    batch = input.shape[:batch_dims]
+    images = b.reshape(input, (math.prod(batch), *input.shape[batch_dims:]))
+    result = convolution(b, images, filter, node=TFNode(node.name, node.op, attrs=_with_a_rank(node.attrs)))
+    return b.reshape(result, batch + result.shape[1:])
 
 
 @_convolves(

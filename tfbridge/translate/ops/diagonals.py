@@ -1,10 +1,13 @@
 """Ops on the diagonals of matrices. Diagonal d holds the elements whose column minus row is d."""
 
+import math
 from dataclasses import dataclass
 
-from tfbridge.ir import Array, Builder, Fn, Value
+from tfbridge.ir import Array, Builder, Fn, Shape, Value
+from tfbridge.ir.types import COMPLEX, F16, F32, F64, I32, I64, format_shape
 from tfbridge.translate.mismatch import Mismatch
 from tfbridge.translate.ops._indices import take
+from tfbridge.translate.ops._matrices import diagonal_of, where_row
 from tfbridge.translate.ops._shared import (
     host_int,
     host_ints,
@@ -55,6 +58,9 @@ class _Band:
     def longest(self) -> int:
         return smaller(self.rows + min(self.upper, 0), self.columns - max(self.lower, 0))
 
+    def packed_shape(self, batch: Shape) -> Shape:
+        return (*batch, self.count, self.longest) if self.count > 1 else (*batch, self.longest)
+
     def start(self, b: Builder, diagonal: Value) -> Value:
         """Where each diagonal starts in its packed row. Only one aligned to the right starts late."""
         by_rows = b.add(b.apply(Fn.MIN, diagonal, 0), self.rows)
@@ -75,20 +81,25 @@ def _diagonal_range(k: Array) -> tuple[int, int]:
     return bounds[0], bounds[-1]
 
 
-@translates("MatrixDiagPartV3", host_inputs=("k",))
-def matrix_diag_part(b: Builder, input: Value, k: Array, padding_value: Value, *, align: str) -> Value:
+def _band_of(input: Value, k: Array, align: str) -> _Band:
     require_min_rank("input", input, 2)
-    require_single("padding_value", padding_value)
-    padding_value = b.reshape(padding_value, ())
-    *batch, rows, columns = input.shape
+    rows, columns = input.shape[-2:]
     band = _Band(*_diagonal_range(k), rows, columns, align)
     for bound in band.lower, band.upper:
         if bound and not -rows < bound < columns:
             raise Mismatch(f"diagonal {bound} is outside a matrix of {rows} rows and {columns} columns")
+    return band
+
+
+@translates("MatrixDiagPartV3", host_inputs=("k",))
+def matrix_diag_part(b: Builder, input: Value, k: Array, padding_value: Value, *, align: str) -> Value:
+    band = _band_of(input, k, align)
+    require_single("padding_value", padding_value)
+    padding_value = b.reshape(padding_value, ())
+    *batch, rows, columns = input.shape
     packed = band.count, band.longest
-    shape = (*batch, *packed) if band.count > 1 else (*batch, band.longest)
     if input.size == 0:
-        return b.broadcast(padding_value, shape)
+        return b.broadcast(padding_value, band.packed_shape(input.shape[:-2]))
     flat = b.reshape(input, (*batch, rows * columns))
     if band.count == 1:
         first = max(-band.upper, 0) * columns + max(band.upper, 0)
@@ -138,10 +149,49 @@ def matrix_diag(
     matrix = _matrix_shape(*asked, longest - min(upper, 0), longest + max(lower, 0))
     if diagonal.size == 0:
         return b.broadcast(padding_value, batch + matrix)
-    band = _Band(lower, upper, *matrix, align)
+    return _with_diagonals(b, _Band(lower, upper, *matrix, align), diagonal, batch, padding_value)
+
+
+def _with_diagonals(b: Builder, band: _Band, diagonal: Value, batch: Shape, elsewhere: Value) -> Value:
+    lower, upper, longest, matrix = band.lower, band.upper, band.longest, (band.rows, band.columns)
     row, column = (b.iota(matrix, axis, index_dtype(band.count * longest)) for axis in (0, 1))
     which = b.sub(column, row)
     along = b.add(b.apply(Fn.MIN, row, column), band.start(b, which))
     flat = b.reshape(diagonal, (*batch, band.count * longest))
     elements = take(b, flat, b.add(b.mul(b.sub(upper, which), longest), along), len(batch))
-    return b.select(_between(b, which, lower, upper), elements, padding_value)
+    return b.select(_between(b, which, lower, upper), elements, elsewhere)
+
+
+@translates("MatrixSetDiagV3", host_inputs=("k",))
+def matrix_set_diag(b: Builder, input: Value, diagonal: Value, k: Array, *, align: str) -> Value:
+    band = _band_of(input, k, align)
+    if diagonal.shape != (wanted := band.packed_shape(input.shape[:-2])):
+        raise Mismatch(
+            f"diagonal must have the shape {format_shape(wanted)}, but has {format_shape(diagonal.shape)}"
+        )
+    return _with_diagonals(b, band, diagonal, input.shape[:-2], input) if diagonal.size else input
+
+
+_DIAG_DTYPES = COMPLEX | {F16, F32, F64, I32, I64}
+
+
+@translates("Diag", dtypes=_DIAG_DTYPES)
+def diag(b: Builder, diagonal: Value) -> Value:
+    require_min_rank("diagonal", diagonal, 1)
+    size = diagonal.size
+    matrix = b.select(where_row(b, Fn.EQ, size, size), b.reshape(diagonal, [size]), 0)
+    return b.reshape(matrix, diagonal.shape * 2)
+
+
+@translates("DiagPart", dtypes=_DIAG_DTYPES)
+def diag_part(b: Builder, input: Value) -> Value:
+    half = input.shape[: input.rank // 2]
+    if input.rank % 2:
+        raise Mismatch(f"input must have an even rank, but has rank {input.rank}")
+    for axis, (size, other) in enumerate(zip(half, input.shape[len(half) :])):
+        if size != other:
+            raise Mismatch(
+                f"dimensions {axis} and {axis + len(half)} must be equal, but are {size} vs {other}"
+            )
+    size = math.prod(half)
+    return b.reshape(diagonal_of(b, b.reshape(input, (1, size, size))), half)

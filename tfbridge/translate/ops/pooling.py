@@ -8,15 +8,21 @@ from typing import Any
 import numpy as np
 
 from tfbridge.errors import UnsupportedError
-from tfbridge.ir import Array, Builder, Combine, DType, Fn, Shape, Value, Window
-from tfbridge.ir.types import BF16, F32, FLOATS, I32, I64, REALS, U32, U64
+from tfbridge.ir import Array, Builder, Combine, DType, Fn, Gather, Shape, Value, Window
+from tfbridge.ir.types import BF16, F32, FLOATS, REALS, U32, U64
 from tfbridge.translate.mismatch import Mismatch
 from tfbridge.translate.nodes import TFNode
 from tfbridge.translate.ops._numerics import repeat, widen, without_nan
-from tfbridge.translate.ops._shared import host_ints, host_sizes
-from tfbridge.translate.ops._sliding import Slide, Sliding, require_result_shape, unsupported_window
+from tfbridge.translate.ops._shared import host_ints, host_sizes, index_dtype
+from tfbridge.translate.ops._sliding import (
+    Slide,
+    Sliding,
+    require_result_shape,
+    unsupported_window,
+    windows_of,
+)
 from tfbridge.translate.registry import translates
-from tfbridge.translate.sizes import bound, is_padded, larger
+from tfbridge.translate.sizes import is_padded, larger
 
 _pools = functools.partial(translates, refuses=unsupported_window)
 _DTYPES_3D = frozenset({BF16, F32})
@@ -31,14 +37,6 @@ def _plan(node: TFNode, image: Shape) -> tuple[Sliding, list[Slide], Shape]:
     slides = sliding.slides(image, sliding.spatial(node.attrs["ksize"]))
     positions = [slide.positions for slide in slides]
     return sliding, slides, sliding.shape(image[0], positions, image[sliding.channel_axis])
-
-
-def _windows(b: Builder, x: Value, slides: Sequence[Slide], fill: float) -> Value:
-    """[batch, *positions, channels, *window]."""
-    x = b.pad(x, [0, *(s.before for s in slides), 0], [0, *(s.after for s in slides), 0], fill)
-    for axis, slide in enumerate(slides, 1):
-        x = b.emit(Window(axis, slide.window, slide.stride), x)
-    return x
 
 
 def _reduce_windows(b: Builder, combine: Combine, x: Value, keep_dims: bool = False) -> Value:
@@ -97,7 +95,7 @@ def max_pool(b: Builder, input: Value, *, node: TFNode) -> Value:
     sliding, slides, result = _plan(node, input.shape)
     if 0 in input.shape + result:
         return b.full(result, 0, input.dtype)
-    windows = _windows(b, sliding.channels_last(b, input), slides, Combine.MAX.identity(input.dtype))
+    windows = windows_of(b, sliding.channels_last(b, input), slides, Combine.MAX.identity(input.dtype))
     return sliding.restored(b, _reduce_windows(b, Combine.MAX, without_nan(b, windows, Combine.MAX)))
 
 
@@ -107,7 +105,9 @@ def average_pool(b: Builder, value: Value, *, node: TFNode) -> Value:
     sliding, slides, result = _plan(node, value.shape)
     if 0 in result:
         return b.full(result, 0, value.dtype)
-    total = _reduce_windows(b, Combine.SUM, widen(b, _windows(b, sliding.channels_last(b, value), slides, 0)))
+    total = _reduce_windows(
+        b, Combine.SUM, widen(b, windows_of(b, sliding.channels_last(b, value), slides, 0))
+    )
     return sliding.restored(b, b.cast(b.div(total, _counts(b, slides, total.dtype)), value.dtype))
 
 
@@ -128,26 +128,55 @@ def average_pool_gradient(b: Builder, orig_input_shape: Array, grad: Value, *, n
 def max_pool_gradient(
     b: Builder, orig_input: Value, orig_output: Value, grad: Value, *, node: TFNode
 ) -> Value:
-    """A window's gradient goes to its first largest element, or to its first element if that is NaN."""
     sliding, slides, result = _plan(node, orig_input.shape)
     require_result_shape("orig_output", orig_output, result)
     require_result_shape("grad", grad, result)
     if 0 in orig_input.shape + result:
         return b.full(orig_input.shape, 0, grad.dtype)
-    x, lowest = sliding.channels_last(b, orig_input), Combine.MAX.identity(grad.dtype)
-    nowhere = math.prod(x.shape[1:-1])
-    places = b.reshape(b.iota([nowhere], 0, I32 if bound(nowhere) < 2**31 else I64), (1, *x.shape[1:-1], 1))
-    values, window_places = _windows(b, x, slides, lowest), _windows(b, places, slides, nowhere)
+    x = sliding.channels_last(b, orig_input)
+    places = _places(b, x)
+    own_place = b.reshape(places, places.shape + (1,) * len(slides))
+    won = b.apply(Fn.EQ, _covering(b, _winners(b, x, slides), slides, places.size), own_place)
+    shares = b.select(won, _covering(b, sliding.channels_last(b, grad), slides, 0), 0)
+    return sliding.restored(b, _reduce_windows(b, Combine.SUM, shares))
+
+
+def _places(b: Builder, x: Value) -> Value:
+    """Each pixel's flat position in its image."""
+    count = math.prod(x.shape[1:-1])
+    return b.reshape(b.iota([count], 0, index_dtype(count)), (1, *x.shape[1:-1], 1))
+
+
+def _winners(b: Builder, x: Value, slides: Sequence[Slide]) -> Value:
+    """The place of each window's first largest element, or of its first element if that is NaN."""
+    places, lowest = _places(b, x), Combine.MAX.identity(x.dtype)
+    values, window_places = windows_of(b, x, slides, lowest), windows_of(b, places, slides, places.size)
     if x.dtype in FLOATS:
         is_first = b.apply(Fn.EQ, window_places, _first_places(b, slides, places.dtype))
         for_nan = b.select(is_first, b.constant(math.inf, x.dtype), lowest)
         values = b.select(b.apply(Fn.NE, values, values), for_nan, values)
     is_largest = b.apply(Fn.EQ, values, _reduce_windows(b, Combine.MAX, values, keep_dims=True))
-    winners = _reduce_windows(b, Combine.MIN, b.select(is_largest, window_places, nowhere))
-    own_place = b.reshape(places, places.shape + (1,) * len(slides))
-    won = b.apply(Fn.EQ, _covering(b, winners, slides, nowhere), own_place)
-    shares = b.select(won, _covering(b, sliding.channels_last(b, grad), slides, 0), 0)
-    return sliding.restored(b, _reduce_windows(b, Combine.SUM, shares))
+    return _reduce_windows(b, Combine.MIN, b.select(is_largest, window_places, places.size))
+
+
+def _unsupported_argmax(attrs: Mapping[str, Any]) -> str | None:
+    return unsupported_window({**attrs, "data_format": "NHWC"})
+
+
+@translates("MaxPoolWithArgmax", dtypes=REALS, refuses=_unsupported_argmax)
+def max_pool_with_argmax(
+    b: Builder, input: Value, *, Targmax: DType, include_batch_in_index: bool, node: TFNode
+) -> list[Value]:
+    _, slides, result = _plan(TFNode("", "MaxPool", attrs={**node.attrs, "data_format": "NHWC"}), input.shape)
+    if 0 in input.shape + result:
+        return [b.full(result, 0, input.dtype), b.full(result, 0, Targmax)]
+    (batch, height, width, channels), winners = input.shape, _winners(b, input, slides)
+    pixels = b.reshape(input, (batch, height * width, channels))
+    largest = b.emit(Gather(1), pixels, b.reshape(winners, (batch, result[1] * result[2], channels)))
+    places = b.cast(winners, Targmax)
+    if include_batch_in_index:
+        places = b.add(places, b.mul(b.iota(result, 0, Targmax), height * width))
+    return [b.reshape(largest, result), b.add(b.mul(places, channels), b.iota(result, 3, Targmax))]
 
 
 def _first_places(b: Builder, slides: Sequence[Slide], dtype: DType) -> Value:

@@ -3,16 +3,16 @@
 import math
 
 from tfbridge.ir import Array, Axes, Builder, Combine, DType, Fn, Scan, Value
-from tfbridge.ir.types import BOOLS, FLOATS, I32, I64, INTEGERS, NUMBERS, REALS, SIGNED, U64
+from tfbridge.ir.types import BOOLS, COMPLEX, FLOATS, I32, I64, INTEGERS, NUMBERS, REALS, SIGNED, U64
 from tfbridge.translate.mismatch import Mismatch
 from tfbridge.translate.nodes import TFNode
+from tfbridge.translate.ops._complex import product_along, running_complex_product
 from tfbridge.translate.ops._numerics import widen, without_nan
 from tfbridge.translate.ops._shared import host_int, normalize_axes, normalize_axis
 from tfbridge.translate.registry import translates
 
 _COMBINES = {
     "Sum": Combine.SUM,
-    "Prod": Combine.PROD,
     "Max": Combine.MAX,
     "Min": Combine.MIN,
     "Any": Combine.MAX,
@@ -21,6 +21,7 @@ _COMBINES = {
     "ArgMin": Combine.MIN,
     "Cumsum": Combine.SUM,
     "Cumprod": Combine.PROD,
+    "CumulativeLogsumexp": Combine.LOG_SUM,
 }
 
 
@@ -28,10 +29,12 @@ def _axes(axis: Array, rank: int) -> Axes:
     return normalize_axes(axis.reshape(-1), rank)
 
 
-@translates("Sum", dtypes=NUMBERS, host_inputs=("axis",))
-@translates("Prod", "Max", "Min", dtypes=REALS, host_inputs=("axis",))
+@translates("Sum", "Prod", dtypes=NUMBERS, host_inputs=("axis",))
+@translates("Max", "Min", dtypes=REALS, host_inputs=("axis",))
 @translates("Any", "All", dtypes=BOOLS, host_inputs=("axis",))
 def reduce(b: Builder, input: Value, axis: Array, *, keep_dims: bool, node: TFNode) -> Value:
+    if node.op == "Prod":
+        return product_along(b, input, _axes(axis, input.rank), keep_dims)
     return b.reduce(_COMBINES[node.op], input, _axes(axis, input.rank), keep_dims)
 
 
@@ -67,15 +70,19 @@ def first_extreme(b: Builder, input: Value, dimension: Array, *, output_type: DT
     return b.cast(b.reduce(Combine.MIN, positions, [axis], keep_dims=False), output_type)
 
 
-@translates("Cumsum", dtypes=NUMBERS, host_inputs=("axis",))
-@translates("Cumprod", dtypes=REALS, host_inputs=("axis",))
+@translates("Cumsum", "Cumprod", dtypes=NUMBERS, host_inputs=("axis",))
+@translates("CumulativeLogsumexp", dtypes=FLOATS, host_inputs=("axis",))
 def scan(b: Builder, x: Value, axis: Array, *, exclusive: bool, reverse: bool, node: TFNode) -> Value:
     along = normalize_axis(host_int("axis", axis), x.rank)
     if x.size == 0:
         return x
     size, combine = x.shape[along], _COMBINES[node.op]
     order = (size - 1, size, -1) if reverse else (0, size, 1)
-    result = b.emit(Scan(combine, along), b.part(x, along, *order))
+    ordered = b.part(x, along, *order)
+    if combine is Combine.PROD and x.dtype in COMPLEX:
+        result = running_complex_product(b, ordered, along)
+    else:
+        result = b.emit(Scan(combine, along), ordered)
     if exclusive:
         before = [int(each == along) for each in range(x.rank)]
         shifted = b.pad(result, before, [0] * x.rank, combine.identity(x.dtype))

@@ -6,9 +6,10 @@ from typing import Any
 
 from tfbridge.ir import Array, Builder, Combine, Fn, Scatter, Shape, Value
 from tfbridge.ir.row_updates import Rows
-from tfbridge.ir.types import BOOL, I32, NUMBERS, format_shape
+from tfbridge.ir.types import BOOL, I32, NUMBERS, REALS, format_shape
 from tfbridge.translate.driver import Translation
 from tfbridge.translate.mismatch import Mismatch
+from tfbridge.translate.nodes import TFNode
 from tfbridge.translate.ops._indices import (
     as_indices,
     flat_indices,
@@ -98,6 +99,35 @@ def tensor_scatter_add(
     b: Translation, tensor: Value, indices: Value, updates: Value, *, bad_indices_policy: str = ""
 ) -> Value:
     return _scatter_add(b, "tensor", tensor, indices, updates, bad_indices_policy)
+
+
+@translates("TensorScatterSub", dtypes=NUMBERS, refuses=_refuses)
+def tensor_scatter_sub(
+    b: Translation, tensor: Value, indices: Value, updates: Value, *, bad_indices_policy: str = ""
+) -> Value:
+    return _scatter_add(b, "tensor", tensor, indices, b.apply(Fn.NEG, updates), bad_indices_policy)
+
+
+@translates("TensorScatterMax", "TensorScatterMin", dtypes=REALS, refuses=_refuses)
+def tensor_scatter_extreme(
+    b: Translation,
+    tensor: Value,
+    indices: Value,
+    updates: Value,
+    *,
+    bad_indices_policy: str = "",
+    node: TFNode,
+) -> Value:
+    """NaN stays in the tensor, but counts for nothing among the updates."""
+    if not (located := _locate(b, "tensor", tensor.shape, indices, updates, bad_indices_policy)):
+        return tensor
+    (shape, rows), combine = located, Combine[node.op[-3:].upper()]
+    places = spread(b, rows, shape, 0)
+    numbers = b.select(b.apply(Fn.EQ, updates, updates), updates, combine.identity(updates.dtype))
+    scattered = b.emit(
+        Scatter(combine, 0), b.reshape(tensor, shape), places, b.reshape(numbers, places.shape)
+    )
+    return b.reshape(scattered, tensor.shape)
 
 
 @translates("TensorScatterUpdate", refuses=_refuses)

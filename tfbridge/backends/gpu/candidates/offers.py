@@ -1,6 +1,7 @@
 """Every way to run a kernel, by name.
 
 The first is the default, and needs no library. The last is slow, but is one kernel that fits every chip.
+A routine is the exception: only its library can run it.
 """
 
 from dataclasses import replace
@@ -9,6 +10,7 @@ from functools import partial
 from tfbridge.backends.gpu.candidates.attention import attention_offer
 from tfbridge.backends.gpu.candidates.loops import loop_offer
 from tfbridge.backends.gpu.candidates.products import dot_offer, product_offer, suits_tensor_cores
+from tfbridge.backends.gpu.candidates.routines import routine_candidate
 from tfbridge.backends.gpu.candidates.steps import Offer, composed, written
 from tfbridge.backends.gpu.codegen.attention import attention_steps
 from tfbridge.backends.gpu.codegen.attention_gradients import gradient_tilings, write_gradient
@@ -54,6 +56,9 @@ def candidates(kernel: Kernel, tf32: bool, target: Target) -> Offer:
         case Kind.SUPPRESSION:
             offer = {"in tiles": written(write_suppression, kernel, TILE)}
             last = written(write_suppression, kernel, SMALLEST_TILE)
+        case Kind.ROUTINE:
+            last = routine_candidate(kernel, target)
+            offer = {"library": last}
         case _:
             offer, last = loop_offer(kernel, target), loops
     return offer | {LAST_RESORT: last}

@@ -25,7 +25,13 @@ OPERATORS = {
     Fn.GE: ">=",
 }
 NATIVE_IN_FLOAT16 = {*OPERATORS, Fn.NEG, Fn.ABS, Fn.MAX, Fn.MIN}
-COMBINERS = {Combine.SUM: Fn.ADD, Combine.PROD: Fn.MUL, Combine.MAX: Fn.MAX, Combine.MIN: Fn.MIN}
+COMBINERS = {
+    Combine.SUM: Fn.ADD,
+    Combine.PROD: Fn.MUL,
+    Combine.MAX: Fn.MAX,
+    Combine.MIN: Fn.MIN,
+    Combine.LOG_SUM: Fn.LOG_ADD,
+}
 
 
 def type_name(dtype: DType) -> str:
@@ -96,6 +102,8 @@ def spell_function(fn: Fn, dtype: DType, operands: Sequence[str], exact: bool = 
             return f"tl.sqrt_rn({x})"
         case Fn.EXP if not exact:
             return f"tl.exp2({x} * {LOG2_E})"
+        case Fn.LOG_ADD:
+            return f"rows.log_add({x}, {y})"
         case Fn.SIGMOID:
             return f"(1 / (1 + {spell_function(Fn.EXP, dtype, [f'(0 - {x})'], exact)}))"
     return f"libdevice.{'fmod' if fn is Fn.REM else fn.name.lower()}({', '.join(operands)})"

@@ -9,6 +9,7 @@ from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Store, make_kernel, p
 from tfbridge.backends.gpu.kernel_ir.scalars import (
     Bound,
     Buffer,
+    Computed,
     Contraction,
     Guard,
     Lookup,
@@ -44,6 +45,7 @@ from tfbridge.ir import (
     Pointwise,
     Reduce,
     Reshape,
+    Routine,
     Scan,
     Scatter,
     SortTile,
@@ -119,6 +121,11 @@ class Expansion:
             case SortTile(bitonic):
                 rows, reduced = axes[:-1], axes[-1:]
                 value = Sorted(node.dtype, self._read(node.inputs[0], _point(axes)), axes[-1].index, bitonic)
+            case Routine() as routine:
+                walks = [[Axis(size) for size in x.shape] for x in node.inputs]
+                rows, reduced = axes, [axis for walk in walks for axis in walk]
+                arguments = tuple(self._read(x, _point(walk)) for x, walk in zip(node.inputs, walks))
+                value = Computed(node.dtype, routine.plain, arguments, tuple(map(position, [*walks, axes])))
             case BatchMatMulTranspose() as op:
                 labels = [Axis(extent) for extent in op.extents]
                 axes = rows = [labels[label] for label in op.out.labels]

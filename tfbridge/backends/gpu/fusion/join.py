@@ -14,7 +14,7 @@ MOST_BUFFERS = 48
 MOST_STORES = 48
 TOO_BIG = "the kernel would be too big"
 CONTRACTING = (Kind.PRODUCT, Kind.CONVOLUTION)
-SOLITARY = (Kind.SCAN, Kind.SCATTER, Kind.SUPPRESSION)
+SOLITARY = (Kind.SCAN, Kind.SCATTER, Kind.SUPPRESSION, Kind.ROUTINE)
 
 
 A = TypeVar("A", Load, Store)

@@ -15,6 +15,7 @@ from tfbridge.ir import (
     Parameter,
     Reduce,
     Reshape,
+    Routine,
     Scan,
     Scatter,
     SortTile,
@@ -52,7 +53,7 @@ def _must_be_stored(node: Node) -> list[Value]:
             return [node, *(skip_views(x, (View, DynamicSlice)) for x in node.inputs)]
         case Window():
             return [skip_views(node, (View, Pad))]
-        case Parameter() | Reduce() | Scan() | Scatter() | DynamicUpdate() | SortTile():
+        case Parameter() | Reduce() | Routine() | Scan() | Scatter() | DynamicUpdate() | SortTile():
             return [node]
         case Constant() if not is_literal(node):
             return [node]

@@ -1,11 +1,11 @@
 """The things that a device can launch. Each is a plain description; the memory it works on comes apart."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 from tfbridge.backends.gpu.kernel_ir.code import Code
 from tfbridge.backends.gpu.kernel_ir.scalars import Buffer
-from tfbridge.ir import Convolving, DType, Shape
+from tfbridge.ir import Convolving, DType, Fourier, MatrixRoutine, Shape, SingularValues
 
 ALIGNMENT = 16
 """Every buffer starts at a multiple of this many bytes."""
@@ -100,7 +100,33 @@ class Attend:
     may_compile = True
 
 
-Call: TypeAlias = Generated | Gemm | Convolve | Attend
+@dataclass(frozen=True)
+class Transform:
+    """For pointers to the operand and the result. The inverse of a real transform spoils its operand."""
+
+    routine: Fourier
+
+
+@dataclass(frozen=True)
+class Algebra:
+    """A routine as LAPACK has it: on matrices that it overwrites, with its other results after them.
+
+    Then comes an int32 status for each matrix, and for a batched call that needs them, tables of addresses.
+    """
+
+    routine: MatrixRoutine
+    batched: bool
+    """Whether the library takes all matrices at once."""
+
+    @property
+    def computed(self) -> MatrixRoutine:
+        """The routine whose results the library needs room for."""
+        if isinstance(self.routine, SingularValues):
+            return replace(self.routine, vectors=True, full=self.routine.full or self.batched)
+        return self.routine
+
+
+Call: TypeAlias = Generated | Gemm | Convolve | Attend | Transform | Algebra
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from typing import TypeVar
 from tfbridge.backends.gpu.kernel_ir.scalars import (
     Buffer,
     Change,
+    Computed,
     Contraction,
     Guard,
     Load,
@@ -43,6 +44,7 @@ class Kind(enum.StrEnum):
     ATTENTION = enum.auto()
     ATTENTION_GRADIENT = "attention gradient"
     REDUCED_PRODUCT = "reduced product"
+    ROUTINE = enum.auto()
 
 
 def volume(axes: Iterable[Axis]) -> int:
@@ -132,6 +134,8 @@ class Kernel:
             return Kind.SCATTER
         if self.every(Taken):
             return Kind.SUPPRESSION
+        if self.every(Computed):
+            return Kind.ROUTINE
         if self.every(Sorted):
             return Kind.SORT
         if self.every(Running):

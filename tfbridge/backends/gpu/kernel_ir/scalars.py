@@ -11,7 +11,18 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tfbridge.ir import Cast, Combine, Convolving, DType, Elementwise, Fn, Pointwise, Shape, TensorType
+from tfbridge.ir import (
+    Cast,
+    Combine,
+    Convolving,
+    DType,
+    Elementwise,
+    Fn,
+    Pointwise,
+    Routine,
+    Shape,
+    TensorType,
+)
 from tfbridge.ir.index import Atom, Axis, Index
 from tfbridge.ir.types import BOOL, FLOATS
 
@@ -224,6 +235,32 @@ class Taken(Scalar):
     def rebuilt(self, change: "Change") -> Scalar:
         sources = tuple(load(x.buffer, change.index(x.offset)) for x in self.sources)
         return Taken(self.dtype, sources, change.index(self.place), self.sizes)
+
+
+@dataclass(frozen=True, eq=False)
+class Computed(Scalar):
+    """An element of a routine's result. Each argument is its operand's element at a place of its own."""
+
+    routine: Routine
+    arguments: tuple[Scalar, ...]
+    places: tuple[Index, ...]
+    """In each operand, and last in the result. Complex numbers count as two."""
+
+    @property
+    def operands(self) -> tuple[Scalar, ...]:
+        return self.arguments
+
+    @property
+    def indices(self) -> tuple[Index, ...]:
+        return self.places
+
+    @cached_property
+    def axes(self) -> frozenset[Axis]:
+        return axes_of(self.places[-1:])
+
+    def rebuilt(self, change: "Change") -> Scalar:
+        arguments = tuple(map(change.done.__getitem__, self.arguments))
+        return Computed(self.dtype, self.routine, arguments, tuple(map(change.index, self.places)))
 
 
 class Convolved(NamedTuple):

@@ -24,14 +24,17 @@ from tfbridge.ir import (
     Parameter,
     Reduce,
     Reshape,
+    Routine,
     Scan,
     Scatter,
     Slice,
     TensorType,
     Transpose,
     Value,
+    View,
     Window,
 )
+from tfbridge.ir.routines import OnPairs
 from tfbridge.ir.types import COMPLEX, component
 from tfbridge.passes.analysis.labels import Labels, Product, emit_product, swapped
 from tfbridge.passes.engine.rebuild import Copies, rebuild
@@ -64,6 +67,8 @@ def _lower(b: Builder, node: Node, copies: Copies) -> Value | None:
             return b.transpose(b.emit(node.op, *inputs), (*range(node.rank - 1), node.rank, node.rank - 1))
         case Concat() | Reduce() | Scan() | DynamicUpdate() | Check():
             return b.emit(node.op, *inputs)
+        case Routine() as routine:
+            return b.emit(OnPairs(routine), *inputs)
         case Gather() | Scatter():
             return b.emit(node.op, inputs[0], _doubled(b, inputs[1]), *inputs[2:])
         case Pad():
@@ -72,12 +77,33 @@ def _lower(b: Builder, node: Node, copies: Copies) -> Value | None:
             return _pair(b, b.cast(inputs[0], real), b.full(node.shape, 0, real))
         case Cast():
             return b.cast(inputs[0] if node.dtype in COMPLEX else _parts(b, inputs[0])[0], real)
+        case Elementwise(Fn.MUL) if (factor := _real_number(b, node.inputs[0], copies)) is not None:
+            return b.mul(inputs[1], factor)
+        case Elementwise(Fn.MUL | Fn.DIV as fn) if (
+            factor := _real_number(b, node.inputs[1], copies)
+        ) is not None:
+            return b.apply(fn, inputs[0], factor)
         case Elementwise(fn):
             return _elementwise(b, fn, inputs)
         case Product() as op:
             x, y = inputs
             return _product(b, op, x, y) if y.size <= x.size else _product(b, swapped(op), y, x)
     raise InvalidIR(f"{node} has no real form")
+
+
+def _real_number(b: Builder, z: Value, copies: Copies) -> Value | None:
+    """The real part, to scale both parts of another number by, if the imaginary part is known to be zero."""
+    source = z
+    while isinstance(source.op, View):
+        source = source.inputs[0]
+    match source.op:
+        case Cast():
+            is_real = source.inputs[0].dtype not in COMPLEX
+        case Constant(array):
+            is_real = not array.imag.any()
+        case _:
+            is_real = False
+    return b.slice_axis(copies[z], -1, range(1)) if is_real else None
 
 
 def _elementwise(b: Builder, fn: Fn, inputs: list[Value]) -> Value:

@@ -2,6 +2,7 @@
 
 import triton
 import triton.language as tl
+from triton.language.extra import libdevice
 
 
 @triton.jit
@@ -17,6 +18,17 @@ def _larger(x: tl.tensor, y: tl.tensor) -> tl.tensor:
 @triton.jit
 def _smaller(x: tl.tensor, y: tl.tensor) -> tl.tensor:
     return tl.minimum(x, y, tl.PropagateNan.ALL)
+
+
+@triton.jit
+def log_add(x: tl.tensor, y: tl.tensor) -> tl.tensor:
+    gap = tl.where(x == y, 0, tl.abs(x - y))  # Two equal infinities have no difference.
+    return tl.maximum(x, y) + libdevice.log1p(tl.exp(-gap))
+
+
+@triton.jit
+def log_sum_along(x: tl.tensor, axis: tl.constexpr) -> tl.tensor:
+    return tl.reduce(x, axis, log_add, keep_dims=True)
 
 
 @triton.jit
@@ -57,3 +69,8 @@ def running_sum(x: tl.tensor, axis: tl.constexpr) -> tl.tensor:
 @triton.jit
 def running_prod(x: tl.tensor, axis: tl.constexpr) -> tl.tensor:
     return tl.cumprod(x, axis)
+
+
+@triton.jit
+def running_log_sum(x: tl.tensor, axis: tl.constexpr) -> tl.tensor:
+    return tl.associative_scan(x, axis, log_add)

@@ -1,4 +1,4 @@
-"""cuBLASLt and cuDNN. Each starts at its first use, and generated kernels do the work of one that cannot."""
+"""CUDA's libraries. Each starts at its first use."""
 
 import importlib.metadata
 from collections.abc import Callable
@@ -6,10 +6,11 @@ from typing import Any
 
 from absl import logging
 
-from tfbridge.backends.gpu.kernel_ir.calls import Call, Gemm
+from tfbridge.backends.gpu.kernel_ir.calls import Algebra, Call, Gemm, Transform
 from tfbridge.errors import BackendError
 
 MOST_WORKSPACE_BYTES = 32 << 20
+OWN_KERNELS = "tfbridge uses its own kernels, which may be slower."
 DISTRIBUTIONS = (
     "nvidia-cublas",
     "nvidia-cuda-nvrtc",
@@ -17,6 +18,8 @@ DISTRIBUTIONS = (
     "nvidia-cudnn-cu12",  # Its files replace those of the next.
     "nvidia-cudnn-cu13",
     "nvidia-cudnn-frontend",
+    "nvidia-cufft",
+    "nvidia-cusolver",
     "nvmath-python",
 )
 
@@ -45,11 +48,23 @@ def _start_dnn() -> Any:
     return Dnn(MOST_WORKSPACE_BYTES)
 
 
+def _start_fft() -> Any:
+    from tfbridge.backends.gpu.devices.cuda.fft import Fft
+
+    return Fft()
+
+
+def _start_solver() -> Any:
+    from tfbridge.backends.gpu.devices.cuda.solver import Solver
+
+    return Solver()
+
+
 class Library:
     """Needs its GPU's context to be current. Whatever goes wrong in it is a BackendError."""
 
-    def __init__(self, name: str, start: Callable[[], Any]) -> None:
-        self._name, self._start = name, start
+    def __init__(self, name: str, start: Callable[[], Any], loss: str = OWN_KERNELS) -> None:
+        self._name, self._start, self._loss = name, start, loss
         self._started: Any = None
         self._failure: str | None = None
 
@@ -59,10 +74,7 @@ class Library:
                 self._started = self._start()
             except Exception as error:
                 self._failure = f"{self._name} cannot start ({type(error).__name__}: {error})."
-                logging.warning(
-                    "%s tfbridge uses its own kernels, which may be slower. Run `tfbridge doctor`.",
-                    self._failure,
-                )
+                logging.warning("%s %s Run `tfbridge doctor`.", self._failure, self._loss)
         if self._failure is not None:
             raise BackendError(self._failure)
         return self._started
@@ -73,13 +85,16 @@ class Library:
             return self.started().starter(call)
         except BackendError:
             raise
-        except Exception as error:  # Both libraries load parts of themselves on demand.
+        except Exception as error:  # The libraries load parts of themselves on demand.
             raise BackendError(f"{self._name} failed ({type(error).__name__}: {error}).") from error
 
 
 class Libraries:
     def __init__(self) -> None:
         self.blas, self.dnn = Library("cuBLASLt", _start_blas), Library("cuDNN", _start_dnn)
+        self.fft = Library("cuFFT", _start_fft, "Fourier transforms cannot run on the GPU.")
+        self.solver = Library("cuSOLVER", _start_solver, "Decompositions and solves cannot run on the GPU.")
 
     def starter(self, call: Call) -> Any:
-        return (self.blas if isinstance(call, Gemm) else self.dnn).starter(call)
+        by_call: dict[type, Library] = {Gemm: self.blas, Transform: self.fft, Algebra: self.solver}
+        return by_call.get(type(call), self.dnn).starter(call)

@@ -11,6 +11,7 @@ from tfbridge.backends.gpu.devices import dlpack
 from tfbridge.backends.gpu.devices.base import GRAIN, POISON, Device, Launcher, Memory
 from tfbridge.backends.gpu.devices.interpreter.kernels import InterpretedKernel
 from tfbridge.backends.gpu.devices.interpreter.libraries import LIBRARY_CALLS, at_address
+from tfbridge.backends.gpu.devices.interpreter.routines import ROUTINE_CALLS
 from tfbridge.backends.gpu.kernel_ir.calls import Call, Generated
 from tfbridge.backends.gpu.kernel_ir.code import Code
 from tfbridge.backends.gpu.recent import RecentOrInUse
@@ -74,7 +75,7 @@ class InterpreterDevice(Device):
         if isinstance(call, Generated):
             kernel = self._kernels.get_or_make(call.code, _defined)
             return partial(kernel.run, call.blocks, call.numbers, self._check_access)
-        compute = partial(LIBRARY_CALLS[type(call)], call)
+        compute = partial((LIBRARY_CALLS | ROUTINE_CALLS)[type(call)], call)
 
         def start(addresses: Sequence[int]) -> None:
             *tensors, workspace = addresses

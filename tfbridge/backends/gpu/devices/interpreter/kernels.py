@@ -49,6 +49,7 @@ LIBDEVICE = SimpleNamespace(
     **{fn.name.lower(): _elementwise(fn) for fn in Fn},
 )
 ROWS = SimpleNamespace(
+    log_add=_elementwise(Fn.LOG_ADD),
     max_of_all=lambda x: scalar(data_of(x).max().reshape(1), x.dtype),
     min_of_all=lambda x: scalar(data_of(x).min().reshape(1), x.dtype),
     **{f"{combine.name.lower()}_along": _along(combine.ufunc.reduce, keepdims=True) for combine in Combine},

@@ -1,0 +1,107 @@
+"""Resizes that weigh several pixels, along one axis and then along the other."""
+
+import functools
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tfbridge.ir import Array, Builder, Combine, Fn, Value
+from tfbridge.ir.types import F32, I32, REALS, U32, U64
+from tfbridge.translate.mismatch import Mismatch
+from tfbridge.translate.ops._filters import KERNELS, Taps, area_taps, bicubic_taps, kernel_taps
+from tfbridge.translate.ops._indices import take
+from tfbridge.translate.ops._numerics import along
+from tfbridge.translate.ops._resampling import conflicting_alignment, height_and_width, require_pixels
+from tfbridge.translate.registry import translates
+
+_PIXELS = REALS - {U32, U64}
+_MOST_UNROLLED = 12
+"""Up to so many taps are terms of one expression. More are a reduction."""
+
+
+def _filtered(b: Builder, x: Value, axis: int, taps: Taps) -> Value:
+    first, counts = (b.constant(each, I32) for each in (taps.first, taps.counts))
+    new, count = taps.weights.shape
+
+    def terms(pixels: Value, tap: Value | int, weights: Array, ragged: bool) -> Value:
+        def spread(table: Value) -> Value:
+            return b.reshape(table, table.shape + (1,) * (x.rank - 1 - axis))
+
+        weighted = b.mul(b.cast(take(b, x, pixels, axis), F32), spread(b.constant(weights, F32)))
+        if not ragged:
+            return weighted
+        # A weight of zero would not hide a pixel that is not finite.
+        return b.select(spread(b.apply(Fn.LT, tap, along(b, counts, 0, pixels.rank))), weighted, 0)
+
+    if count <= _MOST_UNROLLED:
+        each = (terms(b.add(first, i), i, taps.weights[:, i], i >= taps.counts.min()) for i in range(count))
+        return functools.reduce(b.add, each)
+    tap = b.iota((new, count), 1)
+    weighted = terms(b.add(along(b, first, 0, 2), tap), tap, taps.weights, count > taps.counts.min())
+    return b.reduce(Combine.SUM, weighted, [axis + 1], keep_dims=False)
+
+
+def _resized(b: Builder, images: Value, each_axis: Iterable[Taps]) -> Value:
+    for axis, taps in enumerate(each_axis, 1):
+        images = _filtered(b, images, axis, taps)
+    return images
+
+
+def _old_and_new(images: Value, size: Array) -> list[tuple[int, int]]:
+    require_pixels("images", images, 1, 2, 3)
+    return list(zip(images.shape[1:], height_and_width("size", size)))
+
+
+@translates("ResizeBicubic", dtypes=_PIXELS, host_inputs=("size",), refuses=conflicting_alignment)
+def resize_bicubic(
+    b: Builder, images: Value, size: Array, *, align_corners: bool, half_pixel_centers: bool = False
+) -> Value:
+    axes = _old_and_new(images, size)
+    return _resized(b, images, (bicubic_taps(*sizes, align_corners, half_pixel_centers) for sizes in axes))
+
+
+@translates("ResizeArea", dtypes=_PIXELS, host_inputs=("size",))
+def resize_area(b: Builder, images: Value, size: Array, *, align_corners: bool) -> Value:
+    each_axis = [area_taps(*sizes, align_corners) for sizes in _old_and_new(images, size)]
+    resized = _resized(b, images, each_axis)
+    # One pixel with aligned corners has no area, and the mean of nothing is NaN.
+    return resized if all(taps.counts.any() for taps in each_axis) else b.full(resized.shape, np.nan, F32)
+
+
+def _unknown_kernel(attrs: Mapping[str, Any]) -> str | None:
+    return (
+        None
+        if attrs["kernel_type"].lower() in KERNELS
+        else f"kernel_type {attrs['kernel_type']!r} is unknown"
+    )
+
+
+@translates(
+    "ScaleAndTranslate", dtypes=_PIXELS, host_inputs=("size", "scale", "translation"), refuses=_unknown_kernel
+)
+def scale_and_translate(
+    b: Builder,
+    images: Value,
+    size: Array,
+    scale: Array,
+    translation: Array,
+    *,
+    kernel_type: str,
+    antialias: bool,
+) -> Value:
+    axes = _old_and_new(images, size)
+    for name, pair in ("scale", scale), ("translation", translation):
+        if pair.shape != (2,) or not np.isfinite(pair).all():
+            raise Mismatch(f"{name} must be two finite numbers, for the height and the width")
+    if scale.min() <= 0:
+        raise Mismatch(f"scale must be positive, but is {scale.tolist()}")
+    moves = zip(axes, scale, translation)
+    return _resized(
+        b,
+        images,
+        (
+            kernel_taps(*sizes, factor, shift, kernel_type.lower(), antialias)
+            for sizes, factor, shift in moves
+        ),
+    )
