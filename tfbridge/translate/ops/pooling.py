@@ -80,7 +80,7 @@ def _counts(b: Builder, slides: Sequence[Slide], dtype: DType) -> Value:
     """How many elements of each window are not padding."""
     if any(is_padded(slide.size) for slide in slides):
         ones = b.full((1, *(slide.size for slide in slides), 1), 1, dtype)
-        return _reduce_windows(b, Combine.SUM, _windows(b, ones, slides, 0))
+        return _reduce_windows(b, Combine.SUM, windows_of(b, ones, slides, 0))
     counts = np.ones((), np.int64)
     for slide in slides:
         starts = np.arange(slide.positions) * slide.stride - slide.before
