@@ -17,6 +17,7 @@ from tfbridge.ir.types import (
     DTYPES,
     F32,
     F64,
+    FLOAT8S,
     FLOATS,
     HALVES,
     INTEGERS,
@@ -129,7 +130,7 @@ class Fn(enum.Enum):
     LE = 2, REALS, np.less_equal
     GT = 2, REALS, np.greater
     GE = 2, REALS, np.greater_equal
-    SELECT = 3, DTYPES, np.where
+    SELECT = 3, DTYPES | FLOAT8S, np.where
 
     def __init__(self, arity: int, dtypes: frozenset[DType], meaning: Callable[..., Any]) -> None:
         self.arity, self.dtypes, self.meaning = arity, dtypes, meaning

@@ -3,8 +3,10 @@
 import functools
 import itertools
 
+from tfbridge.backends.gpu.candidates.eight_bits import eight_bit_offer
 from tfbridge.backends.gpu.candidates.loops import loop_offer
 from tfbridge.backends.gpu.candidates.packed import packable, packed_steps
+from tfbridge.backends.gpu.candidates.packed_weights import packed_weights_offer
 from tfbridge.backends.gpu.candidates.stages import depth_stages
 from tfbridge.backends.gpu.candidates.steps import (
     COMPILED,
@@ -19,11 +21,12 @@ from tfbridge.backends.gpu.codegen.matrices import roles
 from tfbridge.backends.gpu.codegen.products import ProductTiling, product_tilings, write_product
 from tfbridge.backends.gpu.codegen.source import Numbers
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind, position, volume
+from tfbridge.backends.gpu.kernel_ir.narrow import packing_of
 from tfbridge.backends.gpu.libraries.convolve import convolve_steps, convolved, fits_cudnn
 from tfbridge.backends.gpu.libraries.epilogue import read_epilogue
 from tfbridge.backends.gpu.libraries.gemm import fits_library, gemm_steps
 from tfbridge.backends.gpu.target import Target
-from tfbridge.ir.types import F32, FLOATS, HALVES
+from tfbridge.ir.types import EIGHT_BITS, F32, FLOATS, HALVES
 
 LEAST_PART_DEPTH = 512
 
@@ -33,7 +36,7 @@ def suits_tensor_cores(kernel: Kernel) -> bool:
     rows, columns, depth = map(volume, (found.rows, found.columns, found.depth))
     depthwise = kernel.kind is Kind.CONVOLUTION and min(rows, columns) <= 2 and bool(found.batch)
     large = rows * columns * depth > 512 and max(rows, columns) > 1
-    return found.x.dtype in HALVES | {F32} and large and not depthwise
+    return found.x.dtype in HALVES | EIGHT_BITS | {F32} and large and not depthwise
 
 
 def dot_offer(kernel: Kernel, tf32: bool, target: Target) -> Offer:
@@ -43,6 +46,10 @@ def dot_offer(kernel: Kernel, tf32: bool, target: Target) -> Offer:
 
 def product_offer(kernel: Kernel, tf32: bool, target: Target) -> Offer:
     found = roles(kernel)
+    if packing := packing_of(kernel):
+        return packed_weights_offer(kernel, packing, tf32, target)
+    if found.x.dtype in EIGHT_BITS and suits_tensor_cores(kernel):
+        return eight_bit_offer(kernel, tf32, target)
     tf32 &= found.x.dtype == F32
     offer: Offer = {}
     if not suits_tensor_cores(kernel) or not (found.rows and found.columns):
@@ -87,7 +94,7 @@ def _deep_offer(kernel: Kernel, tf32: bool, target: Target) -> Offer:
 
 def _library_offer(kernel: Kernel, tf32: bool) -> Offer:
     found, ways = roles(kernel), list(itertools.product((False, True), range(LIBRARY_ALGORITHMS)))
-    if kernel.kind is Kind.CONVOLUTION and fits_cudnn(kernel):
+    if kernel.kind is Kind.CONVOLUTION and found.x.dtype in FLOATS and fits_cudnn(kernel):
         offer = {
             f"cuDNN{' fused' * fused} {number}": composed(convolve_steps, kernel, tf32, fused, number)
             for fused, number in ways

@@ -9,7 +9,7 @@ from typing import Any
 import triton.language as tl
 from triton.language.extra import libdevice
 
-from tfbridge.backends.gpu.codegen.prelude import chip, halves, network, philox, rows, thirds
+from tfbridge.backends.gpu.codegen.prelude import chip, eights, emulated_eights, halves, network, philox, rows, thirds
 from tfbridge.backends.gpu.kernel_ir.code import Binary, Code
 from tfbridge.backends.gpu.native.triton_compiler import compile_function, own_settings
 from tfbridge.backends.gpu.target import relative
@@ -34,6 +34,7 @@ def build(code: Code, architecture: int, as_ptx: bool) -> Binary:
         "tl": tl,
         "libdevice": libdevice,
         "rows": rows,
+        "eights": eights if "float8" in relative(architecture).formats else emulated_eights,
         "halves": halves,
         "philox": philox,
         "network": network,

@@ -3,16 +3,20 @@
 Describing an operand takes time, so a few blocks stay on the chip and take one tile after another.
 """
 
-from tfbridge.backends.gpu.codegen.matrices import Roles, roles
+from dataclasses import replace
+
+from tfbridge.backends.gpu.codegen.eight_bits import eight_bit_dot
+from tfbridge.backends.gpu.codegen.functions import type_name
+from tfbridge.backends.gpu.codegen.matrices import Roles, is_matrix, roles
 from tfbridge.backends.gpu.codegen.products import ProductTiling
 from tfbridge.backends.gpu.codegen.source import INDEX_LIMIT, Dim, Numbers, Source
 from tfbridge.backends.gpu.codegen.tile import Tile
-from tfbridge.backends.gpu.kernel_ir.calls import ALIGNMENT, Launch, Pointer
-from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind, position, volume
+from tfbridge.backends.gpu.codegen.tiling import power_of_two
+from tfbridge.backends.gpu.kernel_ir.calls import Launch, Pointer
+from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind, volume
 from tfbridge.backends.gpu.kernel_ir.scalars import Contraction, Load, Scalar
 from tfbridge.backends.gpu.target import Target
-from tfbridge.ir.index import Axis
-from tfbridge.ir.types import HALVES
+from tfbridge.ir.types import EIGHT_BITS, HALVES
 
 TILINGS = [
     ProductTiling(128, 128, 64, 4, 3),
@@ -21,28 +25,22 @@ TILINGS = [
 ]
 LEAST_WAVES = 2
 LEAST_DEPTH = 64
-
-
-def _is_matrix(x: Scalar, free: tuple[Axis, ...], depth: tuple[Axis, ...]) -> bool:
-    if not isinstance(x, Load) or x.guard or x.buffer.type.size >= INDEX_LIMIT:
-        return False
-    steps = [x.offset.stride(group[-1]) for group in (free, depth)]
-    rebuilt = position(free) * steps[0] + position(depth) * steps[1] + x.offset.constant
-    aligned = all(n * x.dtype.itemsize % ALIGNMENT == 0 for n in (max(steps), x.offset.constant))
-    return rebuilt == x.offset and min(steps) == 1 and aligned
+LINE_BYTES = 128
+"""How deep a tile is."""
 
 
 def copied_tilings(kernel: Kernel, target: Target) -> list[ProductTiling]:
     found = roles(kernel)
     large = volume(found.rows) * volume(found.columns) >= LEAST_WAVES * 128**2 * target.multiprocessors
-    plain = kernel.kind is Kind.PRODUCT and not found.batch and found.x.dtype in HALVES
+    plain = kernel.kind is Kind.PRODUCT and not found.batch and found.x.dtype in HALVES | EIGHT_BITS
     if not (target.has_tma and plain and large and _sides_fill_a_tile(found)):
         return []
     if volume(kernel.rows) >= INDEX_LIMIT:
         return []
-    if not (_is_matrix(found.x, found.rows, found.depth) and _is_matrix(found.y, found.columns, found.depth)):
+    if not (is_matrix(found.x, found.rows, found.depth) and is_matrix(found.y, found.columns, found.depth)):
         return []
-    return [tiling for tiling in TILINGS if tiling.columns <= volume(found.columns)]
+    depth = min(LINE_BYTES // found.x.dtype.itemsize, power_of_two(volume(found.depth)))
+    return [replace(tiling, depth=depth) for tiling in TILINGS if tiling.columns <= volume(found.columns)]
 
 
 def _sides_fill_a_tile(found: Roles) -> bool:
@@ -74,13 +72,16 @@ def write_copied_product(kernel: Kernel, tiling: ProductTiling, target: Target, 
     sides = [rows, columns] if rows.axis.extent >= columns.axis.extent else [columns, rows]
     with source.share_tiles(sides, blocks):
         result = Tile(source, [rows, columns])
-        total = source.variable(f"tl.full({result.shape}, 0, tl.float32)")
+        total = source.variable(f"tl.full({result.shape}, 0, {type_name(contraction.dtype)})")
         with source.loop([depth], rolled=True):
             left, right = (
                 f"{name}.load([{', '.join(source.starts[dim.axis] for dim in dims)}]){turn}"
                 for name, dims, turn in operands
             )
-            source.line(f"{total} = tl.dot({left}, {right}, {total})")
+            more = f"tl.dot({left}, {right}, {total})"
+            if x.dtype in EIGHT_BITS:
+                more = eight_bit_dot(left, right, total, x.dtype, tf32=True)
+            source.line(f"{total} = {more}")
         result.define(contraction, total)
         for store in kernel.stores:
             result.store(store)

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tfbridge.backends.gpu.codegen.contiguity import Group, by_stride
-from tfbridge.backends.gpu.kernel_ir.kernel import Access, Kernel, bytes_touched
-from tfbridge.backends.gpu.kernel_ir.scalars import Contraction, Scalar
+from tfbridge.backends.gpu.codegen.source import INDEX_LIMIT
+from tfbridge.backends.gpu.kernel_ir.calls import ALIGNMENT
+from tfbridge.backends.gpu.kernel_ir.kernel import Access, Kernel, bytes_touched, position
+from tfbridge.backends.gpu.kernel_ir.scalars import Contraction, Load, Scalar
 from tfbridge.ir.index import Axis
 
 
@@ -45,3 +47,13 @@ def roles(kernel: Kernel) -> Roles:
     depth = [axis for axis in kernel.reduced if axis in contraction.over]
     found = Roles(x, y, *(ordered(kernel, axes) for axes in (batch, rows, columns, depth)))
     return found.swapped() if innermost(max(kernel.stores, key=bytes_touched)) in rows else found
+
+
+def is_matrix(x: Scalar, free: Group, depth: Group) -> bool:
+    """Whether an operand is one matrix in memory, with aligned rows or columns."""
+    if not isinstance(x, Load) or x.guard or x.buffer.type.size >= INDEX_LIMIT:
+        return False
+    steps = [x.offset.stride(group[-1]) for group in (free, depth)]
+    rebuilt = position(free) * steps[0] + position(depth) * steps[1] + x.offset.constant
+    aligned = all(n * x.dtype.itemsize % ALIGNMENT == 0 for n in (max(steps), x.offset.constant))
+    return rebuilt == x.offset and min(steps) == 1 and aligned

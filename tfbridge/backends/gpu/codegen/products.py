@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tfbridge.backends.gpu.codegen.functions import COMBINERS, spell_function
+from tfbridge.backends.gpu.codegen.eight_bits import eight_bit_dot
+from tfbridge.backends.gpu.codegen.functions import COMBINERS, spell_function, type_name
 from tfbridge.backends.gpu.codegen.matrices import Roles, innermost, roles
 from tfbridge.backends.gpu.codegen.source import Dim, Numbers, Source
 from tfbridge.backends.gpu.codegen.tile import Tile
@@ -12,9 +13,9 @@ from tfbridge.backends.gpu.kernel_ir.calls import ALIGNMENT, Launch
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind, volume
 from tfbridge.backends.gpu.kernel_ir.scalars import Buffer, Contraction, Load, Reduction, Scalar, literal
 from tfbridge.backends.gpu.target import Target
-from tfbridge.ir.types import F32
+from tfbridge.ir.types import EIGHT_BITS, F32
 
-LEAST_SIDE = 16
+LEAST_SIDE, LEAST_EIGHT_BIT_DEPTH = 16, 32
 
 
 @dataclass(frozen=True)
@@ -136,6 +137,8 @@ def write_product(
 ) -> Launch:
     """`rounded` is an operand that is in TF32 already."""
     found = roles(kernel)
+    if found.x.dtype in EIGHT_BITS:
+        tiling = replace(tiling, depth=max(tiling.depth, LEAST_EIGHT_BIT_DEPTH))
     # With whole tiles along the innermost depth axis, the outer ones cost no division in each lane.
     inner = 1 if found.depth[-1].extent % tiling.depth == 0 else len(found.depth)
     folded = [axis for axis in kernel.reduced if axis not in found.depth]
@@ -156,13 +159,18 @@ def write_product(
         r: source.variable(result.full(r.combine.identity(r.dtype), r.dtype)) for r in kernel.every(Reduction)
     }
     with source.loop([fold], rolled=True):
-        total = source.variable(f"tl.full({result.shape}, 0, tl.float32)")
+        total = source.variable(f"tl.full({result.shape}, 0, {type_name(contraction.dtype)})")
         with source.loop([outer_depth, depth], rolled=True):
             left = dot_operand(source, x, [batch, rows, depth])
             right = dot_operand(source, y, [batch, depth, columns])
             done = [isinstance(operand, Load) and operand.buffer is rounded for operand in (x, y)]
-            plain = dot(left, right, total, tf32 and x.dtype == F32, done)
-            source.line(f"{total} = {f'thirds.dot({left}, {right}, {total})' if tiling.in_thirds else plain}")
+            if x.dtype in EIGHT_BITS:
+                more = eight_bit_dot(left, right, total, x.dtype, tf32)
+            elif tiling.in_thirds:
+                more = f"thirds.dot({left}, {right}, {total})"
+            else:
+                more = dot(left, right, total, tf32 and x.dtype == F32, done)
+            source.line(f"{total} = {more}")
         result.define(contraction, total)
         for reduction, name in reductions.items():
             operands = [name, result.value(reduction.operand)]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tfbridge.backends.gpu.codegen.functions import pointer_type
+from tfbridge.backends.gpu.codegen.eight_bits import any_pointer_type
 from tfbridge.backends.gpu.kernel_ir.calls import ALIGNMENT, Generated, Launch, Pointer
 from tfbridge.backends.gpu.kernel_ir.code import Argument, Code
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel
@@ -159,7 +159,7 @@ class Source:
         number_type = "i64" if self.wide else "i32"
         arguments = (
             *(
-                Argument(name, pointer_type(p.buffer.type.dtype), p.aligned)
+                Argument(name, any_pointer_type(p.buffer.type.dtype), p.aligned)
                 for p, name in self._pointers.items()
             ),
             *(Argument(name, number_type, variable.aligned) for variable, name in self._variables.items()),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from tfbridge.backends.gpu.codegen.eight_bits import spell_eight_bits
 from tfbridge.backends.gpu.codegen.functions import COMBINERS, convert, spell_apply, spell_literal, type_name
 from tfbridge.backends.gpu.codegen.source import Dim, Source
 from tfbridge.backends.gpu.kernel_ir.calls import Pointer
@@ -21,7 +22,7 @@ from tfbridge.backends.gpu.kernel_ir.scalars import (
 )
 from tfbridge.ir import DType
 from tfbridge.ir.index import Atom, Axis, Digit, Index
-from tfbridge.ir.types import BOOL, I32, I64
+from tfbridge.ir.types import BOOL, FLOAT8S, I32, I64
 
 
 class Tile:
@@ -87,6 +88,8 @@ class Tile:
         return any(dim.axis in axes for dim in self.dims)
 
     def _spell(self, scalar: Scalar) -> str:
+        if text := spell_eight_bits(scalar, self.value):
+            return text
         match scalar:
             case Literal():
                 return spell_literal(scalar)
@@ -104,7 +107,8 @@ class Tile:
         scalar_address = self._varies(load.axes) and not self._varies(axes_of([load.offset]))
         text = f"tl.load({self._address(load, [1] * len(self.shape) if scalar_address else None)}"
         if mask := self.mask(load.axes, load.guard):
-            text += f", mask={mask}" + ", other=0" * (self.zero_fill or bool(load.guard))
+            zero = "0.0" if load.dtype in FLOAT8S else "0"
+            text += f", mask={mask}" + f", other={zero}" * (self.zero_fill or bool(load.guard))
         return text + (") != 0" if load.dtype == BOOL else ")")
 
     def _address(self, access: Access, shape: Sequence[int] | None) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from tfbridge.backends.gpu.fusion.convolution import convolution_kernel_parts
 from tfbridge.backends.gpu.fusion.roots import MOST_CONCAT_PARTS, is_literal, skip_views
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Store, make_kernel, position
+from tfbridge.backends.gpu.kernel_ir.narrow import Field
 from tfbridge.backends.gpu.kernel_ir.scalars import (
     Bound,
     Buffer,
@@ -41,6 +42,7 @@ from tfbridge.ir import (
     Iota,
     Layout,
     Node,
+    PackedProduct,
     Pad,
     Pointwise,
     Reduce,
@@ -132,6 +134,8 @@ class Expansion:
                 reduced = [labels[label] for label in op.contracted]
                 x_read, y_read = (self._operand(*each, labels) for each in zip(node.inputs, (op.x, op.y)))
                 value = Contraction(wide(node.dtype), x_read, y_read, axes_of(_point(reduced)), None)
+            case PackedProduct() as op:
+                rows, (reduced, value) = axes, self._packed_product(node, op, *_point(axes))
             case Convolving() as op:
                 first, second = (self._buffers[skip_views(x, Reshape)] for x in node.inputs)
                 shapes = node.inputs[0].shape, node.inputs[1].shape
@@ -203,6 +207,21 @@ class Expansion:
             first = Lookup(self._read(start, ()), whole[axis] - block[axis] + 1)
             point = _moved(point, axis, point[axis] + Index.of(first))
         return point
+
+    def _packed_product(
+        self, node: Node, op: PackedProduct, row: Index, column: Index
+    ) -> tuple[list[Axis], Scalar]:
+        """The reduced axes, and the sum at one point."""
+        x, words, *of_groups = node.inputs
+        (_, blocks, width), groups = words.shape, of_groups[0].shape[1]
+        depth = group, block, field, word = list(map(Axis, (groups, blocks // groups, op.fields, width)))
+        zero, *scales = (self._read(each, (column, group.index)) for each in of_groups)
+        packed = self._read(words, (column, position([group, block]), word.index))
+        weight = apply(Field(op.bits), packed, Position(I32, field.index), zero)
+        for scale in scales:
+            weight = apply(Fn.MUL, weight, cast(scale, F32))
+        operands = self._read(x, (row, position(depth))), cast(weight, x.dtype)
+        return depth, Contraction(F32, *operands, axes_of(_point(depth)), None)
 
     def _operand(self, value: Value, layout: Layout, labels: Sequence[Axis]) -> Scalar:
         return self._read(value, tuple(unflatten(position([labels[i] for i in layout.labels]), value.shape)))

@@ -4,6 +4,7 @@ from tfbridge.backends.gpu.fusion.alignment import Alignment
 from tfbridge.backends.gpu.fusion.join import forwarded, handed_over, require
 from tfbridge.backends.gpu.fusion.kernel_graph import KernelGraph, Vertex
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind
+from tfbridge.backends.gpu.kernel_ir.narrow import is_narrow
 from tfbridge.backends.gpu.kernel_ir.scalars import Buffer, Reduction
 from tfbridge.ir import merge_origins
 
@@ -22,7 +23,9 @@ def inlined(first: Kernel, second: Kernel) -> Kernel:
 
 
 def producers_of_kind(kernels: KernelGraph, vertex: Vertex, kind: Kind) -> list[Vertex]:
-    return [producer for producer in kernels.producers(vertex) if producer.kernel.kind is kind]
+    """Without narrow products, which have kernels of their own."""
+    alike = (producer for producer in kernels.producers(vertex) if producer.kernel.kind is kind)
+    return [producer for producer in alike if not is_narrow(producer.kernel)]
 
 
 def require_private(kernels: KernelGraph, producer: Vertex, consumer: Vertex, outputs: set[Buffer]) -> None:

@@ -11,6 +11,7 @@ from tfbridge.ir import (
     DynamicUpdate,
     Graph,
     Node,
+    PackedProduct,
     Pad,
     Parameter,
     Reduce,
@@ -24,6 +25,7 @@ from tfbridge.ir import (
     View,
     Window,
 )
+from tfbridge.ir.types import EIGHT_BITS
 from tfbridge.passes.analysis.scatter_chains import lineage, scatter_chains
 
 MOST_INLINED = 64
@@ -49,7 +51,7 @@ def _must_be_stored(node: Node) -> list[Value]:
     match node.op:
         case Convolving() | Suppress():
             return [node, *(skip_views(x, Reshape) for x in node.inputs)]
-        case BatchMatMulTranspose():
+        case BatchMatMulTranspose() | PackedProduct():
             return [node, *(skip_views(x, (View, DynamicSlice)) for x in node.inputs)]
         case Window():
             return [skip_views(node, (View, Pad))]
@@ -82,6 +84,15 @@ def _widens(node: Node) -> bool:
     return isinstance(node.op, Cast) and node.dtype.itemsize > node.inputs[0].dtype.itemsize
 
 
+def _is_narrow_product(node: Node) -> bool:
+    is_product = isinstance(node.op, BatchMatMulTranspose | Convolving)
+    return isinstance(node.op, PackedProduct) or (is_product and node.inputs[0].dtype in EIGHT_BITS)
+
+
+def _narrows(node: Node) -> bool:
+    return isinstance(node.op, Cast) and node.dtype.itemsize < node.inputs[0].dtype.itemsize
+
+
 def _regroups(node: Node) -> bool:
     long_axes = ([size for size in x.shape if size > 1] for x in (node, *node.inputs))
     return isinstance(node.op, Reshape) and next(long_axes) != next(long_axes)
@@ -109,10 +120,14 @@ def find_roots(graph: Graph) -> set[Value]:
             cost[node] = sum(cost[x] for x in operands) + (bool(operands) and not is_view)
             sources[node] = frozenset().union(*(sources[x] for x in operands))
             wide = [source.type.nbytes for source in sources[node] if 2 * source.size > node.size]
-            smaller = len(wide) > 1 and sum(wide) > node.type.nbytes
+            sums = [source.size for source in sources[node] if _is_narrow_product(source)]
+            # Only those with few rows are joined and sliced, and for them a launch costs more than the bytes.
+            smaller = len(wide) > 1 and sum(wide) > node.type.nbytes and max(sums, default=0) <= node.size
             costly = cost[node] > MOST_RECOMPUTED
             worth_storing = (node in shared and (costly or smaller)) or (node in stretched and costly)
             worth_storing |= node in scattered and not tables.isdisjoint(sources[node])
+            # A narrow product's kernel should store this, and not its own 32-bit sums.
+            worth_storing |= _narrows(node) and node.size in sums
             if not is_view and (worth_storing or cost[node] > MOST_INLINED):
                 roots.add(node)
             regroupings[node] = max((regroupings[x] for x in operands), default=0) + _regroups(node)

@@ -47,6 +47,14 @@ class Schedule:
     refusals: list[Refusal]
 
 
+def _reluctance(producer: Vertex) -> tuple[bool, bool]:
+    """Products are tried first, and of them last one that already stores as little as a byte an element."""
+    contracts = producer.kernel.kind in CONTRACTING
+    return not contracts, contracts and any(
+        store.value.dtype.itemsize == 1 for store in producer.kernel.stores
+    )
+
+
 class _Merger:
     """Merges each new kernel into those that it reads from or beside, for as long as one will have it."""
 
@@ -66,7 +74,7 @@ class _Merger:
             return
         vertex: Vertex | None = self.kernels.add(kernel)
         while vertex:
-            producers = sorted(self.kernels.producers(vertex), key=lambda g: g.kernel.kind not in CONTRACTING)
+            producers = sorted(self.kernels.producers(vertex), key=_reluctance)
             partners = [*producers, *self._siblings(vertex)]
             vertex = next(
                 filter(None, (self._merge(other, vertex) for other in dict.fromkeys(partners))), None

@@ -11,6 +11,7 @@ ALIGNMENT = 16
 """Every buffer starts at a multiple of this many bytes."""
 
 
+
 class Pointer(NamedTuple):
     buffer: Buffer
     offset: int = 0
@@ -64,6 +65,10 @@ class Gemm:
     """Whether GELU's form with tanh is applied last."""
     algorithm: int = 0
     """Which of the library's suggestions to take."""
+    operands: DType | None = None
+    """The float8 type of x and y, if they do not have `dtype`."""
+    stored_scale: bool = False
+    """Whether the pointer after out is that of a float32 number, by which `scale` is multiplied."""
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,9 @@ from typing import NamedTuple
 TRAILING_POINTERS = 2
 """Triton adds parameters for scratch memory, where it keeps descriptors, and for profiling."""
 
+E4M3_POINTER, BYTES_POINTER = "*fp8e4nv", "*u8"
+"""Where there is no float8, a kernel gets the second for the first."""
+
 
 class Argument(NamedTuple):
     name: str
@@ -14,6 +17,9 @@ class Argument(NamedTuple):
     """As Triton spells it, such as *fp16 or i32."""
     aligned: bool
     """Whether the address or number is a multiple of 16."""
+
+    def type_on(self, has_float8: bool) -> str:
+        return BYTES_POINTER if self.type == E4M3_POINTER and not has_float8 else self.type
 
 
 @dataclass(frozen=True)

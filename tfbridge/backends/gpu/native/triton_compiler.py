@@ -10,6 +10,7 @@ import triton
 
 from tfbridge.backends.gpu.kernel_ir.code import TRAILING_POINTERS, Code
 from tfbridge.backends.gpu.native.required import required
+from tfbridge.backends.gpu.target import relative
 
 _triton = partial(required, "triton")
 _ASTSource, _GPUTarget = _triton("triton.compiler:ASTSource"), _triton("triton.backends.compiler:GPUTarget")
@@ -48,7 +49,8 @@ def own_settings() -> Iterator[None]:
 
 
 def compile_function(function: Callable[..., Any], code: Code, architecture: int) -> Assembly:
-    signature = {argument.name: argument.type for argument in code.arguments}
+    has_float8 = "float8" in relative(architecture).formats
+    signature = {argument.name: argument.type_on(has_float8) for argument in code.arguments}
     hints = {(i,): [["tt.divisibility", 16]] for i, argument in enumerate(code.arguments) if argument.aligned}
     options = {"num_warps": code.warps, "num_stages": code.stages, "enable_fp_fusion": code.contract}
     source = _ASTSource(triton.jit(function), signature, {}, hints)

@@ -62,7 +62,7 @@ def _mended_methods(check_access: Callable[[int, int], None]) -> dict[str, Calla
         return plain.cast_impl(_builder, TensorHandle(_numbers(source), dtype), target)
 
     def dot(x: Any, y: Any, total: Any, *precision: object) -> Any:
-        product = _numbers(x).astype(np.float32) @ _numbers(y).astype(np.float32)
+        product = _numbers(x).astype(total.data.dtype) @ _numbers(y).astype(total.data.dtype)
         return TensorHandle(product + total.data, total.dtype.scalar)
 
     def splat(type: Any, x: Any) -> Any:

@@ -10,9 +10,10 @@ from nvmath.bindings import cublasLt as lt
 
 from tfbridge.backends.gpu.kernel_ir.calls import ALIGNMENT, Gemm, Matrices
 from tfbridge.errors import BackendError
-from tfbridge.ir.types import BF16, F16, F32, F64, accumulator
+from tfbridge.ir import DType
+from tfbridge.ir.types import BF16, E4M3, F16, F32, F64, accumulator
 
-DATA_TYPES = {F32: 0, F64: 1, F16: 2, BF16: 14}
+DATA_TYPES = {F32: 0, F64: 1, F16: 2, BF16: 14, E4M3: 28}
 """CUDA's cudaDataType."""
 WORKSPACE_MARGIN = 256
 """With an epilogue, cuBLASLt can need a few bytes more than it reports."""
@@ -48,10 +49,11 @@ class _Matmul:
         self._blas, self._call = blas, call
         _, rows, columns, depth = call.sizes
         self._description = self._describe()
+        operands = call.dtype if call.operands is None else call.operands
         self._layouts = (
-            self._layout(depth, columns, call.y),
-            self._layout(rows, depth, call.x),
-            self._layout(rows, columns, call.out),
+            self._layout(depth, columns, call.y, operands),
+            self._layout(rows, depth, call.x, operands),
+            self._layout(rows, columns, call.out, call.dtype),
         )
         self._scalars = np.array([call.scale, call.addend], accumulator(call.dtype))
         self._suggestions = self._suggest()
@@ -62,6 +64,8 @@ class _Matmul:
 
     def __call__(self, addresses: Sequence[int], stream: Any) -> None:
         x, y, out, *extras, workspace = addresses
+        if self._call.stored_scale:
+            self._describe_as("A_SCALE_POINTER", extras.pop(0), "uint64")
         if self._call.bias:
             self._describe_as("BIAS_POINTER", extras[0], "uint64")
         addend = extras[-1] if self._call.addend else out
@@ -104,9 +108,9 @@ class _Matmul:
             self._describe_as("BIAS_POINTER", ALIGNMENT, "uint64")
         return self._description
 
-    def _layout(self, rows: int, columns: int, strides: Matrices) -> int:
+    def _layout(self, rows: int, columns: int, strides: Matrices, dtype: DType) -> int:
         shape = (rows, columns, strides.column) if _is_transposed(strides) else (columns, rows, strides.row)
-        layout = lt.matrix_layout_create(DATA_TYPES[self._call.dtype], *shape)
+        layout = lt.matrix_layout_create(DATA_TYPES[dtype], *shape)
         self._cleanup.callback(lt.matrix_layout_destroy, layout)
         if (batch := self._call.sizes[0]) > 1:
             attributes = lt.MatrixLayoutAttribute

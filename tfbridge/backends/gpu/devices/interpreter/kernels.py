@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 
 from tfbridge.backends.gpu.codegen.building import define
-from tfbridge.backends.gpu.codegen.prelude import halves, philox, thirds
+from tfbridge.backends.gpu.codegen.prelude import emulated_eights, halves, philox, thirds
 from tfbridge.backends.gpu.kernel_ir.code import Code
 from tfbridge.backends.gpu.native.triton_interpreter import data_of, interpret, scalar, tile
 from tfbridge.ir import Array, Combine, Fn
@@ -70,6 +70,7 @@ def plain_functions(module: ModuleType, **names: Any) -> SimpleNamespace:
 PRELUDE = {
     "rows": ROWS,
     "network": SimpleNamespace(sort=_sort, merge=_merge),
+    "eights": plain_functions(emulated_eights),
     "halves": plain_functions(halves),
     "philox": plain_functions(philox),
     "thirds": plain_functions(thirds),
@@ -80,7 +81,7 @@ class InterpretedKernel:
     def __init__(self, code: Code) -> None:
         names = {"tl": tl, "libdevice": LIBDEVICE, "range": _range, **PRELUDE}
         self._function = define(code, await_previous=lambda: None, to_tf32=lambda x: x, **names)
-        self._types = [argument.type for argument in code.arguments]
+        self._types = [argument.type_on(has_float8=False) for argument in code.arguments]
         self._aligned = [argument.aligned for argument in code.arguments]
 
     def run(

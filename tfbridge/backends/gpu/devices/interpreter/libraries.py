@@ -29,9 +29,12 @@ def _strided(address: int, dtype: DType, shape: Shape, strides: Shape) -> Array:
 def gemm(call: Gemm, addresses: Sequence[int]) -> None:
     (batch, rows, columns, depth), dtype = call.sizes, call.dtype
     x, y, out, *extras = addresses
-    left = _strided(x, dtype, (batch, rows, depth), call.x).astype(accumulator(dtype))
-    right = _strided(y, dtype, (batch, depth, columns), call.y).astype(accumulator(dtype))
+    operands = dtype if call.operands is None else call.operands
+    left = _strided(x, operands, (batch, rows, depth), call.x).astype(accumulator(dtype))
+    right = _strided(y, operands, (batch, depth, columns), call.y).astype(accumulator(dtype))
     result = call.scale * (left @ right)
+    if call.stored_scale:
+        result *= at_address(extras.pop(0), TensorType(result.dtype, ()))
     if call.bias:
         result += at_address(extras.pop(0), TensorType(dtype, (columns,))).astype(result.dtype)
     if call.addend:

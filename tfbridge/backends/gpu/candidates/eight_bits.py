@@ -1,0 +1,138 @@
+"""The candidates of products and convolutions of int8 or float8.
+
+The tensor cores read eight bits fast only along the depth, so an operand that lies otherwise is copied first.
+A weight is copied once, and only the copy stays on the GPU.
+"""
+
+import math
+from collections.abc import Sequence
+
+from tfbridge.backends.gpu.candidates.steps import LIBRARY_ALGORITHMS, Candidate, Offer, composed, written
+from tfbridge.backends.gpu.codegen.copied_products import copied_tilings, write_copied_product
+from tfbridge.backends.gpu.codegen.loops import write_loops
+from tfbridge.backends.gpu.codegen.matrices import innermost, roles
+from tfbridge.backends.gpu.codegen.products import (
+    LEAST_EIGHT_BIT_DEPTH,
+    LEAST_SIDE,
+    ProductTiling,
+    write_product,
+)
+from tfbridge.backends.gpu.codegen.tiling import Tiling, power_of_two
+from tfbridge.backends.gpu.kernel_ir.calls import ALIGNMENT
+from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind, Store, make_kernel, position, volume
+from tfbridge.backends.gpu.kernel_ir.scalars import (
+    Buffer,
+    Contraction,
+    Load,
+    Reduction,
+    Scalar,
+    apply,
+    cast,
+    load,
+)
+from tfbridge.backends.gpu.libraries.float8_gemm import fits_float8_gemm, float8_gemm_steps
+from tfbridge.backends.gpu.target import Target
+from tfbridge.ir import Combine, Fn, TensorType
+from tfbridge.ir.index import Axis
+from tfbridge.ir.types import E4M3, I8
+
+FEW_ROWS = 4
+"""Up to here, plain arithmetic keeps up with the memory that the weights come from."""
+TILINGS = [
+    ProductTiling(128, 128, 128, 8, 3),
+    ProductTiling(128, 128, 128, 4, 3),
+    ProductTiling(128, 64, 128, 4, 3),
+    ProductTiling(64, 128, 128, 4, 3),
+    ProductTiling(64, 64, 128, 4, 4),
+    ProductTiling(64, 32, 256, 4, 4),
+    ProductTiling(16, 32, 512, 4, 4),
+]
+MOST_TILINGS = 5
+COLUMNS_A_BLOCK = (4, 8, 2, 16)
+MOST_ROW_WARPS = 8
+
+
+def eight_bit_offer(kernel: Kernel, tf32: bool, target: Target) -> Offer:
+    copies, kernel = _along_depth(kernel)
+    found, offer = roles(kernel), {}
+    few, many = sorted((found.rows, found.columns), key=volume)
+    if volume(few) <= FEW_ROWS and kernel.kind is Kind.PRODUCT and not found.batch:
+        summing = _as_sum(kernel)
+        for name, tiling in row_tilings((few, many, (), found.depth), 1, target).items():
+            offer[f"rows {name}"] = written(write_loops, summing, tiling, True)
+    if volume(few) > 1 or not offer:
+        for name, tile in _tilings(kernel, target).items():
+            offer[f"dot {name}"] = written(write_product, kernel, tile, tf32)
+    native_float8 = found.x.dtype == E4M3 and tf32 and "float8" in target.formats
+    if found.x.dtype == I8 or native_float8:
+        for tile in copied_tilings(kernel, target):
+            offer[f"copied {tile.columns}/{tile.warps}"] = written(write_copied_product, kernel, tile, target)
+    if native_float8 and fits_float8_gemm(kernel):
+        for number in range(LIBRARY_ALGORITHMS):
+            offer[f"cuBLASLt {number}"] = composed(float8_gemm_steps, kernel, number)
+    return {name: _after(copies, candidate) for name, candidate in offer.items()}
+
+
+def _after(copies: Sequence[Kernel], candidate: Candidate) -> Candidate:
+    return lambda numbers: [*copies, *candidate(numbers)]
+
+
+def _along_depth(kernel: Kernel) -> tuple[list[Kernel], Kernel]:
+    found, (contraction,) = roles(kernel), kernel.every(Contraction)
+    copies = []
+
+    def laid_out(x: Scalar) -> Scalar:
+        if not isinstance(x, Load) or x.guard or innermost(x) in found.depth:
+            return x
+        axes = [axis for axis in found.batch + found.rows + found.columns + found.depth if axis in x.axes]
+        if volume(axes) > x.buffer.type.size:  # The windows of an image overlap.
+            return x
+        store = Store(Buffer(TensorType(x.dtype, (volume(axes),))), position(axes), x)
+        copies.append(make_kernel(axes, (), [store], kernel.origins))
+        return load(store.buffer, store.offset)
+
+    x, y = map(laid_out, contraction.operands)
+    changed = Contraction(contraction.dtype, x, y, contraction.over, contraction.convolved)
+    return copies, kernel.swapped(lambda scalar: changed if scalar is contraction else scalar)
+
+
+def _as_sum(kernel: Kernel) -> Kernel:
+    """As `without_contractions`, over the very same axes."""
+    (each,) = kernel.every(Contraction)
+    terms = apply(Fn.MUL, cast(each.x, each.dtype), cast(each.y, each.dtype))
+    return kernel.swapped(lambda x: Reduction(each.dtype, Combine.SUM, terms, each.over) if x is each else x)
+
+
+def _tilings(kernel: Kernel, target: Target) -> dict[str, ProductTiling]:
+    found = roles(kernel)
+    batch, rows, columns, depth = map(volume, (found.batch, found.rows, found.columns, found.depth))
+    run = found.depth[-1].extent
+    names: dict[ProductTiling, str] = {}
+    for tiling in TILINGS:
+        wanted = (tiling.rows, rows), (tiling.columns, columns)
+        m, n = (max(min(block, power_of_two(extent)), LEAST_SIDE) for block, extent in wanted)
+        k = max(min(tiling.depth, power_of_two(depth)), LEAST_EIGHT_BIT_DEPTH)
+        if len(found.depth) > 1 and run % LEAST_EIGHT_BIT_DEPTH == 0:
+            k = math.gcd(k, run)
+        stages = min(tiling.stages, -(-depth // k), max(target.shared_bytes // ((m + n) * k), 1))
+        names.setdefault(ProductTiling(m, n, k, tiling.warps if m * n >= 128**2 else 4, stages), str(tiling))
+    enough = target.filling_blocks // 3
+    kept = [t for t in names if batch * -(-rows // t.rows) * -(-columns // t.columns) >= enough]
+    return {names[tiling]: tiling for tiling in kept[:MOST_TILINGS] or list(names)[-3:]}
+
+
+def row_tilings(groups: Sequence[Sequence[Axis]], itemsize: int, target: Target) -> dict[str, Tiling]:
+    """For groups of a few rows, the columns, and the outer and inner depth.
+
+    A block's threads lie along the depth, each with one load for every column, so all are in flight at once.
+    """
+    rows, columns, outer, inner = (power_of_two(volume(group)) for group in groups)
+    a_warp = 32 * ALIGNMENT // itemsize
+    warps = min(max(outer * inner // a_warp, 1), MOST_ROW_WARPS)
+    inner = min(inner, 2 * warps * a_warp)
+    outer = min(outer, 2 * warps * a_warp // inner)
+    counts = [count for count in COLUMNS_A_BLOCK if count * rows <= 16]
+    counts = [count for count in counts if columns // count >= target.filling_blocks // 2] or counts[:1]
+    # Triton deals out its threads along the contiguous axis, and then along the first.
+    order = tuple(tuple(groups[at]) for at in (2, 0, 1, 3))
+    return {str(count): Tiling(order, (outer, rows, min(count, columns), inner), warps) for count in counts}
