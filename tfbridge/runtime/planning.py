@@ -16,6 +16,8 @@ from tfbridge.ir import (
     Control,
     Convolving,
     Graph,
+    Node,
+    PackedProduct,
     Result,
     TensorType,
     Transpose,
@@ -86,10 +88,13 @@ def _bytes_unfused(graph: Graph) -> int:
 
 
 def _describe_precision(graph: Graph, tf32: bool) -> str:
-    dtypes = {
-        node.dtype for node in all_nodes(graph) if isinstance(node.op, BatchMatMulTranspose | Convolving)
-    }
-    names = sorted("TF32" if dtype == F32 and tf32 else dtype.name for dtype in dtypes)
+    def describe(node: Node) -> str:
+        dtype = node.inputs[0].dtype
+        name = "TF32" if dtype == F32 and tf32 else dtype.name
+        return f"{name} with {node.op.bits}-bit weights" if isinstance(node.op, PackedProduct) else name
+
+    kinds = BatchMatMulTranspose | Convolving | PackedProduct
+    names = sorted({describe(node) for node in all_nodes(graph) if isinstance(node.op, kinds)})
     return f"products in {' and '.join(names)}" if names else "each op in its own dtype"
 
 

@@ -6,10 +6,14 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 from tfbridge.ir import Builder, Elementwise, Fn, Graph, Node, Value, merge_origins
+from tfbridge.ir.types import EIGHT_BITS
 from tfbridge.passes.analysis.dependence import weight_only
 from tfbridge.passes.analysis.labels import Labels, Product, swapped
 from tfbridge.passes.engine.rebuild import Copies, rebuild, sole_users
 from tfbridge.passes.simplify.view_chains import emit_chain, without_repeats
+
+FEW_ROWS = 64
+"""With more, each narrow product should shorten its own 32-bit sums before they reach memory."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +74,11 @@ def _member(node: Node, static: set[Value]) -> _Member | None:
     if not isinstance(node.op, Product) or node in static or node.op.x.conjugate or node.op.y.conjugate:
         return None
     for op, (x, y) in ((node.op, node.inputs), (swapped(node.op), node.inputs[::-1])):
-        if y in static and op.columns:
+        if (
+            y in static
+            and op.columns
+            and (x.dtype not in EIGHT_BITS or math.prod(op.sizes(op.rows)) <= FEW_ROWS)
+        ):
             return _Member(node, op, x, y)
     return None
 

@@ -17,6 +17,9 @@ from tfbridge.passes.optimizations.convolutions import (
 from tfbridge.passes.optimizations.joins import join_products
 from tfbridge.passes.optimizations.moves import move_unary_ops
 from tfbridge.passes.optimizations.precision import lowering_precision_to
+from tfbridge.passes.optimizations.quantized.channels import align_int8_channels
+from tfbridge.passes.optimizations.quantized.folding import fold_quantization
+from tfbridge.passes.optimizations.quantized.packing import join_packed_products
 from tfbridge.passes.optimizations.regrouping import regroup_products
 from tfbridge.passes.optimizations.scales import fold_scales
 from tfbridge.passes.optimizations.sparse_updates import scatter_into_state
@@ -32,6 +35,7 @@ def _given(step: Callable[..., Graph], *settings: object) -> Pass:
 
 def pipeline(compute_dtype: DType | None, judge: Judge = trust_weights) -> list[Pass]:
     return [
+        _given(fold_quantization, compute_dtype, judge),
         flatten_concats,
         simplify,
         tidy_loops,
@@ -45,11 +49,13 @@ def pipeline(compute_dtype: DType | None, judge: Judge = trust_weights) -> list[
         fold_padding,
         _given(fold_scales, compute_dtype, judge),
         join_products,
+        join_packed_products,
         # After joining: each of these has its own activation, which a joined product could not fuse.
         lower_pointwise_convolutions,
         # After everything that changes weights, so that they are rounded once.
         *([] if compute_dtype is None else [lowering_precision_to(compute_dtype)]),
         pad_channels,
+        align_int8_channels,
         move_unary_ops,  # Also simplifies what the passes above have built.
         flatten_concats,
     ]

@@ -8,7 +8,7 @@ from tfbridge.passes.engine.rebuild import Copies, rebuild
 
 def lowering_precision_to(compute_dtype: DType) -> Pass:
     def build(b: Builder, node: Node, copies: Copies) -> Value | None:
-        if node.dtype != F32 or not isinstance(node.op, BatchMatMulTranspose | Convolving):
+        if not isinstance(node.op, BatchMatMulTranspose | Convolving) or node.inputs[0].dtype != F32:
             return None
         return b.cast(b.emit(node.op, *(b.cast(copies[x], compute_dtype) for x in node.inputs)), F32)
 

@@ -7,7 +7,7 @@ only in a type with so much more range and so many more digits that it cannot ma
 import math
 
 from tfbridge.ir import Builder, Graph, Layout, Node, Value, merge_origins
-from tfbridge.ir.types import C64, C128, F32, F64, INTEGERS
+from tfbridge.ir.types import C64, C128, EIGHT_BITS, F32, F64, INTEGERS
 from tfbridge.passes.analysis.dependence import weight_only
 from tfbridge.passes.analysis.labels import Labels, Product, emit_product, split_labels, swapped
 from tfbridge.passes.analysis.rearrangement import common_dimensions, group_dimensions
@@ -46,6 +46,8 @@ def regroup_products(graph: Graph) -> Graph:
 
 def _regroup(b: Builder, outer: Product, first: Node, z: Value) -> Value | None:
     if not isinstance(first.op, Product) or outer.x.conjugate:
+        return None
+    if z.dtype in EIGHT_BITS or first.inputs[0].dtype in EIGHT_BITS:
         return None
     aligned = _aligned(first.op, outer)
     if aligned is None:

@@ -70,7 +70,7 @@ def fold_scales(graph: Graph, compute_dtype: DType | None = None, judge: Judge =
 
 def _head(node: Node, static: set[Value]) -> _Head | None:
     op = node.op
-    if not isinstance(op, (Convolution, Product)) or node in static or node.dtype not in FLOATS:
+    if not isinstance(op, (Convolution, Product)) or node in static or node.inputs[0].dtype not in FLOATS:
         return None
     if isinstance(op, Convolution):
         filters = node.inputs[1]

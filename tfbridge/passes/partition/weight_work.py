@@ -5,12 +5,14 @@ from dataclasses import replace
 
 from tfbridge.ir import (
     Builder,
+    Cast,
     Constant,
     Control,
     Convolving,
     Graph,
     Iota,
     Node,
+    PackedProduct,
     Pad,
     Parameter,
     Reshape,
@@ -20,6 +22,7 @@ from tfbridge.ir import (
     Value,
     View,
 )
+from tfbridge.ir.types import FLOATS, I8, U8
 from tfbridge.passes.analysis.dependence import weight_only
 from tfbridge.passes.analysis.labels import Product
 from tfbridge.passes.engine.checking import check
@@ -78,6 +81,9 @@ def _choose(graph: Graph, every_product: bool) -> set[Value]:
         compact |= {node for node in weight_only(graph) if isinstance(node.op, Product | Convolving)}
     # As an operand of a product these reach memory anyway, however little they are made from.
     tables = {node for node in weight_only(graph) if _is_small_table(node)}
+    packed = {
+        x for node in graph.nodes if isinstance(node.op, PackedProduct) for x in node.inputs[1:] if x.inputs
+    }
     needed = set(graph.outputs)
     needed_whole: set[Value] = set()  # Library calls cannot read through just any view.
     prepared = set()
@@ -85,7 +91,8 @@ def _choose(graph: Graph, every_product: bool) -> set[Value]:
         if node not in needed and not is_always_kept(node):
             continue
         in_place = isinstance(node.op, Reshape) or (isinstance(node.op, View) and node not in needed_whole)
-        if (node in compact or (node in tables and node in needed_whole)) and not in_place:
+        is_kept = node in compact or (node in tables and node in needed_whole)
+        if node in packed or (is_kept and not in_place):
             prepared.add(node)
             continue
         needed.update(node.inputs)
@@ -103,6 +110,12 @@ def _is_small_table(node: Node) -> bool:
     return is_computed and node.size <= FOLDING_LIMIT
 
 
+def _widens_bytes(node: Node) -> bool:
+    """Large weights of eight bits are widened when they are used."""
+    from_bytes = isinstance(node.op, Cast) and node.inputs[0].dtype in (I8, U8)
+    return from_bytes and node.dtype in FLOATS and node.size > FOLDING_LIMIT
+
+
 def _compact_values(graph: Graph) -> set[Value]:
     """The computed weight-only values that are no larger than the stored data that they are made from."""
     static = weight_only(graph)
@@ -115,6 +128,8 @@ def _compact_values(graph: Graph) -> set[Value]:
             stored[node] = 0
         elif isinstance(node.op, Parameter | Constant):
             stored[node] = node.size
+        elif _widens_bytes(node):
+            stored[node] = stored[node.inputs[0]] // node.dtype.itemsize
         else:
             sources = sum(stored[value] for value in node.inputs)
             growth = _PADDING_GROWTH if isinstance(node.op, Pad) and node.inputs[0].size == sources else 1

@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from tfbridge.ir import Cast, DType, Elementwise, Fn, Node, Value
-from tfbridge.ir.types import BF16, BOOL, C64, C128, COMPLEX, F16, F32, F64, FLOATS, INTEGERS
+from tfbridge.ir.types import BF16, BOOL, C64, C128, COMPLEX, E4M3, E5M2, F16, F32, F64, FLOATS, INTEGERS
 from tfbridge.passes.engine.driver import Rewriter, rewrites
 from tfbridge.passes.engine.splats import splat_value
 
 _COMMUTATIVE = (Fn.ADD, Fn.MUL, Fn.AND, Fn.OR, Fn.XOR)
-_SIGNIFICANT_BITS = {BF16: 8, F16: 11, F32: 24, C64: 24, F64: 53, C128: 53}
+_SIGNIFICANT_BITS = {E5M2: 3, E4M3: 4, BF16: 8, F16: 11, F32: 24, C64: 24, F64: 53, C128: 53}
 
 
 @rewrites(Elementwise)

@@ -25,6 +25,7 @@ def normalize_products(b: Rewriter, node: Node) -> Value | None:
     x, y = node.inputs
     op = normalized(node.op, x.shape, y.shape)
     if not op.contracted:
+        x, y = b.cast(x, node.dtype), b.cast(y, node.dtype)
         # MUL rounds once, as the product does, even in a half type.
         return b.reshape(b.mul(_spread(b, op, op.x, x), _spread(b, op, op.y, y)), op.shape)
     return None if op == node.op else b.emit(op, x, y)

@@ -15,14 +15,14 @@ import safetensors.numpy
 
 from tfbridge.files import replacing
 from tfbridge.ir import Array
-from tfbridge.ir.types import BF16, C64, C128, DTYPE_BY_NAME, F32, F64, U16
+from tfbridge.ir.types import BF16, C64, C128, DTYPE_BY_NAME, E4M3, E5M2, F32, F64, U8, U16
 from tfbridge.runtime.bundle import manifest
 from tfbridge.runtime.bundle.contents import MAX_HEADER_BYTES, VERSION, BundleError, Contents
 from tfbridge.runtime.options import PRECISIONS
 
 _FORMAT = "tfbridge"
 _WEIGHT = "weight/"
-_STORED_AS = {BF16: U16, C64: F32, C128: F64}
+_STORED_AS = {E4M3: U8, E5M2: U8, BF16: U16, C64: F32, C128: F64}
 """The dtypes that safetensors cannot exchange with NumPy."""
 
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)

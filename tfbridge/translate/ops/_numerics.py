@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 
-from tfbridge.ir import Builder, Combine, DType, Fn, Operand, Value
+from tfbridge.ir import Builder, Combine, DType, Fn, Level, Operand, Value
 from tfbridge.ir.types import BOOL, FLOATS, accumulator
 
 
@@ -36,6 +36,12 @@ def clip(b: Builder, x: Value, low: Operand, high: Operand) -> Value:
 
 def round_half_up(b: Builder, x: Value) -> Value:
     return b.apply(Fn.FLOOR, b.add(x, 0.5))
+
+
+def as_level(b: Builder, x: Value, lowest: Operand, count: int) -> Value:
+    """`x`, with the hint that it is one of `count` integers from `lowest` on."""
+    lowest = lowest if isinstance(lowest, Value) else b.constant(lowest, x.dtype)
+    return b.emit(Level(count), x, b.broadcast(lowest, x.shape)) if count <= 256 else x
 
 
 def is_finite(b: Builder, x: Value) -> Value:

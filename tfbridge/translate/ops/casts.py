@@ -6,7 +6,7 @@ from typing import Any
 import ml_dtypes
 
 from tfbridge.ir import Bitcast, Builder, Combine, DType, Fn, Value
-from tfbridge.ir.types import BF16, COMPLEX, F16, F32, F64, REALS, unsigned
+from tfbridge.ir.types import BF16, COMPLEX, DTYPES, F16, F32, F64, FLOAT8S, FLOATS, REALS, unsigned
 from tfbridge.translate.broadcasting import require_broadcast
 from tfbridge.translate.mismatch import Mismatch
 from tfbridge.translate.registry import translates
@@ -19,13 +19,16 @@ def _reinterpret(b: Builder, x: Value, dtype: DType) -> Value:
     return x if x.dtype == dtype else b.emit(Bitcast(dtype), x)
 
 
-def _truncates_complex(attrs: Mapping[str, Any]) -> str | None:
+def _unsupported_cast(attrs: Mapping[str, Any]) -> str | None:
+    pair = {attrs["SrcT"], attrs["DstT"]}
+    if pair & FLOAT8S and (attrs.get("Truncate") or not pair <= FLOATS | FLOAT8S):
+        return "float8 is cast only to and from floats, and without Truncate"
     if attrs.get("Truncate") and {attrs["SrcT"], attrs["DstT"]} & COMPLEX:
         return "Cast with Truncate is not supported for complex types"
     return None
 
 
-@translates("Cast", dtype_attr="SrcT", refuses=_truncates_complex)
+@translates("Cast", dtypes=DTYPES | FLOAT8S, dtype_attr="SrcT", refuses=_unsupported_cast)
 def cast(b: Builder, x: Value, *, DstT: DType, Truncate: bool = False) -> Value:
     if Truncate and (x.dtype, DstT) in _TRUNCATING:
         dropped = ml_dtypes.finfo(x.dtype).nmant - ml_dtypes.finfo(DstT).nmant

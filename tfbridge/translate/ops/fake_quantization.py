@@ -7,7 +7,7 @@ from typing import Any
 from tfbridge.ir import Builder, Combine, Fn, Value
 from tfbridge.ir.types import F32
 from tfbridge.translate.nodes import TFNode
-from tfbridge.translate.ops._numerics import clip, round_half_up
+from tfbridge.translate.ops._numerics import as_level, clip, round_half_up
 from tfbridge.translate.ops._shared import require_min_rank, require_rank, require_same_shape
 from tfbridge.translate.registry import translates
 
@@ -27,14 +27,18 @@ class _Levels:
     def __init__(self, b: Builder, low: Value, high: Value, num_bits: int, narrow_range: bool) -> None:
         first, last, width = int(narrow_range), 2**num_bits - 1, b.sub(high, low)
         self._b, self._step, self._inverse_step = b, b.div(width, last - first), b.div(last - first, width)
+        self._count = last - first + 1
         zero_level = round_half_up(b, clip(b, b.sub(first, b.div(low, self._step)), first, last))
         self.low, self.high = (b.mul(b.sub(level, zero_level), self._step) for level in (first, last))
 
-    def nearest(self, x: Value) -> Value:
+    def nearest(self, x: Value, is_unset: Value | None = None) -> Value:
+        """Where the range is unset, it is 0."""
         b = self._b
         below_zero = round_half_up(b, b.mul(b.apply(Fn.NEG, self.low), self._inverse_step))
         level = b.mul(b.sub(clip(b, x, self.low, self.high), self.low), self._inverse_step)
-        return b.mul(round_half_up(b, b.sub(level, below_zero)), self._step)
+        parts = [round_half_up(b, b.sub(level, below_zero)), b.apply(Fn.NEG, below_zero), self._step]
+        level, lowest, step = (b.select(is_unset, 0, part) if is_unset else part for part in parts)
+        return b.mul(as_level(b, level, lowest, self._count), step)
 
     def cover(self, x: Value) -> Value:
         b = self._b
@@ -80,7 +84,7 @@ def with_vars(
     b: Builder, inputs: Value, min: Value, max: Value, *, num_bits: int, narrow_range: bool, node: TFNode
 ) -> Value:
     _require_range(node, inputs, min, max)
-    return b.select(_is_unset(b, min, max), 0, _Levels(b, min, max, num_bits, narrow_range).nearest(inputs))
+    return _Levels(b, min, max, num_bits, narrow_range).nearest(inputs, _is_unset(b, min, max))
 
 
 @_fake_quant("FakeQuantWithMinMaxVarsGradient", "FakeQuantWithMinMaxVarsPerChannelGradient")

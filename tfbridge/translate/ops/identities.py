@@ -1,17 +1,17 @@
 """Constants, and ops that hand their input on."""
 
 from tfbridge.ir import Array, Builder, Value
-from tfbridge.ir.types import format_shape
+from tfbridge.ir.types import DTYPES, FLOAT8S, format_shape
 from tfbridge.translate.mismatch import Mismatch
 from tfbridge.translate.registry import translates
 
 
-@translates("Const", dtype_attr="dtype")
+@translates("Const", dtypes=DTYPES | FLOAT8S, dtype_attr="dtype")
 def const(b: Builder, *, value: Array) -> Value:
     return b.constant(value)
 
 
-@translates("Identity", "Snapshot", "StopGradient", "PreventGradient")
+@translates("Identity", "Snapshot", "StopGradient", "PreventGradient", dtypes=DTYPES | FLOAT8S)
 def identity(b: Builder, input: Value) -> Value:
     return input
 

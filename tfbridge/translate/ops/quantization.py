@@ -8,7 +8,7 @@ from tfbridge.ir.types import F32, F64
 from tfbridge.translate.driver import Translation
 from tfbridge.translate.mismatch import Mismatch
 from tfbridge.translate.nodes import TFNode
-from tfbridge.translate.ops._numerics import along, clip, finite_range, round_half_up, without_nan
+from tfbridge.translate.ops._numerics import along, as_level, clip, finite_range, round_half_up, without_nan
 from tfbridge.translate.ops._shared import host_int, normalize_axis, require_rank, require_same_shape
 from tfbridge.translate.registry import translates
 
@@ -86,7 +86,8 @@ def quantize_and_dequantize(
         input = clip(b, input, low, high)
     level = b.mul(input, b.select(low_decides, from_low, from_high))
     half_up = node.attrs.get("round_mode") == "HALF_UP"
-    return b.mul(round_half_up(b, level) if half_up else b.apply(Fn.RINT, level), step)
+    level = round_half_up(b, level) if half_up else b.apply(Fn.RINT, level)
+    return b.mul(as_level(b, level, first, int(last - first) + 1), step)
 
 
 @translates(
