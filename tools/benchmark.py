@@ -8,6 +8,8 @@ python tools/benchmark.py sweep --seed N [DIR]
 python tools/benchmark.py export-steps DIR   writes the training steps, where TensorFlow is
 python tools/benchmark.py train DIR          times them, where the GPU, JAX and PyTorch are
 python tools/benchmark.py learn DIR          trains a bundle to sort, and follows TensorFlow's losses
+python tools/benchmark.py export-quantized DIR   writes the quantised models, where TensorFlow is
+python tools/benchmark.py quantized DIR          times them against half precision, where the GPU is
 """
 
 import importlib.util
@@ -25,7 +27,7 @@ from absl import app, flags
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from tools.benchmarks import chart, door, gpu, kernels, models, report, workloads
+from tools.benchmarks import chart, door, gpu, kernels, models, quantized, report, workloads
 from tools.benchmarks.cases import CASES
 from tools.benchmarks.sweep import drawing, exporting, pool, summary
 from tools.benchmarks.training import running, trials
@@ -187,6 +189,24 @@ def learn(directory: Path) -> bool:
     return not findings.faults()
 
 
+def export_quantized(directory: Path) -> None:
+    for name in filter(_is_chosen, quantized.CONTESTS):
+        tasks.forget_earlier_models()
+        quantized.export(directory, name)
+
+
+def time_quantized(directory: Path) -> bool:
+    results: dict[str, Any] = {"hardware": gpu.hardware(), "versions": gpu.versions(), "results": []}
+    print(quantized.HEADING, flush=True)
+    for name in filter(_is_chosen, quantized.CONTESTS):
+        for row in quantized.run(directory, name):
+            print(quantized.line(row), flush=True)
+            results["results"].append(row)
+        if JSON.value:
+            Path(JSON.value).write_text(json.dumps(results, indent=1))
+    return all("failure" not in row for row in results["results"])
+
+
 def main(arguments: list[str]) -> None:
     match arguments[1:]:
         case ["export", directory]:
@@ -201,6 +221,10 @@ def main(arguments: list[str]) -> None:
             sys.exit(0 if train(Path(directory).resolve()) else 1)
         case ["learn", directory]:
             sys.exit(0 if learn(Path(directory)) else 1)
+        case ["export-quantized", directory]:
+            export_quantized(Path(directory))
+        case ["quantized", directory]:
+            sys.exit(0 if time_quantized(Path(directory)) else 1)
         case ["report", path]:
             results = json.loads(Path(path).read_text())
             print((summary if "seed" in results else report).markdown(results))
@@ -210,8 +234,8 @@ def main(arguments: list[str]) -> None:
                 chart.draw(results, Path(CHART.value))
         case _:
             raise app.UsageError(
-                "Give `export DIR`, `run DIR`, `export-steps DIR`, `train DIR`, `learn DIR`, `sweep [DIR]` "
-                "or `report JSON`."
+                "Give `export DIR`, `run DIR`, `export-steps DIR`, `train DIR`, `learn DIR`, `sweep [DIR]`, "
+                "`export-quantized DIR`, `quantized DIR` or `report JSON`."
             )
 
 

@@ -40,7 +40,7 @@ def export(model: Model, folder: Path) -> None:
         inputs=list(model.inputs),
         sizes=list(model.sizes),
         variables=variables,
-        ports=_leave_out_variables(folder / stored.BUNDLE, variables, values),
+        ports=leave_out_variables(folder / stored.BUNDLE, variables, values),
         precision=precision,
         stock_errors=_stock_errors(model, function, answers),
         dependence=dependence,
@@ -52,7 +52,7 @@ def export(model: Model, folder: Path) -> None:
     stored.store(folder, recipe, values, answers, stablehlo)
 
 
-def _leave_out_variables(
+def leave_out_variables(
     path: Path, variables: Sequence[Variable], values: Sequence[np.ndarray]
 ) -> dict[str, int]:
     """A bundle names its weights after graph nodes, so the variables are recognised by their values."""

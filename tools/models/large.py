@@ -1,8 +1,8 @@
 """The benchmarks' models with gigabytes of weights, in plain TensorFlow."""
 
 import itertools
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -59,11 +59,26 @@ def _rotated(x: Any, position: int) -> Any:
     return tf.concat([first * cos - second * sin, second * cos + first * sin], axis=-1)
 
 
+class Uses(NamedTuple):
+    """How a model applies its matrices, which may be quantised layers."""
+
+    project: Callable[[Any, Any], Any]
+    embed: Callable[[Any, Any], Any]
+    score: Callable[[Any, Any], Any]
+
+
+PLAIN = Uses(tf.matmul, tf.gather, lambda x, table: tf.matmul(x, table, transpose_b=True))
+
+
 def llama_token(
-    layer_count: int = 16, width: int = 2048, vocabulary: int = 128_256, cached: int = 2048
+    layer_count: int = 16,
+    width: int = 2048,
+    vocabulary: int = 128_256,
+    cached: int = 2048,
+    uses: Uses = PLAIN,
 ) -> LargeModel:
     """A step of Llama 3.2 1B: takes a token and each layer's keys and values, and returns them one longer."""
-    depth, group_size = 64, 4
+    depth, group_size, project = 64, 4, uses.project
     groups = width // depth // group_size
     layer_shapes = {
         "attention_norm": (width,),
@@ -81,23 +96,23 @@ def llama_token(
 
     def layer(w: Weights, x: Any, keys: Any, values: Any) -> tuple[Any, Any, Any]:
         y = _rms_norm(x, w["attention_norm"])
-        query = _rotated(tf.reshape(y @ w["query"], [-1, groups, group_size, depth]), cached)
-        key, value = (tf.reshape(y @ w[name], [-1, groups, 1, depth]) for name in ("key", "value"))
+        query = _rotated(tf.reshape(project(y, w["query"]), [-1, groups, group_size, depth]), cached)
+        key, value = (tf.reshape(project(y, w[name]), [-1, groups, 1, depth]) for name in ("key", "value"))
         keys, values = tf.concat([keys, _rotated(key, cached)], 2), tf.concat([values, value], 2)
         scores = tf.cast(tf.einsum("bgqd,bgkd->bgqk", query, keys), tf.float32) * depth**-0.5
         context = tf.einsum("bgqk,bgkd->bgqd", tf.cast(tf.nn.softmax(scores), x.dtype), values)
-        x += tf.reshape(context, [-1, width]) @ w["output"]
+        x += project(tf.reshape(context, [-1, width]), w["output"])
         y = _rms_norm(x, w["feed_norm"])
-        return x + (tf.nn.silu(y @ w["gate"]) * (y @ w["up"])) @ w["down"], keys, values
+        return x + project(tf.nn.silu(project(y, w["gate"])) * project(y, w["up"]), w["down"]), keys, values
 
     def function(weights: Weights, tokens: Any, *caches: Any) -> list[Any]:
-        x, longer = tf.gather(weights["embeddings"], tokens), []
+        x, longer = uses.embed(weights["embeddings"], tokens), []
         for n in range(layer_count):
             with tf.name_scope(f"layer{n}"):
                 own = {name: weights[f"layer{n}/{name}"] for name in layer_shapes}
                 x, *pair = layer(own, x, caches[2 * n], caches[2 * n + 1])
             longer += pair
-        return [tf.matmul(_rms_norm(x, weights["norm"]), weights["embeddings"], transpose_b=True), *longer]
+        return [uses.score(_rms_norm(x, weights["norm"]), weights["embeddings"]), *longer]
 
     inputs = [Input("tokens", "ids", (), "int32", vocabulary=vocabulary)]
     inputs += [

@@ -30,12 +30,12 @@ def export_large(model: LargeModel, folder: Path) -> None:
     specs += [tf.TensorSpec(shape, model.dtype) for shape in model.weights.values()]
     function = tf.function(stateless, autograph=False).get_concrete_function(*specs)
     tfbridge.export(function, folder / stored.BUNDLE)
-    ports = _make_weights_of_last_inputs(folder / stored.BUNDLE, count)
+    ports = make_weights_of_last_inputs(folder / stored.BUNDLE, count)
     recipe = Recipe.without_answers(model.inputs, variables, ports, model.dtype)
     stored.store(folder, recipe, [], {}, {model.size: stablehlo_of(stateless, specs)})
 
 
-def _make_weights_of_last_inputs(path: Path, kept: int) -> dict[str, int]:
+def make_weights_of_last_inputs(path: Path, kept: int) -> dict[str, int]:
     contents = bundle.read(path)
     subgraph = contents.subgraph
     inputs, moved = subgraph.inputs[:kept], subgraph.inputs[kept:]

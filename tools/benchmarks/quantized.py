@@ -1,0 +1,109 @@
+"""Times quantised models against tfbridge's own half precision, and holds their results to it first."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import tfbridge
+from tfbridge.backends.base import Settings
+from tfbridge.runtime.bundle import Bundle, Contents
+from tools.benchmarks import gpu
+from tools.benchmarks.timing import Contender, race
+from tools.models import quantized, stored
+
+Row = dict[str, Any]
+
+
+class Form(NamedTuple):
+    load: Callable[[Path], Contents]
+    stored_as: str
+    limit: float = 0.0
+    """The most that its first output may differ from that of the first form."""
+
+
+class Contest(NamedTuple):
+    size: stored.Size
+    forms: Mapping[str, Form]
+    """Half precision first."""
+
+
+def _stored(name: str, limit: float = 0.0) -> Form:
+    return Form(partial(stored.load_contents, name=name), name, limit)
+
+
+def _llama(mode: str, limit: float = 0.0) -> Form:
+    return Form(partial(quantized.load_llama, mode=mode), f"llama_{mode}", limit)
+
+
+CONTESTS = {
+    "resnet50": Contest(
+        stored.Size(64),
+        {
+            "float16": _stored("resnet50_f16"),
+            "int8": Form(partial(quantized.load_in_int8, name="resnet50"), "resnet50", 0.1),
+        },
+    ),
+    "bert_base": Contest(
+        stored.Size(64, 384), {"float16": _stored("bert_base_f16"), "float8": _stored("bert_base_f8", 0.2)}
+    ),
+    "llama_token": Contest(
+        stored.Size(1),
+        {"bfloat16": _llama("bfloat16"), "int8": _llama("int8", 0.2), "int4": _llama("int4", 0.1)},
+    ),
+}
+
+
+def export(directory: Path, name: str) -> None:
+    from tools.models import quantized_exporting as exporting
+
+    writers = {"resnet50": exporting.export_resnet, "bert_base": exporting.export_bert}
+    writers.get(name, exporting.export_llama)(directory)
+
+
+def run(directory: Path, name: str) -> Iterator[Row]:
+    """Batch 1 is timed as latency, larger batches back to back."""
+    (size, forms), contenders, rows, expected = CONTESTS[name], {}, {}, None
+    for label, form in forms.items():
+        contenders[label], rows[label], result = _prepared(directory, form, size)
+        expected = result if expected is None else expected
+        error = float(np.linalg.norm(result - expected) / np.linalg.norm(expected))
+        rows[label] |= {"test": f"{name} {size}", "form": label, "error": error}
+        if not error <= form.limit:
+            rows[label]["failure"] = f"the error against half precision is {error:.2g}, above {form.limit}"
+    times = {
+        label: float(np.median(each)) for label, each in race(contenders, latency=size.batch == 1).items()
+    }
+    for label, row in rows.items():
+        yield row | {"microseconds": times[label], "speedup": next(iter(times.values())) / times[label]}
+
+
+def _prepared(directory: Path, form: Form, size: stored.Size) -> tuple[Contender, Row, np.ndarray]:
+    backend, before = gpu.backend(), gpu.held_bytes()
+    model = Bundle(form.load(directory), backend=backend.name)
+    inputs = [backend.upload(x, Settings()) for x in stored.draw_inputs(directory, form.stored_as, *size)]
+    model(*inputs)
+    tfbridge.wait_for_tuning()
+    model(*inputs)
+    backend.device.peak_bytes = held = gpu.held_bytes()
+    result = np.asarray(model(*inputs)[0]).astype(np.float64)
+    row = {
+        "weight_bytes": held - before - sum(x.nbytes for x in inputs),
+        "peak_bytes": backend.device.peak_bytes - before,
+    }
+    compiled = model._executable.compiled(inputs, model._weights)
+    row["launches"] = gpu.timed_launches(compiled.program, inputs, compiled.bind(model._weights))
+    return Contender(partial(model, *inputs), gpu.wait), row, result
+
+
+HEADING = """\
+| Model | Form | Microseconds | x half precision | Weights, MB | Peak MB | Error against half precision |
+|---|---|--:|--:|--:|--:|--:|"""
+
+
+def line(row: Row) -> str:
+    megabytes = (f"{row[key] / 1e6:,.0f}" for key in ("weight_bytes", "peak_bytes"))
+    cells = row["test"], row["form"], f"{row['microseconds']:,.0f}", f"{row['speedup']:.2f}", *megabytes
+    return f"| {' | '.join(cells)} | {row.get('failure') or format(row['error'], '.1%')} |"
