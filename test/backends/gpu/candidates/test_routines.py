@@ -1,0 +1,112 @@
+"""Each of the libraries' ways to run a routine, against its NumPy meaning."""
+
+import numpy as np
+import pytest
+
+from test.support.kernels import build, on_both_devices
+from test.support.numbers import Random, assert_close, draw
+from tfbridge.backends.base import Settings, WeightSet, arranged
+from tfbridge.ir import (
+    Cholesky,
+    Eigensystem,
+    Fn,
+    Fourier,
+    Householder,
+    LowerUpper,
+    SingularValues,
+    TriangularSolve,
+    evaluate,
+)
+from tfbridge.ir.types import C64, C128, COMPLEX, F32, F64, component
+from tfbridge.runtime.options import Options
+from tfbridge.runtime.selection import open_backend
+
+CALLS = 3
+"""The last is a replay."""
+SIZES = {"one": (1, 9), "batched": (5, 7), "one by one": (2, 140), "larger": (2, 600)}
+
+
+def check_calls(backend, function, *inputs, weights=0, judged=lambda *results: results):
+    graph, arrays = build(function, *inputs, weights=weights)
+    backend, settings, count = open_backend(Options(backend=backend)), Settings(), len(graph.inputs)
+    expected = judged(*evaluate(graph, arrays[:count], arrays[count:]))
+    program = backend.compile(graph, settings, {})
+    plain = [backend.upload(array, settings) for array in arrays[count:]]
+    held = WeightSet(arranged(plain[i], arrangement, settings) for i, arrangement in program.reads)
+    for _ in range(CALLS):
+        for actual, wanted in zip(judged(*program.run(arrays[:count], held, True)), expected, strict=True):
+            assert_close(actual, wanted)
+
+
+@pytest.fixture(params=[F32, F64, C64, C128], ids=str)
+def dtype(request):
+    return request.param
+
+
+@pytest.fixture(params=SIZES)
+def matrices(request, backend, dtype):
+    """Hermitian, positive definite and well conditioned."""
+    batch, size = SIZES[request.param]
+    if backend == "INTERPRETER" and (size > 9 or dtype in (F64, C128)):
+        pytest.skip("The stand-ins do not depend on these.")
+    (x,) = draw([Random(dtype, (batch, size, size))])
+    return ((x + x.mT.conj()) / (4 * size**0.5) + 2 * np.eye(size)).astype(dtype)
+
+
+def running(op):
+    return lambda b, *operands: tuple(b.routine(op, *operands))
+
+
+@on_both_devices
+def test_cholesky(backend, matrices):
+    op = Cholesky(matrices.dtype, *matrices.shape)
+    check_calls(backend, running(op), matrices, judged=lambda factor, status: (np.tril(factor), status))
+
+
+@on_both_devices
+def test_elimination(backend, matrices):
+    check_calls(backend, running(LowerUpper(matrices.dtype, *matrices.shape)), np.roll(matrices, 2, -1))
+
+
+@on_both_devices
+def test_a_solve_leaves_its_weights_as_they_are(backend, matrices):
+    batch, size, _ = matrices.shape
+    op = TriangularSolve(matrices.dtype, batch, size, 3, lower=batch > 1, adjoint=True)
+    check_calls(backend, running(op), matrices, Random(matrices.dtype, (batch, size, 3)), weights=1)
+
+
+@on_both_devices
+def test_householder(backend, matrices):
+    wide = matrices[:, 1:]
+    check_calls(backend, running(Householder(wide.dtype, *wide.shape)), wide)
+
+
+@on_both_devices
+def test_eigensystem(backend, matrices):
+    def rebuilt(values, vectors):
+        return values, vectors.mT.conj() * values[:, None] @ vectors
+
+    check_calls(
+        backend, running(Eigensystem(matrices.dtype, *matrices.shape, True)), matrices, judged=rebuilt
+    )
+
+
+@on_both_devices
+def test_singular_values(backend, matrices):
+    def rebuilt(values, left, right):
+        return values, left.mT.conj() * values[:, None] @ right
+
+    for x in matrices[:, 1:], matrices[:, :, 2:]:
+        check_calls(backend, running(SingularValues(x.dtype, *x.shape, True, False)), x, judged=rebuilt)
+
+
+@on_both_devices
+@pytest.mark.parametrize("lengths", [(400,), (101,), (12, 9), (4, 6, 8)], ids=str)
+def test_a_transform_and_its_inverse(backend, dtype, lengths):
+    def there_and_back(b, x):
+        spectral = next(each for each in COMPLEX if component(each) == component(dtype))
+        (spectrum,) = b.routine(Fourier(spectral, 3, lengths, False, dtype not in COMPLEX), x)
+        (signal,) = b.routine(Fourier(spectral, 3, lengths, True, dtype not in COMPLEX), spectrum)
+        return signal, b.apply(Fn.NEG, spectrum)
+
+    check_calls(backend, there_and_back, Random(dtype, (3, *lengths)))
