@@ -21,11 +21,11 @@ from tfbridge.ir import (
     Value,
     constant_value,
 )
+from tfbridge.translate.control.drafts import DraftingBuilder
 from tfbridge.translate.mismatch import ListedOperand, Mismatch, name_node
 from tfbridge.translate.nodes import Ref, Subgraph, TFNode
 from tfbridge.translate.registry import REGISTRY, refusal
 from tfbridge.translate.sizes import Sizing, bounds, is_padded
-from tfbridge.translate.sizes.builder import SizingBuilder
 from tfbridge.translate.sizes.rules import sizes_among
 
 MAX_FOLDED_ELEMENTS = 1 << 20
@@ -33,7 +33,7 @@ MAX_FOLDED_ELEMENTS = 1 << 20
 MAX_FOLDED_IN_ALL = 1 << 25
 
 
-class Translation(SizingBuilder):
+class Translation(DraftingBuilder):
     """The builder that translators get. It also evaluates shape arithmetic and inlines subgraphs."""
 
     def __init__(self, sizing: Sizing | None = None) -> None:

@@ -8,7 +8,7 @@ from tfbridge.errors import ShapeError, UnsupportedError
 from tfbridge.ir import Array, Builder, Graph, TensorType, Value
 from tfbridge.ir.types import I32
 from tfbridge.translate.driver import Translation
-from tfbridge.translate.host_values import needed_ports
+from tfbridge.translate.host_values import loops_to_unroll, needed_ports
 from tfbridge.translate.nodes import Subgraph
 from tfbridge.translate.sizes import ALL, Given, NeedsExact, Sizes, Sizing, bounds, is_padded, with_bounds
 from tfbridge.translate.sizes.builder import Asks
@@ -52,6 +52,7 @@ def translate_sized(
     limit = max([MOST_PADDED_BYTES, *(4 * type.nbytes for type in types)])
     while True:
         b = Translation(sizing)
+        b.unrolled = loops_to_unroll(subgraph)
         try:
             graph, sizes = _translated(b, subgraph, types, host_values)
         except ShapeError as error:

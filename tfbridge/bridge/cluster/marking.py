@@ -8,12 +8,10 @@ import tensorflow as tf
 
 from tfbridge.bridge.graph import kinds
 from tfbridge.bridge.graph.graph import STRING, VARIANT, ProtoGraph, ProtoNode
-from tfbridge.bridge.graph.host_values import static_values
 from tfbridge.bridge.graph.nodes import to_dtype
 from tfbridge.bridge.graph.subgraphs import is_untranslated, to_plain
 from tfbridge.passes.analysis.components import components
 from tfbridge.translate import REGISTRY, ForeignType, TFNode, refusal
-from tfbridge.translate.host_values import needed_inputs
 
 
 @dataclass
@@ -54,7 +52,6 @@ def mark(graph: ProtoGraph, disabled_ops: Collection[str] = (), any_device: bool
             marks.reasons[node.name] = verdict
         else:
             marks.translated[node.name] = verdict
-    _refuse_data_dependent(graph, marks)
     for web in list_webs(graph):
         if outside := next((name for name in web if name not in marks), None):
             marks.refuse(web, f"it shares a TensorList with '{outside}', which stays with TensorFlow")
@@ -96,19 +93,6 @@ def _examine(node: ProtoNode, graph: ProtoGraph, disabled_ops: Collection[str]) 
     return plain
 
 
-def _refuse_data_dependent(graph: ProtoGraph, marks: Marks) -> None:
-    structured = [node for node in marks.translated.values() if node.op in kinds.STRUCTURED]
-    static = static_values(graph, marks.translated) if structured else set()
-    for node in structured:
-        if not all(node.inputs[position] in static for position in needed_inputs(node)):
-            subject = (
-                "its trip count, or a shape inside it,"
-                if node.op in kinds.LOOPS
-                else "its choice of branch, or a shape inside it,"
-            )
-            marks.refuse([node.name], f"{subject} does not follow from shapes and constants")
-
-
 def list_webs(graph: ProtoGraph) -> list[list[str]]:
     """Groups of nodes that hand TensorLists to each other. A list cannot cross a cluster's edge."""
     edges = []
@@ -128,6 +112,7 @@ def list_webs(graph: ProtoGraph) -> list[list[str]]:
 
 
 def _may_make_lists(node: ProtoNode) -> bool:
-    if node.op == "Identity" or (node.op in REGISTRY and REGISTRY[node.op].takes_lists):
-        return bool(node.attr["T"].type == VARIANT)
-    return "TensorList" in node.op or bool(node.bodies)
+    if "TensorList" in node.op or node.op.startswith("Optional") or node.bodies:
+        return True
+    passes_on = node.op == "Identity" or (node.op in REGISTRY and REGISTRY[node.op].takes_lists)
+    return passes_on and bool(node.attr["T"].type == VARIANT)

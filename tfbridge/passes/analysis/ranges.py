@@ -41,7 +41,13 @@ class Range(NamedTuple):
 
 
 def is_countable(value: Value) -> bool:
-    return (value.dtype in INTEGERS or value.dtype == BOOL) and value.size > 0
+    """During translation a padded axis has a size that is no `int`, and its padding may hold anything."""
+    is_plain = all(isinstance(size, int) and size > 0 for size in value.shape)
+    return is_plain and (value.dtype in INTEGERS or value.dtype == BOOL)
+
+
+def is_single(value: Value) -> bool:
+    return all(isinstance(size, int) and size == 1 for size in value.shape)
 
 
 _MONOTONE: dict[Fn, Callable[..., int]] = {

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from tfbridge.ir import Cast, Elementwise, Fn, Reshape, Value
 from tfbridge.ir.types import INTEGERS
-from tfbridge.passes.analysis.ranges import Range, Ranges
+from tfbridge.passes.analysis.ranges import Range, Ranges, is_single
 from tfbridge.passes.loops.open_loop import Carried, OpenLoop
 
 _MIRRORED = {Fn.LT: Fn.GT, Fn.LE: Fn.GE, Fn.GT: Fn.LT, Fn.GE: Fn.LE, Fn.NE: Fn.NE}
@@ -18,6 +18,10 @@ class Turns(NamedTuple):
     most: int | None
 
 
+def _is_number(value: Value) -> bool:
+    return value.dtype in INTEGERS and is_single(value)
+
+
 class Counters:
     """`outer` knows the ranges of the values that are the same in all turns."""
 
@@ -25,14 +29,15 @@ class Counters:
         self._loop, self._outer, self._varying = loop, outer, loop.varying()
         self.strides: dict[Carried, int] = {}
         for each in loop.carried:
-            if each.current.dtype in INTEGERS and each.current.size == 1:
-                if (stride := self._offset(each.following, each.current)) is not None:
-                    self.strides[each] = stride
+            if (
+                _is_number(each.current)
+                and (stride := self._offset(each.following, each.current)) is not None
+            ):
+                self.strides[each] = stride
         self._per_turn = {each.current: stride for each, stride in self.strides.items()}
-        for node in loop.inside.nodes:
-            if node in self._varying and node.size == 1 and node.dtype in INTEGERS:
-                if (stride := self._stride_from_inputs(node)) is not None:
-                    self._per_turn[node] = stride
+        for node in filter(self._varying.__contains__, loop.inside.nodes):
+            if _is_number(node) and (stride := self._stride_from_inputs(node)) is not None:
+                self._per_turn[node] = stride
 
     def stride(self, value: Value) -> int | None:
         """By how much an integer changes from one turn to the next, if that is fixed."""

@@ -1,9 +1,9 @@
 """A loop whose body reads the outer values themselves, which makes it easy to look at and to change."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from tfbridge.ir import Builder, Check, Control, Node, Parameter, Value, While
+from tfbridge.ir import Builder, Check, Control, Node, Parameter, TensorType, Value, While
 from tfbridge.passes.loops.regions import Region, enclose, splice
 
 
@@ -41,11 +41,15 @@ class OpenLoop:
         self.carried.append(Carried(start, current, current))
         return self.carried[-1]
 
-    def close(self, b: Builder) -> dict[Carried, Value]:
+    def close(
+        self, b: Builder, stored: Callable[[TensorType], TensorType] = lambda type: type
+    ) -> dict[Carried, Value]:
         """Emit the loop, and return the last value of each carried one that has not been replaced."""
         kept = [each for each in self.carried if each.current not in self.replacements]
         outputs = [*(each.following for each in kept), self.goes_on]
-        region = Region(self.inside.nodes, outputs, [each.current for each in kept], self.replacements)
+        region = Region(
+            self.inside.nodes, outputs, [each.current for each in kept], self.replacements, stored
+        )
         (body,), invariants = enclose([region])
         op = While(replace(body, updates={i: i for i in range(len(kept))}), self.turns, self.most_turns)
         return dict(zip(kept, b.control(op, self.starts, [*(each.start for each in kept), *invariants])))
@@ -70,7 +74,7 @@ class OpenLoop:
 
 
 def bound_to(nodes: Sequence[Node]) -> set[Value]:
-    """The nodes of a region that cannot be computed before it: all but those that follow from outer values."""
+    """The nodes of a region that cannot be computed before it: all but what follows from outer values."""
     bound: set[Value] = set()
     for node in nodes:
         if isinstance(node.op, Parameter | Check | Control) or not bound.isdisjoint(node.inputs):

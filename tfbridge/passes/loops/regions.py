@@ -6,7 +6,7 @@ A region is a body or a branch in open form: its nodes read the outer values the
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tfbridge.ir import Builder, Case, Constant, Control, Graph, Iota, Node, Result, Value, View
+from tfbridge.ir import Builder, Case, Constant, Control, Graph, Iota, Node, Result, TensorType, Value, View
 from tfbridge.passes.engine.dead_code import remove_dead_code
 from tfbridge.passes.engine.rebuild import Copies, rebuild
 from tfbridge.passes.simplify.constants import FOLDING_LIMIT
@@ -19,6 +19,8 @@ class Region:
     ports: Sequence[Value] = ()
     """The Parameters among the nodes that are to be the first inputs."""
     replacements: Mapping[Value, Value] = field(default_factory=dict)
+    stored: Callable[[TensorType], TensorType] = lambda type: type
+    """The type that a node has in the closed graph."""
 
 
 def splice(b: Builder, graph: Graph, arguments: Sequence[Value]) -> list[Value]:
@@ -53,7 +55,9 @@ class _Enclosure:
 
     def graph(self, operands: Sequence[Value]) -> Graph:
         ports = [self._copies[port] for port in self._region.ports]
-        ports += [self.captured.get(x) or self._b.parameter("unused", x.type) for x in operands]
+        ports += [
+            self.captured.get(x) or self._b.parameter("unused", self._region.stored(x.type)) for x in operands
+        ]
         return remove_dead_code(self._b.finish(ports, [self._copies[x] for x in self._region.outputs]))
 
     def _copy(self, value: Value) -> None:
@@ -64,13 +68,16 @@ class _Enclosure:
                 continue
             replacement = self._region.replacements.get(node)
             if not replacement and node not in self._inside and not _is_free(node):
-                copies[node] = self.captured[node] = self._b.parameter("outer", node.type)
+                copies[node] = self.captured[node] = self._b.parameter(
+                    "outer", self._region.stored(node.type)
+                )
             elif missing := [x for x in ([replacement] if replacement else node.inputs) if x not in copies]:
                 pending += [node, *reversed(missing)]
             elif replacement:
                 copies[node] = copies[replacement]
             else:
-                copies[node] = Node(node.op, tuple(copies[x] for x in node.inputs), node.type, node.origins)
+                type = self._region.stored(node.type)
+                copies[node] = Node(node.op, tuple(copies[x] for x in node.inputs), type, node.origins)
                 self._b.nodes.append(copies[node])
 
 
@@ -83,7 +90,7 @@ Results = Sequence[Value] | Mapping[int, Value]
 
 
 def rebuild_controls(graph: Graph, build: Callable[[Builder, Node, list[Value]], Results | None]) -> Graph:
-    """`build` gets each old While and Case with its new operands. It gives the results, or None for a copy."""
+    """`build` gets each old While and Case with its new operands. It gives the results, or None to copy."""
     if not has_controls(graph):
         return graph
     results: dict[Node, Results] = {}

@@ -122,8 +122,8 @@ def _read_rows_from_start(b: Builder, loop: OpenLoop) -> list[Value]:
         _, row, *starts = write.inputs
         moves = any(counters.stride(x) and row.shape[axis] == 1 for axis, x in zip(write.op.axes, starts))
         for read in readers[each.current] if write.op.inside and moves else ():
-            if read and isinstance(read.op, DynamicSlice) and read.op.axes == write.op.axes:
-                if read.shape == row.shape and list(read.inputs[1:]) == starts:
-                    loop.inside.origins = read.origins
-                    loop.replacements[read] = loop.inside.emit(read.op, each.start, *starts)
+            is_same_row = read and isinstance(read.op, DynamicSlice) and read.op.axes == write.op.axes
+            if read and is_same_row and read.shape == row.shape and list(read.inputs[1:]) == starts:
+                loop.inside.origins = read.origins
+                loop.replacements[read] = loop.inside.emit(read.op, each.start, *starts)
     return list(loop.close(b).values())

@@ -17,9 +17,10 @@ import numpy as np
 from tfbridge.ir import Array, DType, TensorType, Value
 from tfbridge.ir.types import BOOLS, F32, INTEGERS
 from tfbridge.translate import REGISTRY, Ref, Subgraph, TFNode
+from tfbridge.translate.control.forms import Packable
+from tfbridge.translate.control.lists import TensorList
 from tfbridge.translate.driver import Translation
 from tfbridge.translate.host_values import branches_of
-from tfbridge.translate.ops.tensor_lists import TensorList
 
 _BODY_ATTRS = ("body", "cond", "then_branch", "else_branch", "branches")
 _INDEX_TYPE_ATTRS = ("out_type", "output_type", "index_type", "shape_type")
@@ -156,14 +157,17 @@ def _check_operands(node: TFNode, operands: Sequence[Any]) -> None:
         annotation = Value if on_host else _parameters(registration.translator)[name].annotation
         if not _fits([operand] if name in registration.variadic and not on_host else operand, annotation):
             raise _FlawError(node, f"reads the wrong kind of value as {name!r}")
-        if isinstance(operand, TensorList):
-            wanted = node.attrs.get("element_dtype")
-            wrong = [x for x in operand.items if x is not None and wanted is not None and x.dtype != wanted]
+        if isinstance(operand, Packable):
+            held, wanted = (
+                operand.declared.dtype if isinstance(operand, TensorList) else None,
+                node.attrs.get("element_dtype"),
+            )
+            wrong = [held] if held is not None and isinstance(wanted, np.dtype) and held != wanted else []
         else:
             allowed = BOOLS if name == "condition" else declared | _fixed_types(node, name)
-            wrong = [] if operand.dtype in allowed else [operand]
+            wrong = [] if operand.dtype in allowed else [operand.dtype]
         if wrong:
-            raise _FlawError(node, f"reads {wrong[0].dtype.name} as {name!r}, against its attributes")
+            raise _FlawError(node, f"reads {wrong[0].name} as {name!r}, against its attributes")
 
 
 def _fixed_types(node: TFNode, name: str) -> frozenset[DType]:
@@ -175,4 +179,8 @@ def _fixed_types(node: TFNode, name: str) -> frozenset[DType]:
         return BOOLS
     if node.op.startswith("FakeQuant") or name in ("boxes", "scale", "grads", "predictions"):
         return frozenset({F32})
-    return INTEGERS if name in ("box_ind", "num_bits", "index", "indices", "key", "counter") else frozenset()
+    return (
+        INTEGERS
+        if name in ("box_ind", "num_bits", "index", "indices", "size", "max_num_elements", "key", "counter")
+        else frozenset()
+    )

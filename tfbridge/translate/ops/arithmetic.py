@@ -20,13 +20,14 @@ from tfbridge.ir.types import (
     UNSIGNED,
 )
 from tfbridge.translate.broadcasting import require_broadcast
+from tfbridge.translate.control import gradients
+from tfbridge.translate.control.forms import Packable
 from tfbridge.translate.driver import Translation
 from tfbridge.translate.nodes import TFNode
 from tfbridge.translate.ops._complex import conjugate
 from tfbridge.translate.ops._complex_functions import elementary_function
 from tfbridge.translate.ops._numerics import widen
 from tfbridge.translate.ops._shared import require_same_shape
-from tfbridge.translate.ops.tensor_lists import TensorList
 from tfbridge.translate.registry import translates
 
 _DIRECT = {
@@ -50,11 +51,9 @@ def direct(b: Builder, x: Value, y: Value, *, node: TFNode) -> Value:
 
 
 @translates("AddN", dtypes=NUMBERS, variadic="inputs", takes_lists=True)
-def add_n(b: Builder, inputs: list[Any]) -> Value | TensorList:
-    if isinstance(total := inputs[0], TensorList):
-        for term in inputs[1:]:
-            total = total.plus(b, term)
-        return total
+def add_n(b: Translation, inputs: list[Any]) -> Value | Packable:
+    if isinstance(inputs[0], Packable):
+        return functools.reduce(functools.partial(gradients.plus, b), inputs)
     for number, term in enumerate(inputs):
         require_same_shape("input 0", inputs[0].shape, f"input {number}", term.shape)
     return b.cast(functools.reduce(b.add, (widen(b, term) for term in inputs)), inputs[0].dtype)

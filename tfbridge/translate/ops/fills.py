@@ -7,6 +7,9 @@ import numpy as np
 
 from tfbridge.ir import Array, Builder, DType, Fn, Value
 from tfbridge.ir.types import DTYPES, FLOATS, I32, I64, U16, format_shape
+from tfbridge.translate.control import gradients
+from tfbridge.translate.control.forms import Packable
+from tfbridge.translate.driver import Translation
 from tfbridge.translate.mismatch import Mismatch
 from tfbridge.translate.ops._shared import (
     host_int,
@@ -17,7 +20,6 @@ from tfbridge.translate.ops._shared import (
     require_rank,
     require_single,
 )
-from tfbridge.translate.ops.tensor_lists import TensorList
 from tfbridge.translate.registry import translates
 from tfbridge.translate.sizes import at_most, is_padded, same
 
@@ -29,8 +31,8 @@ def fill(b: Builder, dims: Array, value: Value) -> Value:
 
 
 @translates("ZerosLike", shape_inputs=("x",), takes_lists=True)
-def zeros_like(b: Builder, x: Value | TensorList) -> Value | TensorList:
-    return x.zeros(b) if isinstance(x, TensorList) else b.full(x.shape, 0, x.dtype)
+def zeros_like(b: Translation, x: Value | Packable) -> Value | Packable:
+    return gradients.zeros_like(b, x)
 
 
 @translates("OnesLike", shape_inputs=("x",))

@@ -1,250 +1,232 @@
-"""TensorLists. They exist only during translation: the IR sees their elements."""
+"""The ops that make TensorLists, and that read and write their elements."""
 
 import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-
-import numpy as np
+from dataclasses import replace
+from typing import Any
 
 from tfbridge.errors import UnsupportedError
-from tfbridge.ir import Array, Builder, DType, Shape, Value
-from tfbridge.ir.types import I32, I64, format_shape
+from tfbridge.ir import Array, Combine, DType, Fn, Scatter, Value
+from tfbridge.ir.types import I32, I64
+from tfbridge.translate.control import forms
+from tfbridge.translate.control.lists import MOST_ITEMS, Declared, ItemList, StackedList, TensorList, merged
+from tfbridge.translate.driver import Translation
 from tfbridge.translate.mismatch import Mismatch
+from tfbridge.translate.nodes import ForeignType
+from tfbridge.translate.ops._indices import take
+from tfbridge.translate.ops._list_elements import (
+    after_the_first,
+    known_position,
+    partial_shape,
+    require_element,
+    unset_element,
+)
 from tfbridge.translate.ops._shared import require_min_rank
 from tfbridge.translate.registry import translates
+from tfbridge.translate.sizes import is_padded
 
-MAX_LENGTH = 10_000
+FEW_ROWS = 32
+"""A tensor with more stays one when it becomes a list."""
 
-PartialShape = tuple[int | None, ...] | None
-
-
-@dataclass(frozen=True)
-class TensorList:
-    items: tuple[Value | None, ...]
-    """None for an element that was never set, which reads as zeros."""
-    element_shape: PartialShape
-    capacity: int = -1
-
-    def position(self, index: Array) -> int:
-        if index.size != 1 or not 0 <= index.item() < len(self.items):
-            raise Mismatch(f"there is no element {index.tolist()} in a list of {len(self.items)}")
-        return int(index.item())
-
-    def resized(self, length: int) -> "TensorList":
-        return replace(self, items=self.items[:length] + _unset(length)[len(self.items) :])
-
-    def zeros(self, b: Builder) -> "TensorList":
-        items = (item and b.full(item.shape, 0, item.dtype) for item in self.items)
-        return TensorList(tuple(items), self.element_shape)
-
-    def plus(self, b: Builder, other: "TensorList") -> "TensorList":
-        if len(self.items) != len(other.items):
-            raise Mismatch(f"the lengths of the lists differ: {len(self.items)} vs {len(other.items)}")
-        items = []
-        for x, y in zip(self.items, other.items):
-            if x and y:
-                _merge(x.shape, y.shape)
-            items.append(b.add(x, y) if x and y else x or y)
-        return TensorList(tuple(items), _merge(self.element_shape, other.element_shape))
-
-    def whole_shape(self, hint: Array, examples: Sequence[Value | None]) -> Shape:
-        """The shape of an element. `examples` are asked only if the list and the hint leave it open."""
-        shape = _merge(self.element_shape, _partial(hint))
-        for item in filter(None, () if _is_whole(shape) else examples):
-            shape = _merge(shape, item.shape)
-        if shape is None or not _is_whole(shape):
-            raise Mismatch("the shape of an element that was never set is not known")
-        return tuple(size or 0 for size in shape)
+_OF_ANY: dict[str, Any] = {"dtype_attr": "element_dtype", "takes_lists": True}
 
 
-def _is_whole(shape: PartialShape) -> bool:
-    return shape is not None and None not in shape
+def _declared(dtype: DType | ForeignType, shape: Array) -> Declared:
+    return Declared(None if isinstance(dtype, ForeignType) else dtype, partial_shape(shape))
 
 
-def _partial(shape: Array) -> PartialShape:
-    if shape.ndim > 1 or (shape < -1).any() or (not shape.ndim and shape != -1):
-        raise Mismatch(f"element_shape must be -1, or a vector of sizes and -1, not {shape.tolist()}")
-    return tuple(None if size < 0 else size for size in shape.tolist()) if shape.ndim else None
+def _unset(b: Translation, count: int, declared: Declared) -> TensorList:
+    if is_padded(count) or count > MOST_ITEMS:
+        return StackedList.unset(b, count, declared)
+    return ItemList(declared, (None,) * count)
 
 
-def _merge(first: PartialShape, second: PartialShape) -> PartialShape:
-    if first is None or second is None:
-        return second if first is None else first
-    if len(first) != len(second) or any(
-        None not in pair and pair[0] != pair[1] for pair in zip(first, second)
-    ):
-        raise Mismatch(f"the shapes of the elements differ: {format_shape(first)} vs {format_shape(second)}")
-    return tuple(other if size is None else size for size, other in zip(first, second))
+def _rows(b: Translation, tensor: Value) -> list[Value]:
+    return [b.reshape(b.part(tensor, 0, at, 1), tensor.shape[1:]) for at in range(tensor.shape[0])]
 
 
-def _unset(count: int) -> tuple[None, ...]:
-    if count > MAX_LENGTH:
-        raise UnsupportedError(f"A TensorList of {count:,} elements is beyond the limit of {MAX_LENGTH:,}.")
-    return (None,) * count
-
-
-def _after_the_first(shape: PartialShape) -> PartialShape:
-    if shape == ():
-        raise Mismatch("the elements must have rank 1 or more")
-    return shape and shape[1:]
-
-
-def _rows(b: Builder, tensor: Value) -> tuple[Value, ...]:
+def _has_few_rows(tensor: Value) -> bool:
     require_min_rank("tensor", tensor, 1)
-    rows = (b.slice_axis(tensor, 0, range(i, i + 1)) for i, _ in enumerate(_unset(tensor.shape[0])))
-    return tuple(b.reshape(row, tensor.shape[1:]) for row in rows)
+    return not is_padded(tensor.shape[0]) and tensor.shape[0] <= FEW_ROWS
 
 
-def _stack(b: Builder, handle: TensorList, items: list[Value | None], hint: Array, dtype: DType) -> Value:
-    shape = handle.whole_shape(hint, items)
-    for item in filter(None, items):
-        _merge(shape, item.shape)
-    rows = [b.reshape(item, (1, *shape)) if item else b.full((1, *shape), 0, dtype) for item in items]
-    return b.concat(rows, 0) if rows else b.full((0, *shape), 0, dtype)
+def _require_fit(handle: TensorList, item: Any) -> None:
+    if isinstance(item, Value):
+        merged(handle.declared.shape, item.shape)
 
 
-@translates("TensorListReserve", dtype_attr="element_dtype", host_inputs=("element_shape", "num_elements"))
-def reserve(b: Builder, element_shape: Array, num_elements: Array) -> TensorList:
-    if num_elements.ndim or num_elements < 0:
+@translates("TensorListReserve", host_inputs=("element_shape", "num_elements"), **_OF_ANY)
+def reserve(
+    b: Translation, element_shape: Array, num_elements: Array, *, element_dtype: DType | ForeignType
+) -> TensorList:
+    if num_elements.ndim or num_elements.item() < 0:
         raise Mismatch(f"the number of elements must be a scalar, at least 0, not {num_elements.tolist()}")
-    return TensorList(_unset(int(num_elements)), _partial(element_shape))
+    return _unset(b, num_elements.item(), _declared(element_dtype, element_shape))
 
 
-@translates("EmptyTensorList", dtype_attr="element_dtype", host_inputs=("element_shape", "max_num_elements"))
-def empty(b: Builder, element_shape: Array, max_num_elements: Array) -> TensorList:
-    if max_num_elements.ndim:
-        raise Mismatch(f"max_num_elements must be a scalar, but has rank {max_num_elements.ndim}")
-    return TensorList((), _partial(element_shape), int(max_num_elements))
+@translates("EmptyTensorList", host_inputs=("element_shape",), **_OF_ANY)
+def empty(
+    b: Translation, element_shape: Array, max_num_elements: Value, *, element_dtype: DType | ForeignType
+) -> TensorList:
+    if max_num_elements.rank:
+        raise Mismatch(f"max_num_elements must be a scalar, but has rank {max_num_elements.rank}")
+    return ItemList(_declared(element_dtype, element_shape)._replace(limit=max_num_elements), ())
 
 
 @translates("TensorListFromTensor", dtype_attr="element_dtype", host_inputs=("element_shape",))
-def from_tensor(b: Builder, tensor: Value, element_shape: Array) -> TensorList:
-    rows = _rows(b, tensor)
-    _merge(_partial(element_shape), tensor.shape[1:])
-    return TensorList(rows, _partial(element_shape))
+def from_tensor(b: Translation, tensor: Value, element_shape: Array) -> TensorList:
+    declared, is_short = _declared(tensor.dtype, element_shape), _has_few_rows(tensor)
+    merged(declared.shape, tensor.shape[1:])
+    if is_short:
+        return ItemList(declared, tuple(_rows(b, tensor)), tensor)
+    return StackedList.of_rows(b, tensor, declared)
 
 
 @translates("TensorListSplit", dtype_attr="element_dtype", host_inputs=("element_shape", "lengths"))
-def split(b: Builder, tensor: Value, element_shape: Array, lengths: Array) -> TensorList:
+def split(b: Translation, tensor: Value, element_shape: Array, lengths: Array) -> TensorList:
     require_min_rank("tensor", tensor, 1)
-    _merge(_after_the_first(_partial(element_shape)), tensor.shape[1:])
-    if lengths.ndim != 1 or (lengths < 0).any() or sum(lengths.tolist()) != tensor.shape[0]:
+    declared, sizes = _declared(tensor.dtype, element_shape), lengths.reshape(-1).tolist()
+    merged(after_the_first(declared.shape), tensor.shape[1:])
+    if lengths.ndim != 1 or any(size < 0 for size in sizes) or sum(sizes) != tensor.shape[0]:
         raise Mismatch(f"lengths must be a vector of sizes that add up to {tensor.shape[0]}")
-    edges = itertools.pairwise(itertools.accumulate(lengths.tolist(), initial=0))
-    pieces = (b.slice_axis(tensor, 0, range(*ends)) for ends, _ in zip(edges, _unset(lengths.size)))
-    return TensorList(tuple(pieces), _partial(element_shape))
+    if len(sizes) > FEW_ROWS and not is_padded(*sizes) and len(set(sizes)) == 1:
+        return StackedList.of_rows(b, b.reshape(tensor, (len(sizes), sizes[0], *tensor.shape[1:])), declared)
+    if len(sizes) > MOST_ITEMS:
+        raise UnsupportedError(f"A TensorList of more than {MOST_ITEMS:,} elements must have them alike.")
+    starts = itertools.accumulate(sizes, initial=0)
+    return ItemList(declared, tuple(b.part(tensor, 0, start, size) for start, size in zip(starts, sizes)))
 
 
-@translates("TensorListScatterIntoExistingList", dtype_attr="element_dtype", host_inputs=("indices",))
-def scatter(b: Builder, handle: TensorList, tensor: Value, indices: Array) -> TensorList:
-    rows = _rows(b, tensor)
-    if indices.shape != (len(rows),) or (indices < 0).any():
-        raise Mismatch(f"indices must be a vector of {len(rows)} positions, one for each row of the tensor")
-    # Where the list grows, TensorFlow leaves empty vectors in the gaps, not unset elements.
-    gaps = _unset(int(indices.max(initial=-1)) + 1)[len(handle.items) :]
-    items = [*handle.items, *(b.full((0,), 0, tensor.dtype) for _ in gaps)]
-    for index, row in zip(indices.tolist(), rows):
-        items[index] = row
-    return replace(handle, items=tuple(items))
-
-
-@translates("TensorListResize", host_inputs=("size",))
-def resize(b: Builder, handle: TensorList, size: Array) -> TensorList:
-    if size.ndim or size < 0:
-        raise Mismatch(f"the size must be a scalar, at least 0, not {size.tolist()}")
-    return handle.resized(int(size))
-
-
-@translates("TensorListGetItem", dtype_attr="element_dtype", host_inputs=("index", "element_shape"))
-def get_item(
-    b: Builder, handle: TensorList, index: Array, element_shape: Array, *, element_dtype: DType
-) -> Value:
-    return handle.items[handle.position(index)] or b.full(
-        handle.whole_shape(element_shape, handle.items), 0, element_dtype
-    )
-
-
-@translates("TensorListSetItem", dtype_attr="element_dtype", host_inputs=("index",))
-def set_item(
-    b: Builder, handle: TensorList, index: Array, item: Value, *, resize_if_index_out_of_bounds: bool = False
+@translates("TensorListScatterV2", dtype_attr="element_dtype", host_inputs=("element_shape", "num_elements"))
+def scatter_into_new(
+    b: Translation, tensor: Value, indices: Value, element_shape: Array, num_elements: Array
 ) -> TensorList:
-    _merge(handle.element_shape, item.shape)
-    if index.ndim:
+    if num_elements.ndim or num_elements.item() < -1:
+        raise Mismatch(f"num_elements must be a scalar, at least -1, not {num_elements.tolist()}")
+    declared, count = _declared(tensor.dtype, element_shape), num_elements.item()
+    least = _least_length(b, tensor, indices)
+    if count < 0:
+        known = b.known(least)
+        return scatter(b, _unset(b, 0 if known is None else int(known), declared), tensor, indices)
+    b.require(b.apply(Fn.LE, least, b.count(count)), "the indices need a list of ", least, f", not {count}")
+    return scatter(b, _unset(b, count, declared), tensor, indices)
+
+
+def _least_length(b: Translation, tensor: Value, indices: Value) -> Value:
+    require_min_rank("tensor", tensor, 1)
+    rule = f"indices must be a vector of {tensor.shape[0]} positions, one for each row of the tensor"
+    if indices.shape != tensor.shape[:1]:
+        raise Mismatch(rule)
+    b.require(b.apply(Fn.GE, indices, 0), rule)
+    return b.add(b.apply(Fn.MAX, b.reduce(Combine.MAX, indices, [0], keep_dims=False), -1), 1)
+
+
+@translates("TensorListScatterIntoExistingList", dtype_attr="element_dtype")
+def scatter(b: Translation, handle: TensorList, tensor: Value, indices: Value) -> TensorList:
+    least, known = _least_length(b, tensor, indices), b.known(indices)
+    if isinstance(handle, ItemList) and known is not None and _has_few_rows(tensor):
+        length = int(known.max(initial=-1)) + 1
+        if length <= MOST_ITEMS:
+            # Where the list grows, TensorFlow leaves empty vectors in the gaps, not unset elements.
+            items = [
+                *handle.items,
+                *(b.full((0,), 0, tensor.dtype) for _ in range(len(handle.items), length)),
+            ]
+            for index, row in zip(known.tolist(), _rows(b, tensor)):
+                items[index] = row
+            return handle.holding(items)
+    own, new = handle.stacked(b), StackedList.of_rows(b, tensor, handle.declared)
+    if not new.rows.capacity:
+        return own
+    own = own.lengthened(b, least)
+    element = forms.join(b, own.rows.element, new.rows.element)
+    own, new = (each.as_rows(b, replace(each.rows, element=element)) for each in (own, new))
+    nobody = b.full([own.rows.capacity], -1, I32)
+    writers = b.emit(Scatter(Combine.MAX, 0), nobody, indices, b.iota(indices.shape, 0))
+    is_written = b.apply(Fn.GE, writers, 0)
+    columns = [
+        b.select(b.reshape(is_written, (writers.size, *[1] * (old.rank - 1))), take(b, rows, writers, 0), old)
+        for old, rows in zip(own.columns, new.columns)
+    ]
+    return replace(own, columns=tuple(columns))
+
+
+@translates("TensorListResize")
+def resize(b: Translation, handle: TensorList, size: Value) -> TensorList:
+    if size.rank:
+        raise Mismatch(f"the size must be a scalar, but has rank {size.rank}")
+    b.require(b.apply(Fn.GE, size, 0), "the size must be a scalar, at least 0, not ", size)
+    known = b.known(size)
+    if isinstance(handle, ItemList) and known is not None and known <= MOST_ITEMS:
+        return handle.holding((handle.items + (None,) * int(known))[: int(known)])
+    return handle.stacked(b).lengthened(b, size).shortened(size)
+
+
+@translates("TensorListGetItem", host_inputs=("element_shape",), **_OF_ANY)
+def get_item(b: Translation, handle: TensorList, index: Value, element_shape: Array) -> Any:
+    if isinstance(handle, ItemList) and (position := known_position(b, handle, index)) is not None:
+        item, others = handle.items[position], handle.items
+    else:
+        own = handle.stacked(b)
+        item, others = own.get(b, require_element(b, own, index)), ()
+    return unset_element(b, handle, element_shape, others) if item is None else item
+
+
+@translates("TensorListSetItem", **_OF_ANY)
+def set_item(
+    b: Translation,
+    handle: TensorList,
+    index: Value,
+    item: Any,
+    *,
+    resize_if_index_out_of_bounds: bool = False,
+) -> TensorList:
+    _require_fit(handle, item)
+    if index.rank:
         raise Mismatch("the index must be a scalar")
     if resize_if_index_out_of_bounds:
-        handle = handle.resized(max(len(handle.items), int(index) + 1))
-    position = handle.position(index)
-    return replace(handle, items=(*handle.items[:position], item, *handle.items[position + 1 :]))
+        known = b.known(index)
+        if isinstance(handle, ItemList) and known is not None and known < MOST_ITEMS:
+            handle = handle.holding(handle.items + (None,) * (int(known) + 1 - len(handle.items)))
+        else:
+            handle = handle.stacked(b).lengthened(b, b.add(index, 1))
+    if isinstance(handle, ItemList) and (position := known_position(b, handle, index)) is not None:
+        return handle.holding((*handle.items[:position], item, *handle.items[position + 1 :]))
+    own = handle.stacked(b)
+    return own.put(b, require_element(b, own, index), item)
 
 
-@translates("TensorListPushBack", dtype_attr="element_dtype")
-def push_back(b: Builder, handle: TensorList, tensor: Value) -> TensorList:
-    _merge(handle.element_shape, tensor.shape)
-    if 0 <= handle.capacity <= len(handle.items):
-        raise Mismatch(f"the list is full at {handle.capacity} elements")
-    return replace(handle, items=(*handle.items, tensor))
+@translates("TensorListPushBack", **_OF_ANY)
+def push_back(b: Translation, handle: TensorList, tensor: Any) -> TensorList:
+    _require_fit(handle, tensor)
+    if (limit := handle.declared.limit) is not None and b.ranges.of(limit).most >= 0:
+        has_room = b.apply(Fn.OR, b.apply(Fn.LT, limit, 0), b.apply(Fn.LT, length(b, handle), limit))
+        b.require(has_room, "the list is full at ", limit, " elements")
+    if isinstance(handle, ItemList):
+        return handle.holding((*handle.items, tensor))
+    return handle.stacked(b).pushed(b, tensor)
 
 
-@translates("TensorListPopBack", dtype_attr="element_dtype", host_inputs=("element_shape",))
-def pop_back(
-    b: Builder, handle: TensorList, element_shape: Array, *, element_dtype: DType
-) -> tuple[TensorList, Value]:
-    if not handle.items:
-        raise Mismatch("the list is empty, so there is nothing to pop")
-    last = handle.items[-1] or b.full(handle.whole_shape(element_shape, ()), 0, element_dtype)
-    return replace(handle, items=handle.items[:-1]), last
-
-
-@translates("TensorListStack", dtype_attr="element_dtype", host_inputs=("element_shape",))
-def stack(
-    b: Builder, handle: TensorList, element_shape: Array, *, element_dtype: DType, num_elements: int
-) -> Value:
-    if num_elements not in (-1, len(handle.items)):
-        raise Mismatch(f"the list must have {num_elements} elements, not {len(handle.items)}")
-    return _stack(b, handle, list(handle.items), element_shape, element_dtype)
-
-
-@translates("TensorListGather", dtype_attr="element_dtype", host_inputs=("indices", "element_shape"))
-def gather(
-    b: Builder, handle: TensorList, indices: Array, element_shape: Array, *, element_dtype: DType
-) -> Value:
-    items = [handle.items[handle.position(np.asarray(index))] for index in indices.flat]
-    return _stack(b, handle, items, element_shape, element_dtype)
-
-
-@translates("TensorListConcatV2", dtype_attr="element_dtype", host_inputs=("element_shape", "leading_dims"))
-def concat(
-    b: Builder, handle: TensorList, element_shape: Array, leading_dims: Array, *, element_dtype: DType
-) -> tuple[Value, Value]:
-    """An element that was never set has the length in `leading_dims`, or else that of all the others."""
-    declared = _merge(handle.element_shape, _partial(element_shape))
-    rest = _after_the_first(declared)
-    for known in filter(None, handle.items):
-        rest = _merge(rest, _after_the_first(known.shape))
-        if not _is_whole(handle.element_shape):  # Only then does TensorFlow look at the lengths.
-            _merge(declared, known.shape)
-    row = TensorList((), rest).whole_shape(np.asarray(-1), ())
-    usual = {declared[0]} if declared and declared[0] is not None else {x.shape[0] for x in handle.items if x}
-    pieces = []
-    for number, item in enumerate(handle.items):
-        if not item:
-            lengths = {int(leading_dims.flat[number])} if number < leading_dims.size else usual
-            if len(lengths) != 1 or min(lengths) < 0:
-                raise Mismatch(f"element {number} was never set, and its length is not known")
-            item = b.full((*lengths, *row), 0, element_dtype)
-        pieces.append(item)
-    joined = b.concat(pieces, 0) if pieces else b.full((0, *row), 0, element_dtype)
-    return joined, b.constant([piece.shape[0] for piece in pieces], I64)
+@translates("TensorListPopBack", host_inputs=("element_shape",), **_OF_ANY)
+def pop_back(b: Translation, handle: TensorList, element_shape: Array) -> tuple[TensorList, Any]:
+    b.require(b.apply(Fn.GT, length(b, handle), 0), "the list is empty, so there is nothing to pop")
+    rest: TensorList
+    if isinstance(handle, ItemList):
+        rest, item = handle.holding(handle.items[:-1]), handle.items[-1]
+    else:
+        own = handle.stacked(b)
+        rest = own = own.shortened(b.sub(own.length, 1))
+        item = own.get(b, own.length)
+    return rest, unset_element(b, handle, element_shape, ()) if item is None else item
 
 
 @translates("TensorListLength", shape_inputs=("handle",))
-def length(b: Builder, handle: TensorList) -> Value:
-    return b.constant(len(handle.items), I32)
+def length(b: Translation, handle: TensorList) -> Value:
+    return b.constant(len(handle.items), I32) if isinstance(handle, ItemList) else handle.stacked(b).length
 
 
 @translates(
     "TensorListElementShape", dtypes=frozenset({I32, I64}), dtype_attr="shape_type", shape_inputs=("handle",)
 )
-def declared_shape(b: Builder, handle: TensorList, *, shape_type: DType) -> Value:
-    shape = handle.element_shape
+def declared_shape(b: Translation, handle: TensorList, *, shape_type: DType) -> Value:
+    shape = handle.declared.shape
     return b.constant(-1 if shape is None else [-1 if size is None else size for size in shape], shape_type)

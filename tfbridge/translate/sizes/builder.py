@@ -77,7 +77,11 @@ class SizingBuilder(PaddingBuilder):
         if (known := self.known(x)) is not None:
             return tuple(known.reshape(-1).tolist())
         site = self.new_site()
-        if self.sizing.is_exact(site) or x.dtype not in (I32, I64) or not arithmetic.is_small(x):
+        if (
+            (self.sizing.is_exact(site) and not self._regions)
+            or x.dtype not in (I32, I64)
+            or not arithmetic.is_small(x)
+        ):
             return tuple(self.answer(site, x).reshape(-1).tolist())
         return tuple([self._traced(x, at, site) for at in range(x.size)])
 
@@ -172,10 +176,6 @@ class SizingBuilder(PaddingBuilder):
             self.counts, self._leaves = counts | self.borrowed, leaves
 
     def _reported(self, count: Value, name: str, site: str, most: int | None, likely: int) -> int:
-        if self._regions and most is None:
-            raise UnsupportedError(
-                f"'{self.origins[-1]}' has a size with no bound inside a loop or a branch."
-            )
         room = bound(most) if self._regions and most is not None else self.capacity(name, most, likely)
         wide = self.cast(self.reshape(count, ()), I64)
         if most is None:

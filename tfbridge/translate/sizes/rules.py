@@ -11,6 +11,7 @@ from tfbridge.ir import (
     Check,
     Combine,
     Concat,
+    Control,
     Convolution,
     ConvolutionFilterGradient,
     ConvolutionImageGradient,
@@ -66,6 +67,8 @@ def emit_padded(b: PaddingBuilder, op: Op, inputs: Sequence[Value]) -> Value:
             return b.place(op, inputs, [inputs[0].shape[axis] for axis in perm])
         case Parameter() | Result():
             return b.place(replace(op, type=plain_type(op.type)), inputs, op.type.shape)
+        case Control():
+            return b.place(op, inputs)
         case Reduce(combine, axes):
             x = b.masked(inputs[0], combine.identity(inputs[0].dtype), axes)
             return b.place(op, [x], [1 if axis in axes else size for axis, size in enumerate(x.shape)])

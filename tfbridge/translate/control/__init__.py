@@ -1,0 +1,1 @@
+"""Translates loops and branches, and the lists and optional values that pass through them."""
