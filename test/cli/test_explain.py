@@ -7,6 +7,7 @@ import pytest
 
 import tfbridge
 from test.support.command import command, refusal, result
+from test.support.graphs import turned
 from test.support.saved_models import save_function, spec, tf
 from tfbridge.ir.types import F32
 from tfbridge.runtime import bundle as bundles
@@ -56,9 +57,9 @@ def test_a_cluster_after_a_fallback_of_unknown_size_has_its_plan():
 
 def test_a_loop_too_long_to_unroll_is_not_offloaded_and_fails_strict(monkeypatch):
     def function(x):
-        return tf.while_loop(lambda i, y: i < 300, lambda i, y: (i + 1, tf.tanh(y @ x)), [0, x])[1]
+        return tf.while_loop(lambda i, y: i < 300, lambda i, y: (i + 1, turned(i, y) @ x), [0, x])[1]
 
-    monkeypatch.setattr("tfbridge.translate.ops.control_flow.MAX_UNROLLED_NODES", 200)
+    monkeypatch.setattr("tfbridge.translate.control.loops.MAX_UNROLLED_NODES", 200)
     model = save_function(Path("m"), function, spec(2, 2))
     explanation = result("explain", model)
     assert (explanation["offloaded"], explanation["clusters"]) == (0, [])

@@ -32,6 +32,7 @@ MAKE_LISTS = {"EmptyTensorList"} | {
         "Reserve",
         "Resize",
         "ScatterIntoExistingList",
+        "ScatterV2",
         "SetItem",
         "Split",
     ]

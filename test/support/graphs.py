@@ -15,6 +15,11 @@ def foreign(x):
     return tf.raw_ops.DeepCopy(x=x)
 
 
+def turned(i, x):
+    """A square matrix, transposed if the counter is odd. Only an unrolled loop can do that."""
+    return tf.ensure_shape(tf.transpose(x, [i % 2, 1 - i % 2]), x.shape)
+
+
 def foreign_for_xla(x):
     """The same for rows of four, by an op that XLA can compile."""
     return tf.raw_ops.BiasAddV1(value=x, bias=[0.0] * 4)

@@ -6,6 +6,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from tfbridge.errors import InputError
+from tfbridge.interruption import interruptible
 from tfbridge.ir.control import Case, Control, Result, While, result_readers
 from tfbridge.ir.graph import Graph, Node, Value
 from tfbridge.ir.positions import DynamicUpdate
@@ -66,8 +67,10 @@ class _Evaluation:
         assert isinstance(op, While)
         carried, invariants, goes_on = operands[: op.carried], operands[op.carried :], first
         self._held.append(invariants)
-        while goes_on:
-            *carried, goes_on = self.run(op.body, carried + invariants)
+        with interruptible() as raise_if_interrupted:
+            while goes_on:
+                raise_if_interrupted()
+                *carried, goes_on = self.run(op.body, carried + invariants)
         self._held.pop()
         return carried
 

@@ -1,8 +1,10 @@
 """Ctrl-C at any moment leaves the bridge's locks free and its switches in step."""
 
 import itertools
+import os
 import signal
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,6 +18,7 @@ from tfbridge.bridge.api import plugin, switch
 from tfbridge.bridge.execute import kernel
 from tfbridge.bridge.execute import weights as variables
 from tfbridge.bridge.native import c_api
+from tfbridge.ir import Fn
 
 BRIDGE = str(Path(kernel.__file__).parents[1])
 X = f32[4, 4].draw(0)
@@ -92,3 +95,40 @@ def test_an_interrupted_call_leaves_no_lock_and_no_old_weight():
                 assert_close(session.run(y, {x: X}), X @ (X + moment))
             assert len(variables._pins) <= pins + 1
     assert moment > 30
+
+
+def halving(x, limit):
+    return tf.while_loop(lambda y: tf.reduce_max(y) > limit, lambda y: [tf.math.floor(y / 2)], [x])[0]
+
+
+@pytest.mark.parametrize("way", ["function", "session", "inline"])
+def test_ctrl_c_stops_an_endless_loop_and_the_next_call_works(way, monkeypatch):
+    turns, floor, threads = itertools.count(), Fn.FLOOR.meaning, set()
+
+    def floor_and_press(x):
+        threads.add(threading.current_thread())
+        if next(turns) == 3:
+            os.kill(os.getpid(), signal.SIGINT)
+        return floor(x)
+
+    monkeypatch.setattr(Fn.FLOOR, "meaning", floor_and_press)
+    if way == "function":
+        function = tfbridge.function(halving, **ON_CPU)
+
+        def call(limit):
+            return function(tf.constant([9.0]), tf.constant(limit))
+    else:
+        tfbridge.enable(**ON_CPU)
+        config = tf.compat.v1.ConfigProto(inter_op_parallelism_threads=-1 if way == "inline" else 0)
+        with tf.Graph().as_default():
+            fed = tf.compat.v1.placeholder("float32", [])
+            result, session = halving(tf.constant([9.0]), fed), tf.compat.v1.Session(config=config)
+
+        def call(limit):
+            return session.run(result, {fed: limit})
+
+    with counted(runtime_fallbacks=0), pytest.raises(KeyboardInterrupt):
+        call(-1.0)
+    assert way == "function" or (threading.main_thread() in threads) == (way == "inline")
+    with counted(cluster_runs=1):
+        assert call(3.0) == [2]

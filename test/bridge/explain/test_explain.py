@@ -3,7 +3,7 @@ import tensorflow as tf
 
 import tfbridge
 from test.support.bridge import counted
-from test.support.graphs import foreign
+from test.support.graphs import foreign, turned
 from test.support.numbers import f32
 from tfbridge.bridge.cluster.clustering import Fallback
 from tfbridge.bridge.cluster.rewriting import Cluster, summarize
@@ -58,10 +58,10 @@ def test_a_fed_permutation_and_a_shape_from_data_are_planned():
 
 def test_a_loop_that_stays_shows_the_clusters_inside_it():
     def model(x):
-        return tf.while_loop(lambda y: tf.reduce_max(y) < 50.0, lambda y: [y @ x], [x])
+        return tf.while_loop(lambda y: tf.reduce_max(y) < 50.0, lambda y: [foreign(y @ x)], [x])
 
     report = tfbridge.explain(model, X)
-    assert ["trip count" in each.reason for each in report.fallbacks] == [True]
+    assert ["DeepCopy" in each.reason for each in report.fallbacks] == [True, True]
     assert len(report.plans) == 2
 
 
@@ -101,7 +101,7 @@ def test_sparse_gradients_and_ragged_tensors_count_as_their_components():
 
 
 def long_loop(x):
-    return tf.while_loop(lambda i, y: i < 300, lambda i, y: (i + 1, tf.tanh(y @ x)), [0, x])[1]
+    return tf.while_loop(lambda i, y: i < 300, lambda i, y: (i + 1, turned(i, y) @ x), [0, x])[1]
 
 
 def failing(error):
@@ -114,7 +114,7 @@ def failing(error):
 @pytest.mark.parametrize(
     "patch, reason",
     [
-        (("tfbridge.translate.ops.control_flow.MAX_UNROLLED_NODES", 200), "limit of 200 nodes"),
+        (("tfbridge.translate.control.loops.MAX_UNROLLED_NODES", 200), "limit of 200 nodes"),
         (("tfbridge.runtime.preparation.translate", failing(UnsupportedError("Too odd."))), "Too odd"),
         (("tfbridge.runtime.preparation.optimize", failing(KeyError("lost"))), "Internal error"),
     ],

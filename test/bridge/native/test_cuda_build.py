@@ -175,16 +175,15 @@ def test_a_function_that_is_left_goes_to_xla_with_one_warning(caplog):
     assert "'only_under_xla' to XLA" in warning and "no translator for XlaDynamicSlice" in warning
 
 
-def test_a_loop_for_xla_is_taken_only_if_its_trip_count_is_known(caplog):
+def test_a_loop_for_xla_is_taken_whether_or_not_its_trip_count_is_known():
     def power(x, goes_on):
         return tf.while_loop(goes_on, lambda i, y: (i + 1, y * 2), [0, x])[1]
 
     function = tf.function(power, jit_compile=True, autograph=False)
     tfbridge.enable(**ON_CPU)
-    with counted(cluster_runs=1):
+    with counted(cluster_runs=2):
         assert function(tf.constant(1.0), lambda i, y: i < 3) == 8
         assert function(tf.constant(1.0), lambda i, y: y < 5) == 8
-    assert len(warnings_in(caplog, "its trip count")) == 1
 
 
 def test_a_call_that_the_bridge_fails_goes_to_xla_too(monkeypatch):

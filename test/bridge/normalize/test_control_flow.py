@@ -5,10 +5,10 @@ import pytest
 import tensorflow as tf
 
 import tfbridge
-from test.support.graphs import check_one_cluster, check_rewrite, foreign, foreign_for_xla
+from test.support.graphs import check_one_cluster, check_rewrite, foreign, foreign_for_xla, turned
 from test.support.numbers import assert_close, f32
 from tfbridge.errors import InputError, UnsupportedError
-from tfbridge.translate.ops import control_flow
+from tfbridge.translate.control import loops
 
 v1 = tf.compat.v1
 SQUARE = f32[4, 4]
@@ -141,25 +141,27 @@ def test_the_gradient_of_stacked_recurrent_layers_is_one_cluster():
         assert_close(ours, theirs)
 
 
-def test_a_loop_that_depends_on_data_stays_and_has_clusters_in_its_frame():
+def test_a_loop_with_a_foreign_op_stays_and_has_clusters_in_its_frame():
     def model(x):
-        return tf.while_loop(lambda y: tf.reduce_max(y) < 50.0, lambda y: [y @ x], [x])[0] @ x
+        return tf.while_loop(lambda y: tf.reduce_max(y) < 50.0, lambda y: [foreign(y @ x)], [x])[0] @ x
 
     x = tf.fill([2, 2], 2.0)
     actual, runs = counted(tfbridge.function(model, backend="CPU"), x)
     assert_close(actual, model(x))
     assert runs == 4 + 3 + 1
-    with pytest.raises(Exception, match="trip count"):
+    with pytest.raises(Exception, match="DeepCopy"):
         tfbridge.function(model, backend="CPU", strict=True)(x)
 
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_dead_branch_runs_no_cluster(sign):
     def build(x):
-        return tf.cond(tf.reduce_sum(x) > 0, lambda: x @ x, lambda: x + x) @ x
+        return tf.cond(tf.reduce_sum(x) > 0, lambda: foreign(x @ x), lambda: x + x) @ x
 
     with dataflow_control():
-        check_rewrite(build, np.full((2, 2), sign, "float32"), clusters=4, left=["Switch", "Merge"], runs=3)
+        check_rewrite(
+            build, np.full((2, 2), sign, "float32"), clusters=4, left=["Switch", "Merge", "DeepCopy"], runs=3
+        )
 
 
 def test_version_1_loops_and_conditions_are_raised():
@@ -186,11 +188,11 @@ def test_a_result_that_a_loop_reaches_only_through_its_back_edge_is_not_merged_w
 
 
 def test_a_loop_beyond_the_limit_is_refused_and_tensorflow_runs_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(control_flow, "MAX_UNROLLED_NODES", 200)
+    monkeypatch.setattr(loops, "MAX_UNROLLED_NODES", 200)
     weight = tf.Variable(np.eye(4, dtype="float32"))
 
     def model(x):
-        return tf.while_loop(lambda i, y: i < 500, lambda i, y: (i + 1, y @ weight + 1), (0, x))[1]
+        return tf.while_loop(lambda i, y: i < 500, lambda i, y: (i + 1, turned(i, y) @ weight + 1), (0, x))[1]
 
     x = tf.constant(SQUARE.draw(0))
     tfbridge.export(model, tmp_path / "long", [tf.TensorSpec([4, 4])])

@@ -11,8 +11,8 @@ DEEPEST = 2
 
 
 def _selector(g, value):
-    """An int32 scalar that is a constant, follows from a shape, or is data and so stays with TensorFlow."""
-    if not g.exportable and g.chance(0.4):
+    """An int32 scalar that is fed, is a constant, or follows from a shape."""
+    if g.chance(0.5):
         return g.feed(np.asarray(value, I32), ())
     if g.chance(0.2):
         return g.constant(value, I32)
@@ -68,7 +68,12 @@ def loop(g, op):
         return [_next_state(g, state) for state in states]
 
     if g.depth < DEEPEST:
-        _loop(g, g.between(0, 3), [g.operand(dtypes=NUMBERS) for _ in range(g.between(1, 2))], iterate)
+        _loop(
+            g,
+            g.pick([0, 1, 2, 3, 3, 5]),
+            [g.operand(dtypes=NUMBERS) for _ in range(g.between(1, 2))],
+            iterate,
+        )
 
 
 @generates("recurrence", weight=0.7)
@@ -156,6 +161,46 @@ def tensor_list_of_pieces(g, op):
         places = g.arrays.integers(0, len(lengths) + 1, [g.between(0, 2)])
         handle = g.emit(op, handle, g.like(x.dtype, (len(places), 2, *x.shape[1:])), g.ints(places, I32))
     g.emit("TensorListConcatV2", handle, shape, g.constant([1, 2, 0, 1], I64), element_dtype=x.dtype)
+
+
+@generates("TensorListScatterV2", weight=0.1)
+def scattered_list(g, op):
+    x = g.operand(least_rank=1)
+    row, length = g.constant(x.shape[1:], I32), x.shape[0] + g.between(0, 2)
+    places = g.ints(g.arrays.permutation(length)[: x.shape[0]], I32)
+    handle = g.emit(op, x, places, row, g.constant(g.pick([-1, length]), I32))
+    g.emit("TensorListStack", handle, row, element_dtype=x.dtype)
+
+
+@generates("accumulation", weight=0.4)
+def accumulation(g, op):
+    """One loop pushes its states and another pops them, as a gradient does."""
+    x = g.operand(dtypes={F32, F64, I32})
+    if g.depth:
+        return
+    row, element, trips = g.constant(x.shape, I32), {"element_dtype": x.dtype}, g.between(0, 4)
+
+    def push(counter, state, stack):
+        draw_op(g, choose(g))
+        return [_next_state(g, state), g.emit("TensorListPushBack", stack, state)]
+
+    def pop(counter, total, stack):
+        stack, state = g.emit("TensorListPopBack", stack, row, **element)
+        return [g.emit("Sub", state, total), stack]
+
+    last, stack = _loop(g, trips, [x, g.emit("EmptyTensorList", row, g.constant(-1, I32), **element)], push)
+    _, stack = _loop(g, g.between(0, trips), [last, stack], pop)
+    g.emit("TensorListStack", stack, row, **element)
+
+
+@generates("OptionalFromValue OptionalGetValue OptionalHasValue OptionalNone", weight=0.1)
+def optional(g, op):
+    x = g.operand()
+    held = g.emit("OptionalNone") if op == "OptionalNone" else g.emit("OptionalFromValue", [x])
+    if op in ("OptionalNone", "OptionalHasValue"):
+        g.emit("OptionalHasValue", held)
+    else:
+        g.emit("OptionalGetValue", held, output_types=[x.dtype], output_shapes=[None])
 
 
 @generates("Assert")

@@ -21,6 +21,7 @@ from tfbridge.bridge.native.private import is_op_determinism_enabled
 from tfbridge.bridge.op_names import REFUSAL
 from tfbridge.counters import count
 from tfbridge.errors import BridgeError, InputError, NotProfitable, OutOfMemoryError, UnsupportedError
+from tfbridge.interruption import CancelledError
 from tfbridge.ir import Array, DType
 from tfbridge.runtime.executable import Executable
 from tfbridge.runtime.selection import get_backend
@@ -125,6 +126,8 @@ class EncapsulateKernel:
         constants = node.attr[CONSTANT_WEIGHTS].list.i
         first, dtypes = len(self._argument_dtypes), _dtypes(node, "Tweights")
         self._binding = WeightBinding(range(first, first + len(dtypes)), dtypes, constants)
+        self._stopped: set[int] = set()
+        """The threads whose loops Ctrl-C has stopped. The shim calls once more after any interrupt."""
 
     def run(
         self, context: int, status: int, views: Sequence[_View], records: bytes
@@ -134,12 +137,19 @@ class EncapsulateKernel:
         An address tells the shim to run those original nodes, now and for every call with these shapes.
         """
         cluster = self._cluster
+        if self._stopped and threading.get_ident() in self._stopped:
+            self._stopped.remove(threading.get_ident())
+            c_api.set_status(status, tf.errors.CANCELLED, "Interrupted.")
+            return ()
         try:
             inputs = [
                 np.ndarray(shape, dtype, memory)
                 for (shape, memory), dtype in zip(views, self._argument_dtypes)
             ]
             return self._checked(cluster.executable().run(inputs, self._binding.weights(context, records)))
+        except CancelledError:
+            self._stopped.add(threading.get_ident())
+            raise
         except NotProfitable:
             if cluster.follows_shapes:
                 return cluster.original().address

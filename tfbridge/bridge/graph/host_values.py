@@ -46,11 +46,6 @@ def _closure(
     return found
 
 
-def static_values(graph: ProtoGraph, translated: Mapping[str, TFNode]) -> set[Ref]:
-    """The values that follow from shapes and constants alone."""
-    return _closure(graph, translated, kinds.is_small_constant)
-
-
 def _is_small(node: ProtoNode) -> bool:
     if node.op not in kinds.INPUTS:
         return kinds.is_small_constant(node)

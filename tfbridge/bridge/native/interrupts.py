@@ -1,6 +1,7 @@
 """Holds Ctrl-C back during a short change that must not stop halfway."""
 
 import contextlib
+import functools
 import signal
 import threading
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ def interrupts_deferred() -> Iterator[None]:
         yield
         return
     frames: list[FrameType | None] = []
-    signal.signal(signal.SIGINT, lambda _, frame: frames.append(frame))
+    signal.signal(signal.SIGINT, functools.wraps(handler)(lambda _, frame: frames.append(frame)))
     try:
         yield
     finally:

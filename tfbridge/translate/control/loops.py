@@ -31,6 +31,8 @@ SHORT_TURNS, SHORT_NODES = 2, 256
 """A loop that is known to have no more turns, or no more nodes in all of them, is unrolled."""
 SHORT_GROWTH = 32
 """So is one of this many turns whose shapes change."""
+SHORT_FOR_THE_HOST = 256
+"""And one of this many in which translation wants a value that changes, such as the counter."""
 MOST_DRAFTS = 16
 LIKELY_TURNS = 1 << 14
 """Lists get room at once for a loop that may stop early, unless its bound is greater."""
@@ -41,7 +43,7 @@ class _IsShort(Exception):
 
 
 def run_loop(b: Translation, node: TFNode, cond: Subgraph, body: Subgraph, variables: list[Any]) -> list[Any]:
-    must_unroll = node in b.unrolled
+    must_unroll, is_wanted = False, node in b.unrolled
     while len(b.nodes) < MAX_UNROLLED_NODES:
         # A node for each turn, so that a loop that computes nothing reaches the limit too.
         b.constant(0)
@@ -50,18 +52,18 @@ def run_loop(b: Translation, node: TFNode, cond: Subgraph, body: Subgraph, varia
         if known == 0:
             return variables
         if known is None or not must_unroll:
-            restore = b.checkpoint()
+            restore, put_off = b.checkpoint(), b.put_off
             try:
                 return _Rolling(
                     b, cond, body, variables, starts if known is None else b.constant(True)
-                ).results()
+                ).results(is_wanted)
             except _IsShort:
                 pass
             except (Unlike, UnsupportedError) as reason:
                 if known is None:
                     raise _refusal(b, node, starts, reason) from None
             restore()
-            must_unroll = True
+            must_unroll, b.put_off = True, put_off
         variables = b.inline(body, variables)
     raise UnsupportedError(f"{name_node(node)}unrolling it passes the limit of {MAX_UNROLLED_NODES:,} nodes.")
 
@@ -96,7 +98,7 @@ class _Rolling:
         """By a leaf's position, the range that a counter is taken to stay in."""
         self._restore, self._drafts = b.checkpoint(), 0
 
-    def results(self) -> list[Any]:
+    def results(self, unrolling_is_wanted: bool) -> list[Any]:
         b, put_off = self._b, self._b.put_off
         try:
             with self._probing():
@@ -108,6 +110,7 @@ class _Rolling:
                 raise
             fail_unless(b, b.apply(Fn.NOT, self._starts), error)
             return self._variables
+        self._require_long(turn, unrolling_is_wanted)
         if b.put_off > put_off and not b.probing:
             while True:
                 self._spans = self._likely_spans(turn)
@@ -137,16 +140,17 @@ class _Rolling:
             self._drafts += 1
             self._restore()
             if turn := self._drafted():
-                self._require_long(turn)
                 return turn
         raise Unlike("what it carries keeps changing its shape")
 
-    def _require_long(self, turn: _Turn) -> None:
+    def _require_long(self, turn: _Turn, unrolling_is_wanted: bool) -> None:
         turns = turn.loop.turns
-        if turns is None or self._b.known(self._starts) is None:
-            return
-        most = SHORT_GROWTH if any(map(forms.has_rooms, self._forms)) else SHORT_TURNS
-        if turns <= most or turns * len(turn.draft.nodes) <= SHORT_NODES:
+        if unrolling_is_wanted:
+            is_short = (turns or 0) <= SHORT_FOR_THE_HOST
+        else:
+            most = SHORT_GROWTH if any(map(forms.has_rooms, self._forms)) else SHORT_TURNS
+            is_short = turns is not None and (turns <= most or turns * len(turn.draft.nodes) <= SHORT_NODES)
+        if is_short and self._b.known(self._starts) is not None:
             raise _IsShort
 
     def _drafted(self) -> _Turn | None:
