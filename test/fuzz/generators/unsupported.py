@@ -18,9 +18,3 @@ def unary(g, op):
 @generates("Unique", weight=2, exportable=False)
 def unique(g, op):
     g.emit(op, g.operand(rank=1, dtypes={F32, I32, I64}))
-
-
-@generates("ReverseSequence", weight=2, exportable=False)
-def reverse_sequence(g, op):
-    x = g.operand(least_rank=2)
-    g.emit(op, x, g.indices(x.shape[:1], x.shape[1] + 1), seq_dim=1)
