@@ -19,7 +19,7 @@ from tfbridge.errors import BridgeError, InputError
 from tfbridge.runtime.bundle import BundleError
 from tfbridge.runtime.options import backend_name
 
-SUBCOMMANDS = ("demo", "doctor", "explain", "verify", "perf", "export", "warm", "run", "ops")
+SUBCOMMANDS = ("demo", "doctor", "explain", "verify", "perf", "export", "quantize", "warm", "run", "ops")
 FAILURE, USAGE, INTERRUPTED, BROKEN_PIPE = 1, 2, 130, 141
 
 _OVERVIEW = """\
