@@ -18,7 +18,12 @@ def _input_names(op):
 
 def apply(op, inputs, attrs, name=None):
     """Run or trace one raw op, and return the list of its outputs."""
+    # A program holds qint8 and its kin as plain integers.
+    if op == "Dequantize":
+        inputs = [tf.bitcast(inputs[0], f"q{tf.as_dtype(inputs[0].dtype).name}"), *inputs[1:]]
     result = getattr(tf.raw_ops, op)(**dict(zip(_input_names(op), inputs, strict=True)), **attrs, name=name)
+    if op == "QuantizeV2":
+        return [tf.bitcast(result[0], result[0].dtype.name[1:]), *result[1:]]
     if result is None or isinstance(result, tf.Operation):
         return []
     return list(result) if isinstance(result, list | tuple) else [result]

@@ -90,6 +90,8 @@ def _why_undefined(op, arrays, attrs):
         return "a kernel may skip the padding or multiply by it"
     if op.startswith("FusedBatchNormGrad") and not _is_finite(*(each for each in arrays if each.ndim == 1)):
         return "with an infinite scale or mean, it matters whether the formula is multiplied out"
+    if op == "QuantizeV2" and np.isnan(x).any():
+        return "no integer stands for NaN"
     if op.startswith("QuantizeAndDequantize") and not attrs.get("range_given", True) and np.isnan(x).any():
         return "the range depends on where a NaN lies"
     if op in _COMPARISONS and x.dtype in FLOATS and _nearly_tie(*arrays):

@@ -49,7 +49,7 @@ _OPS = {
         Softmax SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits TanhGrad
         CropAndResizeGradImage FakeQuantWithMinMaxArgsGradient FakeQuantWithMinMaxVarsGradient
         FakeQuantWithMinMaxVarsPerChannel FakeQuantWithMinMaxVarsPerChannelGradient LRNGrad MaxPool3DGrad
-        QuantizeAndDequantizeV4 QuantizeAndDequantizeV4Grad ResizeBilinearGrad""",
+        Dequantize QuantizeAndDequantizeV4 QuantizeAndDequantizeV4Grad ResizeBilinearGrad""",
 }
 _ROUNDING = {op: rounding for rounding, ops in _OPS.items() for op in ops.split()}
 

@@ -3,7 +3,23 @@
 import numpy as np
 
 from test.fuzz.generators.registry import generates
-from tfbridge.ir.types import BOOL, C64, C128, COMPLEX, DTYPES, F32, F64, FLOATS, INTEGERS, REALS, component
+from tfbridge.ir.types import (
+    BOOL,
+    C64,
+    C128,
+    COMPLEX,
+    DTYPES,
+    F32,
+    F64,
+    FLOATS,
+    I8,
+    I16,
+    INTEGERS,
+    REALS,
+    U8,
+    U16,
+    component,
+)
 
 
 @generates("Exp Neg Relu Sigmoid Square Tanh", weight=2)
@@ -190,3 +206,14 @@ def quantize(g, op):
     else:
         attrs["round_mode"] = g.pick(["HALF_TO_EVEN", "HALF_UP"])
     g.emit(op, *inputs, **attrs)
+
+
+@generates("QuantizeV2 Dequantize")
+def quantized_types(g, op):
+    """With oneDNN on, TensorFlow has other kernels for the other modes, which round differently."""
+    kind = g.dtype(g.dtypes & {I8, U8, I16, U16})
+    x = g.operand(dtypes={F32 if op == "QuantizeV2" else kind})
+    axis = g.between(-1, x.rank - 1)
+    bounds = map(g.leaf, _bounds(g, F32, () if axis < 0 else (x.shape[axis],)))
+    attrs = {"mode": "SCALED" if kind == I16 and op == "QuantizeV2" else "MIN_COMBINED", "axis": axis}
+    g.emit(op, x, *bounds, **attrs, **{"T": f"q{kind.name}"} if op == "QuantizeV2" else {})

@@ -1,7 +1,9 @@
 """Matrix products and Einsum."""
 
+import numpy as np
+
 from test.fuzz.generators.registry import generates
-from tfbridge.ir.types import BF16, I8, I32, U8
+from tfbridge.ir.types import BF16, F32, I8, I32, U8
 
 
 def _operands(g, x, batch, flags):
@@ -61,3 +63,26 @@ def einsum(g, op):
     g.random.shuffle(output)
     order = g.pick([1, -1])
     g.emit(op, operands[::order], equation=",".join(map("".join, terms[::order])) + "->" + "".join(output))
+
+
+@generates("quantised_product")
+def quantised_product(g, _):
+    """Both operands are rounded to levels, so the product may run in int8."""
+
+    def rounded(x):
+        low, high = (g.leaf(np.float32(g.pick(ends))) for ends in ([-6, -1.3, 0], [0.7, 2, 6]))
+        attrs = {"num_bits": g.pick([4, 8, 8]), **g.flags("narrow_range")}
+        if g.chance(0.5):
+            return g.emit("FakeQuantWithMinMaxVars", x, low, high, **attrs)
+        return g.emit(
+            "QuantizeAndDequantizeV2", x, low, high, **attrs, **g.flags("signed_input", "range_given")
+        )
+
+    convolves = g.chance(0.5)
+    x = g.operand(dtypes={F32}, rank=4 if convolves else g.between(2, 3))
+    taps = (g.between(1, 3), g.between(1, 3)) if convolves else ()
+    operands = rounded(x), rounded(g.leaf(g.array(F32, (*taps, x.shape[-1], g.between(1, 5)))))
+    if convolves:
+        g.emit("Conv2D", *operands, strides=[1, *[g.between(1, 2)] * 2, 1], padding="SAME")
+    else:
+        g.emit("BatchMatMulV2", *operands)

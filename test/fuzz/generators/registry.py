@@ -31,7 +31,8 @@ def choose(g):
 
 def draw_op(g, op):
     """Try to add the op. Now and then its dtype is one that the bridge leaves to TensorFlow."""
-    g.dtypes = REGISTRY[op].dtypes if op in REGISTRY and (g.exportable or g.chance(0.97)) else DTYPES
+    is_taken = op in REGISTRY and (g.exportable or g.chance(0.97))
+    g.dtypes = REGISTRY[op].dtypes & DTYPES if is_taken else DTYPES
     before = len(g.steps)
     with g.attempt():
         GENERATORS[op](g, op)

@@ -16,6 +16,7 @@ from tfbridge.backends.writing import StateError
 from tfbridge.bridge.cluster.encapsulate import CONSTANT_WEIGHTS, Encapsulated, decode
 from tfbridge.bridge.execute.original import OriginalNodes
 from tfbridge.bridge.execute.weights import WeightBinding
+from tfbridge.bridge.graph.nodes import to_dtype
 from tfbridge.bridge.native import c_api
 from tfbridge.bridge.native.private import is_op_determinism_enabled
 from tfbridge.bridge.op_names import REFUSAL
@@ -113,7 +114,7 @@ def status_code(error: Exception) -> int:
 
 
 def _dtypes(node: tf.compat.v1.NodeDef, attr: str) -> list[DType]:
-    return [np.dtype(tf.as_dtype(dtype).as_numpy_dtype) for dtype in node.attr[attr].list.type]
+    return [np.dtype(to_dtype(enum).name) for enum in node.attr[attr].list.type]
 
 
 class EncapsulateKernel:

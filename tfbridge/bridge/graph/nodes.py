@@ -45,7 +45,8 @@ def op_def(op: str) -> OpDef | None:
 @functools.cache
 def to_dtype(enum: int) -> DType | ForeignType:
     name = tf.as_dtype(enum).name if enum else "invalid"
-    return DTYPE_BY_NAME.get(name, ForeignType(name))
+    # qint8 and its kin are plain integers to the IR.
+    return DTYPE_BY_NAME.get(name.removeprefix("q"), ForeignType(name))
 
 
 def to_shape(shape: TensorShapeProto) -> PartialShape:

@@ -67,6 +67,8 @@ def _node(node: TFNode, inputs: list[Any]) -> Sequence[Any]:
         if node.op in kinds.CASES:
             return tf.nest.flatten(tf.switch_case(inputs[0], branches))
         return tf.nest.flatten(tf.cond(tf.cast(inputs[0], tf.bool), *branches))
+    if node.op in ("QuantizeV2", "Dequantize"):
+        return _with_quantized_types(node, inputs)
     return _plain(node, inputs)
 
 
@@ -94,6 +96,17 @@ def _plain(node: TFNode, inputs: list[Any]) -> list[Any]:
     return list(
         tf.compat.v1.get_default_graph().create_op(node.op, inputs, attrs=attrs, name=node.op).outputs
     )
+
+
+def _with_quantized_types(node: TFNode, inputs: list[Any]) -> list[Any]:
+    """A bundle holds qint8 and its kin as plain integers."""
+    attrs = {name: _to_tensorflow(value) for name, value in node.attrs.items() if name != "T"}
+    plain, (x, low, high) = node.attrs["T"], inputs
+    kind = tf.as_dtype(f"q{plain.name}")
+    if node.op == "Dequantize":
+        return [tf.raw_ops.Dequantize(input=tf.bitcast(x, kind), min_range=low, max_range=high, **attrs)]
+    codes, *ends = tf.raw_ops.QuantizeV2(input=x, min_range=low, max_range=high, T=kind, **attrs)
+    return [tf.bitcast(codes, plain), *ends]
 
 
 def _without_shape(x: Any) -> Any:

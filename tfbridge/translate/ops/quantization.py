@@ -30,7 +30,7 @@ def _invalid_quantize_v2(attrs: Mapping[str, Any]) -> str | None:
     return _invalid_quantize(attrs) or _invalid_bits(attrs["num_bits"], attrs["signed_input"])
 
 
-def _sliced_axis(axis: int, x: Value) -> int | None:
+def sliced_axis(axis: int, x: Value) -> int | None:
     return None if axis == -1 else normalize_axis(axis, x.rank)
 
 
@@ -45,7 +45,7 @@ def _given_range(b: Builder, x: Value, low: Value, high: Value, axis: int | None
 
 def _range(b: Translation, x: Value, low: Value, high: Value, node: TFNode) -> tuple[Value, Value]:
     """The given or measured range, for the whole tensor or for each slice along the axis."""
-    axis = _sliced_axis(node.attrs["axis"], x)
+    axis = sliced_axis(node.attrs["axis"], x)
     if not node.attrs["range_given"]:
         others = [each for each in range(x.rank) if each != axis]
         low, high = (b.reduce(end, without_nan(b, x, end), others) for end in (Combine.MIN, Combine.MAX))
@@ -56,7 +56,7 @@ def _range(b: Translation, x: Value, low: Value, high: Value, node: TFNode) -> t
     return low, high
 
 
-def _scale_to_reach(b: Builder, level: float, bound: Value) -> Value:
+def scale_to_reach(b: Builder, level: float, bound: Value) -> Value:
     """The scale that takes `bound` to `level`, or the largest there is if their signs differ."""
     same_sign = b.apply(Fn.GT, b.mul(bound, level), 0)
     return b.select(same_sign, b.div(level, bound), finite_range(bound.dtype)[1])
@@ -75,7 +75,7 @@ def quantize_and_dequantize(
     first = float(node.attrs["narrow_range"] - 2 ** (num_bits - 1) if signed else 0)
     last = float(2 ** (num_bits - signed) - 1)
     low, high = _range(b, input, input_min, input_max, node)
-    from_low, from_high = _scale_to_reach(b, first, low), _scale_to_reach(b, last, high)
+    from_low, from_high = scale_to_reach(b, first, low), scale_to_reach(b, last, high)
     low_decides = b.apply(Fn.LT, from_low, from_high)
     step = b.select(low_decides, b.div(low, first), b.div(high, last))
     if node.attrs["range_given"]:
@@ -111,7 +111,7 @@ def quantize_and_dequantize_gradient(
 ) -> list[Value]:
     """The gradient passes inside the range, and the range gets none."""
     require_same_shape("gradients", gradients.shape, "input", input.shape)
-    low, high = _given_range(b, input, input_min, input_max, _sliced_axis(axis, input))
+    low, high = _given_range(b, input, input_min, input_max, sliced_axis(axis, input))
     inside = b.apply(Fn.AND, b.apply(Fn.GE, input, low), b.apply(Fn.LE, input, high))
     zeros = b.full(input_min.shape, 0, input.dtype)
     return [b.mul(gradients, b.cast(inside, input.dtype)), zeros, zeros]
