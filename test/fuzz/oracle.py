@@ -61,6 +61,8 @@ def _to_tensor(x):
 
 
 def _execute(op, inputs, attrs):
+    if op.startswith("Segment") and op.endswith("V2"):  # The CPU has no kernel for these outside XLA.
+        op = f"Unsorted{op.removesuffix('V2')}"
     try:
         outputs = apply(op, mapped(_to_tensor, inputs), attrs)
     except tf.errors.InvalidArgumentError as error:

@@ -22,11 +22,13 @@ class Rounding(enum.Enum):
 _OPS = {
     Rounding.EXACT: """Abs Cast Ceil ClipByValue Conj ConjugateTranspose Floor FloorDiv FloorMod Max
         MaxPool MaxPool3D MaxPoolV2 Maximum Min Minimum Mod Neg Relu Relu6 Relu6Grad ReluGrad Rint Round
-        Sign TopKV2 TruncateDiv TruncateMod Unique
+        Sign TopKV2 TruncateDiv TruncateMod Unique UniqueV2 UniqueWithCounts UniqueWithCountsV2
+        SegmentMax SegmentMaxV2 SegmentMin SegmentMinV2 UnsortedSegmentMax UnsortedSegmentMin
         ApproxTopK MaxPoolWithArgmax NthElement TensorScatterMax TensorScatterMin""",
     Rounding.SUM: """Dilation2D TensorScatterSub
         Add AddN AddV2 BiasAdd BiasAddGrad Cumsum MaxPoolGrad ScatterNd Sub Sum
-        MaxPoolGradV2 MirrorPadGrad ResizeNearestNeighborGrad TensorScatterAdd UnsortedSegmentSum""",
+        MaxPoolGradV2 MirrorPadGrad ResizeNearestNeighborGrad TensorScatterAdd UnsortedSegmentSum
+        Bincount DenseBincount RaggedFillEmptyRowsGrad SegmentSum SegmentSumV2 SparseFillEmptyRowsGrad""",
     Rounding.PRODUCT: """Conv
         BatchMatMul BatchMatMulV2 BatchMatMulV3 Conv2D Conv2DBackpropFilter
         Conv2DBackpropInput Conv3D Conv3DBackpropFilterV2 Conv3DBackpropInputV2 DepthwiseConv2dNative
@@ -42,6 +44,11 @@ _OPS = {
         ImageProjectiveTransformV3
         Lgamma LogMatrixDeterminant Lu MatrixDeterminant MatrixInverse MatrixSolve MatrixTriangularSolve Ndtri
         Qr RFFT RFFT2D RFFT3D RGBToHSV ResizeArea ResizeBicubic ScaleAndTranslate SelfAdjointEigV2 Svd
+        NonMaxSuppressionV5 RaggedRange SegmentMean SegmentProd SegmentProdV2
+        SparseSegmentMean SparseSegmentMeanGrad SparseSegmentMeanGradV2 SparseSegmentMeanWithNumSegments
+        SparseSegmentSqrtN SparseSegmentSqrtNGrad SparseSegmentSqrtNGradV2 SparseSegmentSqrtNWithNumSegments
+        SparseSegmentSum SparseSegmentSumGrad SparseSegmentSumGradV2 SparseSegmentSumWithNumSegments
+        SparseTensorDenseMatMul UnsortedSegmentProd
         AvgPool AvgPool3D AvgPool3DGrad AvgPoolGrad CropAndResize Cumprod EluGrad
         FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars FusedBatchNorm FusedBatchNormGrad
         FusedBatchNormGradV2 FusedBatchNormGradV3 FusedBatchNormV2 FusedBatchNormV3 LRN LogSoftmax Mean

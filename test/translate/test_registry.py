@@ -8,7 +8,7 @@ from test.support.bridge import ON_CPU, counted
 from test.support.numbers import Random, assert_close, draw, f32, i32
 from test.support.oracle import tf
 from test.translate.helpers import allowed_dtypes, as_dtypes, dtypes_of, raw
-from tfbridge.ir.types import COMPLEX, I32, U16
+from tfbridge.ir.types import COMPLEX, F16, I32, U16
 from tfbridge.translate import REGISTRY
 
 PROMISED = {
@@ -62,6 +62,8 @@ def kernel_dtypes(op):
     """What TensorFlow's CPU has kernels for, or None if the op has no one main dtype."""
     from tensorflow.python.framework import kernels, op_def_registry
 
+    if op.startswith("Segment") and op.endswith("V2"):  # Only XLA has these, in the types of the older ops.
+        op = op.removesuffix("V2")
     name = REGISTRY[op].dtype_attr
     if (name, "type") not in [(attr.name, attr.type) for attr in op_def_registry.get(op).attr]:
         return None
@@ -74,8 +76,8 @@ def kernel_dtypes(op):
 
 
 def test_dtypes_are_those_of_tensorflows_cpu():
-    # Tile's kernel is registered for uint16, and refuses it when it runs.
-    left_out = {"Conv2D": {I32}, "Conv2DBackpropInput": {I32}, "Tile": {U16}}
+    # The kernels of Tile and Where are registered for these, and refuse them when they run.
+    left_out = {"Conv2D": {I32}, "Conv2DBackpropInput": {I32}, "Tile": {U16}, "Where": {F16}}
     left_out |= {"Bitcast": COMPLEX, "ClipByValue": COMPLEX, "Conv": {I32}}
     differences = {}
     for op in REGISTRY:

@@ -6,8 +6,9 @@ import pkgutil
 from tfbridge.translate import ops
 from tfbridge.translate.diagnosis import diagnose
 from tfbridge.translate.nodes import ForeignType, Port, Ref, Subgraph, TFNode
+from tfbridge.translate.ports import host_ports
 from tfbridge.translate.registry import REGISTRY, refusal, supported_ops
-from tfbridge.translate.signatures import host_ports, translate, translate_sized
+from tfbridge.translate.signatures import translate, translate_sized
 from tfbridge.translate.sizes import ALL, Given, NeedsExact, Sizes, Sizing
 
 for _family in pkgutil.iter_modules(ops.__path__):

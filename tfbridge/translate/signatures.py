@@ -8,7 +8,7 @@ from tfbridge.errors import ShapeError, UnsupportedError
 from tfbridge.ir import Array, Builder, Graph, TensorType, Value
 from tfbridge.ir.types import I32
 from tfbridge.translate.driver import Translation
-from tfbridge.translate.host_values import loops_to_unroll, needed_ports
+from tfbridge.translate.host_values import loops_to_unroll
 from tfbridge.translate.nodes import Subgraph
 from tfbridge.translate.sizes import ALL, Given, NeedsExact, Sizes, Sizing, bounds, is_padded, with_bounds
 from tfbridge.translate.sizes.builder import Asks
@@ -18,11 +18,6 @@ from tfbridge.translate.sizes.size import formula_of
 MOST_PADDED_BYTES = 32 << 20
 """A counted size gets room for its bound, unless a tensor would then pass this and four times any operand."""
 FRUGAL_CAPACITY = 32
-
-
-def host_ports(subgraph: Subgraph) -> frozenset[int]:
-    """The positions, among inputs and then weights, of the tensors whose values translation needs."""
-    return frozenset(needed_ports(subgraph))
 
 
 def translate(subgraph: Subgraph, types: Sequence[TensorType], host_values: Mapping[int, Array]) -> Graph:

@@ -116,13 +116,12 @@ def test_nodes_on_another_kind_of_device_stay_and_other_hosts_get_their_own_clus
     assert "GPU:0" in result.fallbacks[0].reason
 
 
-def test_a_shape_taken_from_data_cuts_the_cluster_and_a_fed_one_does_not():
+def test_a_shape_that_is_fed_or_taken_from_data_does_not_cut_the_cluster():
     def from_data(x):
         count = tf.reduce_sum(tf.cast(x @ x > 0, "int32"))
         return tf.cast(tf.range(count + 1), "float32") * x[0, 0]
 
-    later = cluster_nodes(check_rewrite(from_data, SQUARE, clusters=2))[-1]
-    assert "MatMul" not in {node.op for node in encapsulate.decode(later).subgraph.nodes}
+    check_rewrite(from_data, SQUARE)
     check_rewrite(lambda x, perm: tf.transpose(x @ x, 1 - perm), SQUARE, np.array([0, 1], "int32"))
     check_rewrite(lambda x: tf.reshape(y := x @ x, [tf.reduce_prod(tf.shape(y))]), SQUARE)
 

@@ -14,7 +14,6 @@ from tfbridge.bridge.cluster.updates import is_resident
 from tfbridge.bridge.graph import kinds, scopes
 from tfbridge.bridge.graph.contexts import Contexts
 from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode
-from tfbridge.bridge.graph.host_values import cuts
 from tfbridge.bridge.graph.library import FunctionLibrary
 from tfbridge.bridge.graph.shapes import InferShape
 from tfbridge.bridge.normalize import Normalizer
@@ -203,8 +202,6 @@ def _group(graph: ProtoGraph, marks: Marks) -> list[list[ProtoNode]]:
         colours.append(None)
         useful.append(False)
 
-    for producer, consumer in cuts(graph, marks.translated):
-        separate([producer], [consumer])
     # Through the back edges, any result of a loop may depend on any of its inputs.
     enters, exits = defaultdict(list), defaultdict(list)
     for node in graph.having(kinds.ENTERS):

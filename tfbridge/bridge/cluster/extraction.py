@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from tfbridge.bridge.cluster import encapsulate
 from tfbridge.bridge.cluster.updates import replaced_args, sole_assignments, updated_reads
 from tfbridge.bridge.graph import kinds
-from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode, alias, placeholder
+from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode, alias
 from tfbridge.bridge.graph.nodes import CONTROL
+from tfbridge.bridge.graph.shapes import port_for
 from tfbridge.bridge.graph.subgraphs import to_subgraph
 from tfbridge.runtime.options import Options
 from tfbridge.translate import Ref, Subgraph
@@ -98,7 +99,7 @@ def _lift(
             controls += [source.name] if source.controls else []
         else:
             name = inside.fresh(f"{ref.node}_{ref.output}" if ref.output else ref.node)
-            stand_ins[ref] = inside.add(placeholder(name, dtype))
+            stand_ins[ref] = inside.add(port_for(graph, ref, name, dtype))
             (weights if _is_steady_weight(graph, ref, updated) else args).append(ref)
 
     for node in members:

@@ -9,7 +9,7 @@ from tensorflow.core.framework import types_pb2
 from tfbridge.bridge.cluster.marking import Marks
 from tfbridge.bridge.graph import kinds
 from tfbridge.bridge.graph.graph import STRING, ProtoGraph, ProtoNode
-from tfbridge.bridge.graph.host_values import cuts
+from tfbridge.bridge.graph.host_values import sizing_nodes
 
 REASON = "it only prepares indices inside a text or lookup front end, which stays with TensorFlow"
 
@@ -17,6 +17,7 @@ _REAL = {types_pb2.DT_HALF, types_pb2.DT_BFLOAT16, types_pb2.DT_FLOAT, types_pb2
 _REAL |= {types_pb2.DT_COMPLEX64, types_pb2.DT_COMPLEX128}
 _NO_ARITHMETIC = frozenset(
     {"Cast", "ExpandDims", "Fill", "OnesLike", "Reshape", "Squeeze", "StridedSlice", "ZerosLike"}
+    | {"Bincount", "DenseBincount", "RaggedTensorToTensor", "SparseToDense"}
 )
 
 
@@ -52,10 +53,8 @@ def bookkeeping(graph: ProtoGraph, marks: Marks) -> list[str]:
     front = graph.ancestors(name for name in model if _is_model_work(graph.nodes[name], marks)).keys() - model
     if text.isdisjoint(front):
         return []
-    # A cluster would end at each op that stays, and at each size that is computed from the text.
+    # A cluster would end at each op that stays. Sizes that the text decides reach the model best as shapes.
     ends = [name for name in front if name in marks.reasons and kinds.is_compute(graph.nodes[name].op)]
-    ends += [
-        producer for producer, _ in cuts(graph, marks.translated) if producer in text and producer in front
-    ]
+    ends += sizing_nodes(graph, marks.translated) & text & front
     ahead = graph.ancestors(ends, stop=lambda node: node.name in model)
     return [name for name in ahead if name in marks.translated and name not in model]

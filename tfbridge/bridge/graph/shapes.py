@@ -2,17 +2,19 @@
 
 import ctypes
 from collections.abc import Callable
+from dataclasses import replace
 
 import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.grappler.costs.op_performance_data_pb2 import OpInfo
 
 from tfbridge.bridge.graph import kinds
-from tfbridge.bridge.graph.graph import ProtoGraph
+from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode, placeholder
 from tfbridge.bridge.graph.nodes import PartialShape, to_shape
 from tfbridge.bridge.native import c_api
 from tfbridge.errors import BridgeError
 from tfbridge.translate import Ref
+from tfbridge.translate.ports import is_shape_sized
 
 InferShape = Callable[[Ref], PartialShape]
 
@@ -50,6 +52,14 @@ def _first_known(graph: ProtoGraph, ref: Ref) -> PartialShape:
 def shape_attrs(shape: PartialShape, key: str = "_output_shapes") -> dict[str, AttrValue]:
     """The attributes by which a node declares a shape."""
     return {} if shape is None else {key: AttrValue(list={"shape": [tf.TensorShape(shape).as_proto()]})}
+
+
+def port_for(graph: ProtoGraph, ref: Ref, name: str, enum: int) -> ProtoNode:
+    """A tensor's stand-in in a cluster. It keeps a declared shape that is small enough to hold sizes."""
+    node, shape = placeholder(name, enum), declared_shape(graph, ref)
+    if enum not in (tf.int32.as_datatype_enum, tf.int64.as_datatype_enum) or not is_shape_sized(shape):
+        return node
+    return replace(node, attr={**node.attr, "shape": AttrValue(shape=tf.TensorShape(shape).as_proto())})
 
 
 class InferredShapes:

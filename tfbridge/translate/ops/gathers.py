@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from tfbridge.ir import ArgSort, Array, Builder, DType, Fn, Gather, Value
 from tfbridge.ir.types import I32, REALS
 from tfbridge.translate.driver import Translation
@@ -18,11 +16,9 @@ from tfbridge.translate.ops._indices import (
 )
 from tfbridge.translate.ops._shared import (
     host_int,
-    index_dtype,
     normalize_axis,
     replaced,
     require_min_rank,
-    require_prefix,
     require_same_shape,
 )
 from tfbridge.translate.registry import translates
@@ -76,25 +72,6 @@ def gather_nd(b: Translation, params: Value, indices: Value, *, bad_indices_poli
     if bad_indices_policy != "IGNORE":
         return result
     return b.select(b.reshape(b.apply(Fn.GE, flat, 0), flat.shape + (1,) * len(rest)), result, 0)
-
-
-@translates("DynamicStitch", variadic=("indices", "data"), host_inputs=("indices",))
-def dynamic_stitch(b: Builder, indices: list[Array], data: list[Value]) -> Value:
-    row = data[0].shape[indices[0].ndim :]
-    for number, (places, part) in enumerate(zip(indices, data)):
-        require_prefix(f"data[{number}]", part.shape, f"indices[{number}]", places.shape)
-        require_same_shape("a row of data[0]", row, f"a row of data[{number}]", part.shape[places.ndim :])
-    targets = np.concatenate([places.reshape(-1) for places in indices])
-    if targets.min(initial=0) < 0:
-        raise Mismatch(f"an index cannot be negative, but one is {targets.min()}")
-    # The last row for a place wins. A place without one reads a row of zeros, put after the others.
-    sources = np.full(int(targets.max(initial=-1)) + 1, -1, index_dtype(targets.size))
-    np.maximum.at(sources, targets, np.arange(targets.size, dtype=sources.dtype))
-    rows = [b.reshape(part, (places.size, *row)) for places, part in zip(indices, data)]
-    if (sources < 0).any():
-        sources[sources < 0] = targets.size
-        rows.append(b.full((1, *row), 0, data[0].dtype))
-    return take(b, b.concat(rows, 0), b.constant(sources), 0)
 
 
 @translates("TopKV2", dtypes=REALS, host_inputs=("k",))

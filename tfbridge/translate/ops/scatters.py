@@ -11,7 +11,6 @@ from tfbridge.translate.driver import Translation
 from tfbridge.translate.mismatch import Mismatch
 from tfbridge.translate.nodes import TFNode
 from tfbridge.translate.ops._indices import (
-    as_indices,
     flat_indices,
     index_depth,
     require_in_range,
@@ -20,11 +19,9 @@ from tfbridge.translate.ops._indices import (
     unknown_policy,
 )
 from tfbridge.translate.ops._shared import (
-    host_int,
     host_sizes,
     index_dtype,
     require_min_rank,
-    require_prefix,
     require_rank,
     require_same_shape,
     without_kernel,
@@ -144,21 +141,6 @@ def tensor_scatter_update(
     written = b.reshape(b.apply(Fn.GE, writers, 0), (count, *[1] * len(row)))
     new = take(b, b.reshape(updates, (rows.size, *row)), writers, 0)
     return b.reshape(b.select(written, new, table), tensor.shape)
-
-
-@translates("UnsortedSegmentSum", dtypes=NUMBERS, host_inputs=("num_segments",))
-def unsorted_segment_sum(b: Translation, data: Value, segment_ids: Value, num_segments: Array) -> Value:
-    if (count := host_int("num_segments", num_segments)) < 0:
-        raise Mismatch(f"num_segments cannot be negative, but is {count}")
-    require_prefix("data", data.shape, "segment_ids", segment_ids.shape)
-    zeros = b.full((count, *data.shape[segment_ids.rank :]), 0, data.dtype)
-    if data.size == 0:
-        return zeros
-    ids = as_indices(b, segment_ids, count)
-    # A negative id is no error: its row is dropped.
-    highest = b.reduce(Combine.MAX, ids, range(ids.rank), keep_dims=False)
-    b.require(b.apply(Fn.LT, highest, count), "segment id ", highest, f" is not in [0, {count})")
-    return _add_rows(b, zeros, ids, data) if count else zeros
 
 
 @translates("InvertPermutation")
