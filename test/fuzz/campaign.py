@@ -26,9 +26,11 @@ def set_up_tensorflow():
 
     from tfbridge.passes.engine import checking
     from tfbridge.passes.optimizations import regrouping
+    from tfbridge.translate.control import loops
 
     checking.VERIFY = True
     regrouping.MIN_WIDENED_SAVING = regrouping.MIN_SAVING  # Within reach of the fuzzer's small tensors.
+    loops.SHORT_NODES = 0  # Or none of its loops with a known count would stay one.
     # The tensors are tiny, and idle threads spin.
     tf.config.threading.set_intra_op_parallelism_threads(1)
     tf.config.threading.set_inter_op_parallelism_threads(1)

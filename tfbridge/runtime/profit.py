@@ -9,23 +9,30 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 from tfbridge.ir import (
     BatchMatMulTranspose,
+    Control,
     Convolving,
+    DynamicUpdate,
     Graph,
     Node,
     Parameter,
     Reduce,
+    Result,
     Routine,
     Transpose,
     View,
+    While,
 )
 from tfbridge.passes.analysis.dependence import weight_only
 
 HOST_OP = 0.1
 HOST_PRODUCT = 1.0
 """What a product or a convolution takes besides, however small it is."""
+HOST_TURN = 3.0
+"""What a turn of a loop, or a choice of branch, takes besides its ops."""
 CORE_OPERATIONS_PER_MICROSECOND = 130_000
 CORE_BYTES_PER_MICROSECOND = 80_000
 LEAST_SHARE = 10.0
@@ -41,7 +48,12 @@ PER_WEIGHT = 0.4
 
 GPU_CALL = 60.0
 GPU_KERNEL = 2.0
+GPU_DECISION = 10.0
+"""The host waits for the GPU to say whether a loop goes on, or which branch runs."""
 LINK_BYTES_PER_MICROSECOND = 10_000
+
+LIKELY_TURNS = 100
+"""Of a loop whose data says when it stops, unless it has a bound below that."""
 
 
 @dataclass(frozen=True)
@@ -99,9 +111,13 @@ def _stored_bytes(value: Node) -> int:
     return least
 
 
+def _written_bytes(node: Node) -> int:
+    return (node.inputs[1] if isinstance(node.op, DynamicUpdate) else node).type.nbytes
+
+
 def _host_time(nodes: Sequence[Node], cores: int) -> float:
     """The time of one TF op, which computes or moves its result and operands, whichever takes longer."""
-    written = [n.type.nbytes for n in nodes if not isinstance(n.op, View) or isinstance(n.op, Transpose)]
+    written = [_written_bytes(n) for n in nodes if not isinstance(n.op, View) or isinstance(n.op, Transpose)]
     read = [sum(map(_stored_bytes, node.inputs)) for node in nodes if _is_heavy(node)]
     operations = sum(map(_operations, nodes))
     one_core = max(
@@ -111,20 +127,37 @@ def _host_time(nodes: Sequence[Node], cores: int) -> float:
     return HOST_OP + HOST_PRODUCT * bool(operations) + _spread(one_core, cores)
 
 
-def estimate(graph: Graph) -> Times:
+def _work(graph: Graph) -> Times:
+    """The time of the ops on the host, and that of the kernels on the GPU."""
     # What follows from shapes and constants is folded on both sides. Work on weights only the GPU saves.
     varying = {*graph.inputs, *graph.weights}
     for node in graph.nodes:
-        if not varying.isdisjoint(node.inputs):
+        if isinstance(node.op, Control) or not varying.isdisjoint(node.inputs):
             varying.add(node)
-    work = [node for node in graph.nodes if node in varying and not isinstance(node.op, Parameter)]
+    work = [n for n in graph.nodes if n in varying and not isinstance(n.op, Control | Parameter | Result)]
     cores, once = host_cores(), weight_only(graph)
     host = sum(_host_time(list(op), cores) for _, op in itertools.groupby(work, lambda node: node.origins))
     kernels = 1 + sum(_is_heavy(node) and node not in once for node in work)
+    inner = [_inner_work(node.op) for node in graph.nodes if isinstance(node.op, Control)]
+    return Times(host + sum(x.host for x in inner), GPU_KERNEL * kernels + sum(x.trip for x in inner))
+
+
+def _inner_work(op: Control) -> Times:
+    """A loop's turns, or the mean of the branches."""
+    each = list(map(_work, op.graphs))
+    host, gpu = HOST_TURN + fmean(x.host for x in each), fmean(x.trip for x in each)
+    if not isinstance(op, While):
+        return Times(host, gpu + GPU_DECISION)
+    turns = op.turns or min(op.most_turns or LIKELY_TURNS, LIKELY_TURNS)
+    return Times(turns * host, turns * (gpu if op.turns else gpu + GPU_DECISION))
+
+
+def estimate(graph: Graph) -> Times:
+    work = _work(graph)
     crossing = sum(value.type.nbytes for value in [*graph.inputs, *graph.outputs])
     crossing -= 2 * sum(graph.inputs[port].type.nbytes for port in graph.updates.values())
     fixed = ENCAPSULATE + PER_WEIGHT * len(graph.weights) + GPU_CALL
-    return Times(host, fixed + GPU_KERNEL * kernels + crossing / LINK_BYTES_PER_MICROSECOND)
+    return Times(work.host, fixed + work.trip + crossing / LINK_BYTES_PER_MICROSECOND)
 
 
 def loss(graph: Graph) -> str | None:

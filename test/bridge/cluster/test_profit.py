@@ -109,7 +109,7 @@ def test_a_graph_gets_few_clusters_that_each_call_must_weigh(placements):
 
 def test_a_loop_that_tensorflow_runs_gets_none(placements):
     def model(x):
-        return tf.while_loop(lambda y: tf.reduce_max(y) > 1.0, lambda y: [y @ WIDE * 0.5], [x])[0]
+        return tf.while_loop(lambda y: tf.reduce_max(y) > 1.0, lambda y: [foreign(y @ WIDE * 0.5)], [x])[0]
 
     assert_close(tf.function(model, [tf.TensorSpec([None, 256])])(WIDE[:1] * 99), model(WIDE[:1] * 99))
     assert placements and cluster_count(placements) == 0
@@ -169,3 +169,13 @@ def test_attention_and_a_transformer_layer_are_kept_on_the_largest_host(monkeypa
     for model in (layer, block):
         report = tfbridge.explain(model, offload="profitable")
         assert report.kernels and not report.fallbacks
+
+
+@pytest.mark.parametrize("size, turns, runs", [(64, 3, 0), (64, 300, 1), (64, "fed", 0), (256, "fed", 1)])
+def test_a_loop_is_weighed_by_its_turns(placements, size, turns, runs):
+    def power(x, fed):
+        limit = fed if turns == "fed" else turns
+        return tf.while_loop(lambda i, _: i < limit, lambda i, y: (i + 1, tf.tanh(y @ x)), (0, x))[1]
+
+    with counted(cluster_runs=runs, runtime_fallbacks=0):
+        tf.function(power, autograph=False)(WIDE[:size, :size], tf.constant(5))
