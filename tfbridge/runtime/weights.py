@@ -1,5 +1,6 @@
 """Weights, their copies on a backend, and what has been computed from them."""
 
+import contextlib
 import hashlib
 import threading
 import weakref
@@ -23,6 +24,14 @@ def add_copies(
     for arrangement in arrangements:
         if arrangement not in copies:
             copies[arrangement] = arranged(plain, arrangement, settings)
+
+
+def release_copy(copies: Copies, arrangement: Arrangement | None) -> None:
+    """It stays if anything else holds it."""
+    with contextlib.suppress(KeyError):
+        remains = weakref.ref(copies.pop(arrangement))
+        if (held := remains()) is not None:
+            copies[arrangement] = held
 
 
 class Weight:
@@ -59,7 +68,12 @@ class Weight:
         with self._lock:
             if any(arrangement not in self._copies.get(backend, {}) for arrangement in arrangements):
                 self.lend(backend, settings, arrangements)
-            return self._copies.get(backend, {})
+            return self._copies.get(backend, {}).copy()
+
+    def release(self, backend: Backend, arrangement: Arrangement | None) -> None:
+        if arrangement is not None or self.stored.nbytes > SMALL_BYTES:
+            with self._lock:
+                release_copy(self._copies.get(backend, {}), arrangement)
 
     def lend(self, backend: Backend, settings: Settings, kept: Iterable[Arrangement | None]) -> Resident:
         """The plain weight, to compute from. Of a large one, the backend keeps just the `kept` arrangements.

@@ -60,7 +60,7 @@ class GpuBackend:
 
     def plan(self, graph: Graph, settings: Settings, history: dict[Any, Any], tuned: bool) -> GpuPlan:
         self.device.require_usable()
-        cluster, outline, part = history.setdefault(self, Site()), None, None
+        cluster, outline, part = history.setdefault(self.name, Site()), None, None
         if has_control(graph):
             outline = outline_of(graph)
             (*inner, ending), repeated = outline.graphs, outline.repeated
@@ -88,7 +88,7 @@ class GpuBackend:
     def load(self, plan: GpuPlan, settings: Settings) -> Program:
         self.device.require_usable()
         launches = [launches for section in plan.sections for _, launches in section.kernels]
-        self.device.prepare(dict.fromkeys(calls_of(launches)))
+        self.device.prepare(calls_of(launches))
         programs = [
             GpuProgram(
                 self.device, x, {at: self._constant(op, settings) for at, op in x.constants.items()}, settings
