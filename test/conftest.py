@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from test.support.declines import CANDIDATES, Tally
+from tfbridge import wait_for_tuning
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 pytest.register_assert_rewrite("test.support.numbers", "test.support.oracle", "test.support.recordings")
@@ -37,6 +38,7 @@ def pytest_configure(config):
     from tfbridge.runtime.options import backend_name
 
     config.addinivalue_line("markers", "gpu: needs a working GPU backend")
+    config.addinivalue_line("markers", "stored_plans: may find the plans that earlier models have stored")
     if target := config.getoption("target"):
         os.environ["TFBRIDGE_TEST_TARGET"] = target
     if not hasattr(config, "workerinput"):
@@ -78,6 +80,15 @@ def verify_after_each_pass(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def plan_afresh(request, monkeypatch):
+    """A test may have changed how plans are made, which no stored plan's key shows."""
+    if not request.node.get_closest_marker("stored_plans"):
+        monkeypatch.setattr("tfbridge.runtime.stored_plans.StoredPlans.get", lambda *_: None)
+    yield
+    wait_for_tuning()
+
+
+@pytest.fixture(autouse=True)
 def forget_the_global_seed():
     """A seed that outlived its test would make a later test's random ops repeat."""
     yield
@@ -92,3 +103,10 @@ def report_candidates(record_property):
     if CANDIDATES:
         record_property("candidates", [[*key, count] for key, count in CANDIDATES.items()])
         CANDIDATES.clear()
+
+
+@pytest.fixture
+def open_gpu(tmp_path, monkeypatch):
+    from test.support.clocked import opener
+
+    return opener(tmp_path, monkeypatch)

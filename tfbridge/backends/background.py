@@ -77,7 +77,8 @@ class _State:
         self._running, self._lock = 0, threading.Lock()
 
     def is_busy(self) -> bool:
-        return bool(self.compiles.jobs or self.tunings.jobs or self.compiles.jobs)
+        """A lane that is seen empty may get a job from the other, which is then seen."""
+        return bool(self.compiles.jobs or self.tunings.jobs or self.compiles.jobs or self.tunings.jobs)
 
     def run(self, job: Job) -> None:
         self._count_running(1)
