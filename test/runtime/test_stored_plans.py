@@ -15,7 +15,7 @@ from tfbridge import wait_for_tuning
 from tfbridge.backends import background
 from tfbridge.backends.gpu.backend import GpuBackend
 from tfbridge.errors import InputError
-from tfbridge.ir.types import BF16, F16, I32
+from tfbridge.ir.types import BF16, F16, F32, I32
 from tfbridge.runtime import compiler
 from tfbridge.runtime.digests import digest
 
@@ -30,13 +30,13 @@ UNSAFE = SAFE * 5000
 def planned(monkeypatch):
     """Each translation and each schedule since it was last cleared."""
     steps = []
-    for owner, name in (compiler, "prepare"), (GpuBackend, "_drafted"):
 
-        def noting(*args, name=name, plain=getattr(owner, name), **kwargs):
-            steps.append(name)
-            return plain(*args, **kwargs)
+    def watch(owner, name):
+        plain = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *args, **named: steps.append(name) or plain(*args, **named))
 
-        monkeypatch.setattr(owner, name, noting)
+    watch(compiler, "prepare")
+    watch(GpuBackend, "_drafted")
     return steps
 
 
@@ -119,7 +119,7 @@ def test_an_unusable_plan_is_a_miss(open_gpu, planned, tmp_path, monkeypatch, da
 def test_a_check_in_a_stored_plan_still_gives_its_message(open_gpu, planned):
     def rows(*indices):
         nodes = [
-            ("at", "Cast", ["x"], {"DstT": I32, "Truncate": False}),
+            ("at", "Cast", ["x"], {"SrcT": F32, "DstT": I32, "Truncate": False}),
             constant("axis", np.int32(0)),
             ("y", "GatherV2", ["table", "at", "axis"], {"batch_dims": 0}),
         ]

@@ -33,7 +33,7 @@ def is_gemm(call):
 
 
 def second_algorithm_wins(calls):
-    return sum(10 if is_gemm(call) and call.algorithm == 1 else 50 for call in calls)
+    return 10 if any(is_gemm(call) and call.algorithm == 1 for call in calls) else 50
 
 
 def opener(tmp_path, monkeypatch):

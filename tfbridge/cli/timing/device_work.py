@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tfbridge.backends.background import wait_for_tuning
 from tfbridge.backends.gpu.execution.profiling import TimedLaunches, profile
 from tfbridge.backends.gpu.kernel_ir.calls import Algebra, Convolve, Gemm, Transform
-from tfbridge.backends.gpu.kernel_ir.kernel import Kernel
+from tfbridge.backends.gpu.tuning.plans import KernelSummary
 from tfbridge.cli import names
 from tfbridge.cli.calls import Call
 from tfbridge.cli.timing.floor import Floor
@@ -53,6 +54,7 @@ class ClusterTime:
 
 
 def time_clusters(calls: Sequence[Call]) -> list[ClusterTime]:
+    wait_for_tuning()
     floor = Floor(calls[0].executable)
     clusters = []
     for call in calls:
@@ -78,7 +80,7 @@ def _operands(call: Call) -> list[Any]:
 
 
 def _kernel_times(timed: TimedLaunches, floor: Floor) -> list[KernelTime]:
-    launches: dict[Kernel, list[tuple[str, float]]] = {}
+    launches: dict[KernelSummary, list[tuple[str, float]]] = {}
     program, times, runs = timed
     for kernel, launch, time in zip(program.kernel_of_launch, program.launches, times):
         launches.setdefault(kernel, []).append((_LIBRARIES.get(type(launch.call), "Triton"), time))

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tfbridge.backends.gpu.kernel_ir.kernel import Kernel
-from tfbridge.backends.gpu.kernel_ir.scalars import Contraction
+from tfbridge.backends.gpu.tuning.plans import KernelSummary
 from tfbridge.errors import OutOfMemoryError
 from tfbridge.ir import DType
 from tfbridge.ir.types import F32, FLOATS
@@ -28,10 +27,10 @@ class Floor:
     def bytes_per_us(self) -> float | None:
         return self._speed("Neg", F32, 1, 2 * self._side**2 * F32.itemsize)
 
-    def microseconds(self, kernel: Kernel) -> float | None:
+    def microseconds(self, kernel: KernelSummary) -> float | None:
         """None if the device has no room to measure it."""
         speeds = [(kernel.bytes_moved, self.bytes_per_us)]
-        for dtype in {product.x.dtype for product in kernel.every(Contraction)[:1]} & FLOATS:
+        if (dtype := kernel.multiplies) is not None and dtype in FLOATS:
             speeds.append((kernel.operations, self._speed("MatMul", dtype, 2, 2 * self._side**3)))
         times = [amount / speed for amount, speed in speeds if speed]
         return max(times) if len(times) == len(speeds) else None
@@ -48,7 +47,7 @@ class Floor:
         ports = tuple(Port(f"x{number}", dtype) for number in range(operands))
         attrs = {"T": dtype, "transpose_a": False, "transpose_b": True}
         node = TFNode("floor", op, tuple(Ref(port.name) for port in ports), attrs)
-        options = dataclasses.replace(self._like.options, offload="all", precision=None)
+        options = dataclasses.replace(self._like.options, offload="all", precision=None, deterministic=True)
         executable = Executable(
             Subgraph(ports, (node,), (Ref(node.name),)), options, self._like.settings.tf32
         )

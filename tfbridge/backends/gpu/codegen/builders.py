@@ -21,7 +21,8 @@ from tfbridge.backends.gpu.target import ASSUMED
 from tfbridge.backends.gpu.versions import PACKAGE
 from tfbridge.errors import BackendError
 
-LOWEST_PRIORITY = 19
+NICENESS = 5
+"""Of tuning's builders. With much more, a busy machine would never finish it."""
 QUOTED_BYTES = 2000
 
 _MAIN = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as builders; builders.serve()"
@@ -117,7 +118,7 @@ def _answer(code: Code, architecture: int, as_ptx: bool) -> Binary | str:
 def _build_for(connection: Connection, urgent: bool) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     if not urgent:
-        os.nice(LOWEST_PRIORITY)
+        os.nice(NICENESS)
     with contextlib.suppress(EOFError, OSError):
         while True:
             connection.send(_answer(*connection.recv()))

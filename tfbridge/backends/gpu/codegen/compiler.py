@@ -114,7 +114,7 @@ class _Crew:
 
 
 class _Crews:
-    """Tuning has builders of its own, which get only the time that no other process wants."""
+    """Tuning has builders of its own, which give way to other processes."""
 
     def __init__(self) -> None:
         self._builders = Builders()

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from tfbridge.backends.gpu.fusion.in_place import writes_state
 from tfbridge.backends.gpu.kernel_ir.calls import Gemm, Generated
 from tfbridge.backends.gpu.kernel_ir.kernel import Kind, volume
-from tfbridge.backends.gpu.kernel_ir.scalars import Buffer
+from tfbridge.backends.gpu.kernel_ir.scalars import Buffer, Contraction
 from tfbridge.backends.gpu.tuning.launches import Launches, Planned
-from tfbridge.ir import Constant, TensorType
+from tfbridge.ir import Constant, DType, TensorType
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +22,8 @@ class KernelSummary:
     operations: int
     bytes_moved: int
     writes_state: bool
+    multiplies: DType | None
+    """The type of its first product's operands."""
 
     def __str__(self) -> str:
         return self.description
@@ -50,7 +52,10 @@ class StraightPlan:
 
 def summarized(planned: Planned) -> Summarized:
     k = planned.kernel
-    summary = KernelSummary(str(k), k.kind, k.origins, k.operations, k.bytes_moved, writes_state(k))
+    multiplies = next((product.x.dtype for product in k.every(Contraction)), None)
+    summary = KernelSummary(
+        str(k), k.kind, k.origins, k.operations, k.bytes_moved, writes_state(k), multiplies
+    )
     return Summarized(summary, planned.launches)
 
 

@@ -152,6 +152,7 @@ def test_attention_runs_at_a_length_that_it_was_not_tuned_for(monkeypatch):
         lambda q, k, v: tf.nn.softmax(tf.matmul(q, k, transpose_b=True)) @ v,
         [tf.TensorSpec([1, 8, None, 128])] * 3,
         device=1,
+        deterministic=True,
     )
     for tokens in 256, 384, 1024:
         timed.clear()
