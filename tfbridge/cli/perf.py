@@ -158,6 +158,7 @@ def execute(arguments: Sequence[str], values: flags.FlagValues) -> Performance:
     before = tfbridge.stats()
     with working("Compiling"), example.blamed():
         first = timed(call_model)
+        tfbridge.wait_for_tuning()
         with recorded_calls() as calls:
             call_model()
     if tfbridge.stats().cluster_runs == before.cluster_runs:

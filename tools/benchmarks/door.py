@@ -25,7 +25,7 @@ def export(directory: Path) -> None:
 
 
 def _timed(test: str, path: Path, size: int, expected: float) -> dict[str, Any]:
-    model, x = tfbridge.load(path, backend="GPU"), np.ones(size, "float32")
+    model, x = tfbridge.load(path, backend="GPU", deterministic=True), np.ones(size, "float32")
     row = {"test": test, "group": "door", "batch": None, "floor": None, "error": 0.0}
     if (model(x) != expected).any():
         return row | {"failure": "the sum is wrong", "error": None, "microseconds": {}}

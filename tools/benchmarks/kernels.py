@@ -68,7 +68,7 @@ def run_case(directory: Path, name: str, peers: Collection[str]) -> dict[str, An
     torch.manual_seed(0)
     case, device = CASES[name], gpu.backend().device
     inputs = [torch.randn(shape, dtype=getattr(torch, case.dtype), device="cuda") for shape in case.shapes]
-    model = tfbridge.load(bundle_path(directory, name), backend="GPU")
+    model = tfbridge.load(bundle_path(directory, name), backend="GPU", deterministic=True)
     result = torch.from_dlpack(model(*inputs))
     expected = case.function(dialects.torch_dialect(), *(x.double() for x in inputs))
     error = float(torch.linalg.vector_norm(result - expected) / torch.linalg.vector_norm(expected))

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tfbridge.backends.background import wait_for_tuning
 from tfbridge.backends.gpu.execution.profiling import TimedLaunches, profile
 from tfbridge.backends.gpu.kernel_ir.calls import Algebra, Convolve, Gemm, Transform
 from tfbridge.backends.gpu.tuning.plans import KernelSummary
@@ -54,7 +53,6 @@ class ClusterTime:
 
 
 def time_clusters(calls: Sequence[Call]) -> list[ClusterTime]:
-    wait_for_tuning()
     floor = Floor(calls[0].executable)
     clusters = []
     for call in calls:

@@ -125,7 +125,9 @@ class Worker:
     def _ours(self, case: Case, inputs: list[Any]) -> tuple[Contender, gpu.FirstCall]:
         small = self._job.small
         model = tfbridge.load(
-            exporting.bundle_path(self._job.directory, case), backend="CPU" if small else "GPU"
+            exporting.bundle_path(self._job.directory, case),
+            backend="CPU" if small else "GPU",
+            deterministic=True,
         )
         call = partial(model, *map(tensors.to_numpy if small else gpu.backend().adopt, inputs))
         with gpu.first_call(partial(self._turns.take, "tfbridge")) as first_call:
