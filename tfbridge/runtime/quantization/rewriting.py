@@ -55,7 +55,7 @@ class _Writer:
         self._codes: dict[Ref, Ref] = {}
 
     def rounded(self, ref: Ref, dtype: DType) -> Ref:
-        scale = self._constant(ref.node, self._scale(ref))
+        scale = self._weight(f"{ref.node}/scale", np.array(self._scale(ref), F32))
         return self._dequantized(ref.node, self._codes_of(ref, dtype), scale, dtype)
 
     def weights_of(self, layer: Layer) -> Ref:
@@ -75,7 +75,9 @@ class _Writer:
             inputs = self._codes_of(node.inputs[0], dtype), *node.inputs[1:]
             x = self._add(name, node.op, *inputs, **{**node.attrs, "T": I8})
         else:
-            x = self._with(name, "Mul", self._cast(name, ref, dtype, F32), 1 / self._scale(ref))
+            # As a weight, and not a constant, it lets layers of one shape share their kernels.
+            inverse = self._weight(f"{name}/inverse_scale", np.array(1 / self._scale(ref), F32))
+            x = self._add(name, "Mul", self._cast(name, ref, dtype, F32), inverse, T=F32)
             if self._ops.get(name) not in ("Relu", "Relu6"):
                 x = self._with(name, "Maximum", x, -LARGEST_CODE)
             x = self._add(name, "Round", self._with(name, "Minimum", x, LARGEST_CODE), T=F32)
@@ -92,10 +94,7 @@ class _Writer:
         return x if source == target else self._add(name, "Cast", x, SrcT=source, DstT=target, Truncate=False)
 
     def _with(self, name: str, op: str, x: Ref, number: float) -> Ref:
-        return self._add(name, op, x, self._constant(name, number), T=F32)
-
-    def _constant(self, name: str, number: float) -> Ref:
-        return self._add(name, "Const", dtype=F32, value=np.array(number, F32))
+        return self._add(name, op, x, self._add(name, "Const", dtype=F32, value=np.array(number, F32)), T=F32)
 
     def _add(self, name: str, op: str, /, *inputs: Ref, **attrs: Any) -> Ref:
         self.nodes.append(TFNode(self._fresh(f"{name}/int8/{op}"), op, inputs, attrs))

@@ -7,17 +7,18 @@ A weight is copied once, and only the copy stays on the GPU.
 import math
 from collections.abc import Sequence
 
+from tfbridge.backends.gpu.candidates.loops import loop_offer
 from tfbridge.backends.gpu.candidates.steps import LIBRARY_ALGORITHMS, Candidate, Offer, composed, written
 from tfbridge.backends.gpu.codegen.copied_products import copied_tilings, write_copied_product
-from tfbridge.backends.gpu.codegen.loops import write_loops
 from tfbridge.backends.gpu.codegen.matrices import innermost, roles
+from tfbridge.backends.gpu.codegen.narrow_rows import RowTiling, write_narrow_rows
 from tfbridge.backends.gpu.codegen.products import (
     LEAST_EIGHT_BIT_DEPTH,
     LEAST_SIDE,
     ProductTiling,
     write_product,
 )
-from tfbridge.backends.gpu.codegen.tiling import Tiling, power_of_two
+from tfbridge.backends.gpu.codegen.tiling import power_of_two
 from tfbridge.backends.gpu.kernel_ir.calls import ALIGNMENT
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind, Store, make_kernel, position, volume
 from tfbridge.backends.gpu.kernel_ir.scalars import (
@@ -48,18 +49,18 @@ TILINGS = [
     ProductTiling(16, 32, 512, 4, 4),
 ]
 MOST_TILINGS = 5
-COLUMNS_A_BLOCK = (4, 8, 2, 16)
+ROW_SHAPES = [(4, 1), (8, 1), (4, 2), (2, 2), (2, 4)]
+"""The columns of a block, and a thread's loads for each."""
 MOST_ROW_WARPS = 8
 
 
 def eight_bit_offer(kernel: Kernel, tf32: bool, target: Target) -> Offer:
     copies, kernel = _along_depth(kernel)
-    found, offer = roles(kernel), {}
+    found = roles(kernel)
+    offer: Offer = {}
     few, many = sorted((found.rows, found.columns), key=volume)
     if volume(few) <= FEW_ROWS and kernel.kind is Kind.PRODUCT and not found.batch:
-        summing = _as_sum(kernel)
-        for name, tiling in row_tilings((few, many, (), found.depth), 1, target).items():
-            offer[f"rows {name}"] = written(write_loops, summing, tiling, True)
+        offer |= row_offer(_as_sum(kernel), (few, many, (), found.depth), 1, target)
     if volume(few) > 1 or not offer:
         for name, tile in _tilings(kernel, target).items():
             offer[f"dot {name}"] = written(write_product, kernel, tile, tf32)
@@ -121,18 +122,20 @@ def _tilings(kernel: Kernel, target: Target) -> dict[str, ProductTiling]:
     return {names[tiling]: tiling for tiling in kept[:MOST_TILINGS] or list(names)[-3:]}
 
 
-def row_tilings(groups: Sequence[Sequence[Axis]], itemsize: int, target: Target) -> dict[str, Tiling]:
-    """For groups of a few rows, the columns, and the outer and inner depth.
-
-    A block's threads lie along the depth, each with one load for every column, so all are in flight at once.
-    """
-    rows, columns, outer, inner = (power_of_two(volume(group)) for group in groups)
-    a_warp = 32 * ALIGNMENT // itemsize
-    warps = min(max(outer * inner // a_warp, 1), MOST_ROW_WARPS)
-    inner = min(inner, 2 * warps * a_warp)
-    outer = min(outer, 2 * warps * a_warp // inner)
-    counts = [count for count in COLUMNS_A_BLOCK if count * rows <= 16]
-    counts = [count for count in counts if columns // count >= target.filling_blocks // 2] or counts[:1]
-    # Triton deals out its threads along the contiguous axis, and then along the first.
-    order = tuple(tuple(groups[at]) for at in (2, 0, 1, 3))
-    return {str(count): Tiling(order, (outer, rows, min(count, columns), inner), warps) for count in counts}
+def row_offer(summing: Kernel, groups: Sequence[Sequence[Axis]], itemsize: int, target: Target) -> Offer:
+    """For groups of a few rows, the columns, and the outer and inner depth, of weights with this size."""
+    rows, columns, outer, inner = map(volume, groups)
+    outer, inner, a_warp = power_of_two(outer), power_of_two(inner), 32 * ALIGNMENT // itemsize
+    shapes = [(count, loads) for count, loads in ROW_SHAPES if columns % count == 0 and count * rows <= 16]
+    filling = [(count, loads) for count, loads in shapes if columns // count >= target.filling_blocks // 2]
+    if outer * inner == 1 or not shapes:
+        return loop_offer(summing, target, contract=True)
+    offer = {}
+    for count, loads in filling or shapes[:1]:
+        warps = min(max(outer * inner // (loads * a_warp), 1), MOST_ROW_WARPS)
+        width = min(inner, loads * warps * a_warp)
+        tiling = RowTiling(
+            tuple(map(tuple, groups)), count, min(outer, loads * warps * a_warp // width), width, warps
+        )
+        offer[f"rows {count}/{loads}"] = written(write_narrow_rows, summing, tiling)
+    return offer

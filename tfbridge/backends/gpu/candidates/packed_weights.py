@@ -2,9 +2,8 @@
 
 import functools
 
-from tfbridge.backends.gpu.candidates.eight_bits import FEW_ROWS, row_tilings
+from tfbridge.backends.gpu.candidates.eight_bits import FEW_ROWS, row_offer
 from tfbridge.backends.gpu.candidates.steps import Offer, composed, written
-from tfbridge.backends.gpu.codegen.loops import write_loops
 from tfbridge.backends.gpu.codegen.packed_products import write_packed_product
 from tfbridge.backends.gpu.codegen.products import LEAST_SIDE, ProductTiling
 from tfbridge.backends.gpu.codegen.tiling import power_of_two
@@ -23,12 +22,11 @@ LEAST_WIDENED_ROWS = 512
 
 
 def packed_weights_offer(kernel: Kernel, packing: Packing, tf32: bool, target: Target) -> Offer:
-    rows, offer = volume(packing.rows), {}
+    rows = volume(packing.rows)
+    offer: Offer = {}
     if rows <= FEW_ROWS:
-        summing = _as_sum_of_words(kernel, packing)
         groups = packing.rows, packing.columns, packing.blocks, packing.word
-        for name, tiling in row_tilings(groups, I32.itemsize, target).items():
-            offer[f"words {name}"] = written(write_loops, summing, tiling, True)
+        offer |= row_offer(_as_sum_of_words(kernel, packing), groups, I32.itemsize, target)
     if rows > 1:
         for tile in _tilings(packing, target):
             offer[f"fields {tile}"] = written(write_packed_product, kernel, packing, tile, tf32)
