@@ -10,6 +10,8 @@ python tools/benchmark.py train DIR          times them, where the GPU, JAX and 
 python tools/benchmark.py learn DIR          trains a bundle to sort, and follows TensorFlow's losses
 python tools/benchmark.py export-quantized DIR   writes the quantised models, where TensorFlow is
 python tools/benchmark.py quantized DIR          times them against half precision, where the GPU is
+python tools/benchmark.py export-loops DIR   writes the generating and recurrent models, where TensorFlow is
+python tools/benchmark.py loops DIR          times them, where the GPU, JAX and PyTorch are
 """
 
 import importlib.util
@@ -27,7 +29,7 @@ from absl import app, flags
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from tools.benchmarks import chart, door, gpu, kernels, models, quantized, report, workloads
+from tools.benchmarks import chart, door, gpu, kernels, loops, models, quantized, report, workloads
 from tools.benchmarks.cases import CASES
 from tools.benchmarks.sweep import drawing, exporting, pool, summary
 from tools.benchmarks.training import running, trials
@@ -37,7 +39,9 @@ ONLY = flags.DEFINE_string("only", "", "A regular expression; tests whose 'group
 PEERS = flags.DEFINE_multi_enum("without", [], [*kernels.PEERS, "torch"], "A peer to leave out.")
 JSON = flags.DEFINE_string("json", None, "Where to write the results, for tools/compare.py.")
 CHART = flags.DEFINE_string("chart", None, "Where `report` draws the speed-ups.")
-LAUNCHES = flags.DEFINE_bool("launches", False, "Have `report` list where each model's time goes.")
+LAUNCHES = flags.DEFINE_bool(
+    "launches", False, "Have `report` and `loops` list where each model's time goes."
+)
 SEED = flags.DEFINE_integer("seed", 1, "Which cases `sweep` draws.")
 WORKERS = flags.DEFINE_integer(
     "workers", 8, "How many processes of `sweep` take turns on the GPU.", lower_bound=1
@@ -181,6 +185,17 @@ def train(directory: Path) -> bool:
     return all("failure" not in row for row in results["results"])
 
 
+def time_loops(directory: Path) -> bool:
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    job, rows = loops.Job(directory, {"xla", "torch"} - set(PEERS.value), SMALL.value, LAUNCHES.value), []
+    for name in (name for name in loops.TRIALS if _is_chosen(f"loop/{name}")):
+        rows.append(row := {"test": name} | loops.TRIALS[name].run(job))
+        print(json.dumps(row), flush=True)
+        if JSON.value:
+            Path(JSON.value).write_text(json.dumps({"versions": gpu.versions(), "results": rows}, indent=1))
+    return all("failure" not in row for row in rows)
+
+
 def learn(directory: Path) -> bool:
     findings = learning.learn(directory, catalog.LEARNING_STEP, BACKEND.value)
     if JSON.value:
@@ -219,6 +234,10 @@ def main(arguments: list[str]) -> None:
             export_steps(Path(directory))
         case ["train", directory]:
             sys.exit(0 if train(Path(directory).resolve()) else 1)
+        case ["export-loops", directory]:
+            loops.export(Path(directory), [x for x in loops.TRIALS if _is_chosen(f"loop/{x}")], SMALL.value)
+        case ["loops", directory]:
+            sys.exit(0 if time_loops(Path(directory).resolve()) else 1)
         case ["learn", directory]:
             sys.exit(0 if learn(Path(directory)) else 1)
         case ["export-quantized", directory]:
@@ -235,7 +254,7 @@ def main(arguments: list[str]) -> None:
         case _:
             raise app.UsageError(
                 "Give `export DIR`, `run DIR`, `export-steps DIR`, `train DIR`, `learn DIR`, `sweep [DIR]`, "
-                "`export-quantized DIR`, `quantized DIR` or `report JSON`."
+                "`export-quantized DIR`, `quantized DIR`, `export-loops DIR`, `loops DIR` or `report JSON`."
             )
 
 

@@ -45,7 +45,7 @@ def dlrm(rows: int = 1_000_000, batch: int = 8192) -> LargeModel:
     return LargeModel(function, shapes, "float32", inputs, Size(batch), {"embeddings": 0.35, "kernel": 1.3})
 
 
-def _rms_norm(x: Any, scale: Any) -> Any:
+def rms_norm(x: Any, scale: Any) -> Any:
     wide = tf.cast(x, tf.float32)
     return (
         tf.cast(wide * tf.math.rsqrt(tf.reduce_mean(wide * wide, -1, keepdims=True) + 1e-5), x.dtype) * scale
@@ -95,14 +95,14 @@ def llama_token(
     shapes |= {f"layer{n}/{name}": shape for n in range(layer_count) for name, shape in layer_shapes.items()}
 
     def layer(w: Weights, x: Any, keys: Any, values: Any) -> tuple[Any, Any, Any]:
-        y = _rms_norm(x, w["attention_norm"])
+        y = rms_norm(x, w["attention_norm"])
         query = _rotated(tf.reshape(project(y, w["query"]), [-1, groups, group_size, depth]), cached)
         key, value = (tf.reshape(project(y, w[name]), [-1, groups, 1, depth]) for name in ("key", "value"))
         keys, values = tf.concat([keys, _rotated(key, cached)], 2), tf.concat([values, value], 2)
         scores = tf.cast(tf.einsum("bgqd,bgkd->bgqk", query, keys), tf.float32) * depth**-0.5
         context = tf.einsum("bgqk,bgkd->bgqd", tf.cast(tf.nn.softmax(scores), x.dtype), values)
         x += project(tf.reshape(context, [-1, width]), w["output"])
-        y = _rms_norm(x, w["feed_norm"])
+        y = rms_norm(x, w["feed_norm"])
         return x + project(tf.nn.silu(project(y, w["gate"])) * project(y, w["up"]), w["down"]), keys, values
 
     def function(weights: Weights, tokens: Any, *caches: Any) -> list[Any]:
@@ -112,7 +112,7 @@ def llama_token(
                 own = {name: weights[f"layer{n}/{name}"] for name in layer_shapes}
                 x, *pair = layer(own, x, caches[2 * n], caches[2 * n + 1])
             longer += pair
-        return [uses.score(_rms_norm(x, weights["norm"]), weights["embeddings"]), *longer]
+        return [uses.score(rms_norm(x, weights["norm"]), weights["embeddings"]), *longer]
 
     inputs = [Input("tokens", "ids", (), "int32", vocabulary=vocabulary)]
     inputs += [
