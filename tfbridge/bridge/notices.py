@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections import deque
 
 import tensorflow as tf
 from absl import logging
@@ -15,10 +16,11 @@ GPU_OUT_OF_REACH = (
 )
 
 _TRACED_NAME = re.compile(r"^__(?:inference|forward)_(.*?)(?:_\d+)+$")
-_left_to_xla: set[tuple[str, str]] = set()
+MOST_REMEMBERED = 1024
+_left_to_xla: deque[tuple[str, str]] = deque(maxlen=MOST_REMEMBERED)
 
 
-@functools.cache
+@functools.lru_cache(maxsize=MOST_REMEMBERED)
 def warn_once(message: str) -> None:
     logging.warning("%s", message)
 
@@ -32,7 +34,7 @@ def mention_xla(function: str, reason: str) -> None:
     """Each trace of a function has a name of its own, and a reason may quote that trace's sizes and nodes."""
     name = _TRACED_NAME.sub(r"\1", function)
     if (key := (name, re.sub(r"'[^']*'|[\d,]+", "", reason))) not in _left_to_xla:
-        _left_to_xla.add(key)
+        _left_to_xla.append(key)
         logging.warning(
             "tfbridge takes a function with jit_compile=True whole or not at all, and leaves '%s' to XLA: "
             "%s. Without jit_compile=True, the bridge may take a part of it.",

@@ -101,7 +101,7 @@ def to_value(attr: AttrValue) -> Any:
     return _READERS[kind](getattr(attr, kind)) if kind in _READERS else None
 
 
-@functools.cache
+@functools.lru_cache(maxsize=4096)
 def _defaults(op: str) -> dict[str, Any]:
     definition = op_def(op)
     attrs = definition.attr if definition else ()

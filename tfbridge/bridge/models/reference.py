@@ -217,7 +217,7 @@ def _has_kernel(node: NodeDef, wider: _Wider) -> bool:
     return is_declared and (not cpu_kernels or any(admits(kernel.constraint) for kernel in cpu_kernels))
 
 
-@functools.cache
+@functools.lru_cache(maxsize=4096)
 def _cpu_kernels(op: str) -> list[Any]:
     return [
         kernel for kernel in kernels.get_registered_kernels_for_op(op).kernel if kernel.device_type == "CPU"
