@@ -29,7 +29,8 @@ from tfbridge.ir.types import F32
 from tfbridge.runtime.executable import LEAST_STREAMED_BYTES
 from tfbridge.runtime.options import Options
 from tfbridge.runtime.preparation import prepare, settings_for
-from tfbridge.translate import Subgraph
+from tfbridge.runtime.ranges.counting import with_exact_sites
+from tfbridge.translate import NeedsExact, Sizes, Sizing, Subgraph, translate_sized
 
 
 @dataclass(frozen=True)
@@ -146,6 +147,25 @@ def _require_room(main: Graph, kernels: Sequence[Kernel], limit: int | None) -> 
         )
 
 
+class AwaitsData(Exception):
+    """A call would compile the rest of the cluster once it had read a value."""
+
+    def __init__(self, node: str) -> None:
+        super().__init__(f"it is compiled anew for each value that '{node}' finds in the data")
+
+
+def first_translation(
+    subgraph: Subgraph, types: Sequence[TensorType], host_values: Mapping[int, Array]
+) -> tuple[Sizing, Graph, Sizes]:
+    """The one that a first call would run, after the sizing that it has."""
+    sizing = Sizing()
+    while True:
+        try:
+            return sizing, *translate_sized(subgraph, types, host_values, sizing)
+        except NeedsExact as need:
+            sizing = with_exact_sites(sizing, need)
+
+
 def plan(
     subgraph: Subgraph,
     types: Sequence[TensorType],
@@ -155,7 +175,12 @@ def plan(
 ) -> Plan:
     """The default plan, before tuning."""
     stages: list[tuple[str, Graph]] = []
-    prepared = prepare(subgraph, types, host_values, options, lambda *stage: stages.append(stage))
+    sizing, _, sizes = first_translation(subgraph, types, host_values)
+    if sizes.asks:
+        raise AwaitsData(sizes.asks.rpartition("#")[0])
+    prepared = prepare(
+        subgraph, types, host_values, options, lambda *stage: stages.append(stage), sizing=sizing
+    )
     outline = outline_of(prepared.main)
     schedules = [lower(graph) for graph in outline.graphs]
     _require_room(prepared.main, [k for each in schedules for k in each.kernels], options.memory_limit)

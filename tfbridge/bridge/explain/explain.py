@@ -24,8 +24,8 @@ from tfbridge.bridge.native.xla_calls import must_compile
 from tfbridge.bridge.state import disabled_by_environment, state
 from tfbridge.errors import InputError, NotProfitable
 from tfbridge.runtime.options import Options
-from tfbridge.runtime.planning import plan
-from tfbridge.translate import Ref, host_ports, translate
+from tfbridge.runtime.planning import AwaitsData, first_translation, plan
+from tfbridge.translate import Ref, host_ports
 
 
 def explain(fn_or_model: Any, /, *args: Any, **options: Any) -> Report:
@@ -152,9 +152,13 @@ class _Explainer:
         values = {i: probe.values[refs[i]] for i in on_host}
         allow_tf32 = tf.config.experimental.tensor_float_32_execution_enabled()
         if needs_results:
-            results = translate(subgraph, types, values).outputs
-            probe.types.update(zip(extracted.graph.results, (value.type for value in results)))
-        return replace(cluster, plan=plan(subgraph, types, values, self.options, allow_tf32))
+            _, translated, sizes = first_translation(subgraph, types, values)
+            results = () if sizes.asks else enumerate(zip(extracted.graph.results, translated.outputs))
+            probe.types.update((ref, x.type) for at, (ref, x) in results if at not in sizes.padded_outputs)
+        try:
+            return replace(cluster, plan=plan(subgraph, types, values, self.options, allow_tf32))
+        except AwaitsData as reason:
+            return replace(cluster, problem=str(reason))
 
 
 def _why_refused(error: Exception) -> str:

@@ -21,7 +21,7 @@ from tfbridge.errors import BridgeError, InputError, NotProfitable
 from tfbridge.ir import Array, Shape, TensorType
 from tfbridge.runtime import bundle
 from tfbridge.runtime.options import Options
-from tfbridge.runtime.planning import plan
+from tfbridge.runtime.planning import AwaitsData, plan
 from tfbridge.translate import Port, Ref, host_ports, translate
 
 NOT_COMPUTE = ("Const", "Identity", "IdentityN")
@@ -68,7 +68,7 @@ class BundleModel(Model):
         types = list(map(TensorType.of, operands))
         try:
             cluster = PlacedCluster("bundle", ops, plan(subgraph, types, known, parsed, contents.allow_tf32))
-        except NotProfitable as error:
+        except (NotProfitable, AwaitsData) as error:
             cluster = PlacedCluster("bundle", ops, None, str(error))
         return Placed([cluster], [], [])
 
