@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 import tfbridge
+from test.support.bridge import counted
 from test.support.command import command, refusal, result
 from test.support.numbers import assert_close, f32
 from test.support.saved_models import dense, save_function, spec, tf
@@ -12,6 +13,7 @@ from tfbridge.backends.gpu.execution import streaming
 from tfbridge.errors import BackendError
 from tfbridge.runtime import executable
 from tfbridge.runtime.bundle import read
+from tfbridge.runtime.compiler import Compiler
 
 
 @pytest.mark.parametrize("source", ["saved_model", "bundle"])
@@ -65,6 +67,42 @@ def test_after_warm_each_shape_finds_its_kernels_whichever_comes_first():
         before.cluster_compiles + 3,
         before.kernel_compiles,
     )
+
+
+@pytest.mark.stored_plans
+@pytest.mark.parametrize("name", ["m.safetensors", "saved_model"])
+def test_after_warm_a_new_process_serves_a_range_from_stored_plans(name, open_gpu, monkeypatch):
+    monkeypatch.setattr("tfbridge.runtime.warming.box.FIXED_MICROSECONDS", 0)
+    monkeypatch.setattr("tfbridge.runtime.warming.warm.MOST_CORNERS", 2)
+    model = save_function(Path(name), lambda x: tf.nn.softmax(tf.sin(x) * 1.21), spec(None, None))
+    open_gpu()
+    (warmed,) = result("warm", model, "--backend", "INTERPRETER", "--shape", "1:6, 3 : 20")["shapes"]
+    assert warmed["inputs"] == {"x": "float32[1:6,3:20]"} and warmed["programs"] == 4
+    open_gpu()
+    monkeypatch.setattr(Compiler, "_prepare", lambda *_: pytest.fail("a program was planned"))
+    if model.is_dir():
+        loaded = tfbridge.function((kept := tf.saved_model.load(str(model))).signatures["serving_default"])
+    else:
+        loaded = kept = tfbridge.load(model)
+    with counted(cluster_runs=4):
+        for shape in (2, 17), (6, 20), (1, 4), (5, 3):
+            (y,) = tf.nest.flatten(loaded(x=tf.constant(x := f32[shape].draw(0))))
+            assert_close(y, tf.nn.softmax(tf.sin(x) * 1.21).numpy())
+    del kept
+
+
+@pytest.mark.parametrize(
+    ("verb", "shape", "text"),
+    [
+        ("warm", "9:2,20", "9:2 does not"),
+        ("warm", "0:2,20", "from 1 or more"),
+        ("warm", "1:,20", "is not a shape"),
+        ("warm", "4,10:20", "fits no input"),
+        ("explain", "1:4,20", "Only tfbridge warm takes a range"),
+    ],
+)
+def test_a_wrong_range_is_refused(bundle, verb, shape, text):
+    assert text in refusal(verb, bundle, "--shape", shape, code=1 if "fits" in text else 2)
 
 
 def test_a_warmed_bundle_finds_its_kernels_for_gpu_arrays_too(monkeypatch):

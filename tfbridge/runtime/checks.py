@@ -4,11 +4,12 @@ import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tfbridge.errors import InputError
+from tfbridge.errors import InputError, UnsupportedError
 from tfbridge.ir import Array, Builder, Check, Fn, Graph, Node
 from tfbridge.passes.engine.dead_code import remove_dead_code
 from tfbridge.passes.loops.checks import lift_checks
 from tfbridge.passes.loops.pruning import prune
+from tfbridge.translate.sizes.sizing import BROKEN_GUARD
 
 
 class Checks:
@@ -37,13 +38,14 @@ class Checks:
         """A graph of the same inputs and weights that gives nothing else."""
         return replace(self._giving(self._graph.outputs[-1:]), updates={})
 
-    def failure(self, details: Sequence[Array]) -> InputError:
+    def failure(self, details: Sequence[Array]) -> InputError | UnsupportedError:
         remaining = iter(details)
         for node in self._nodes:
             holds, *values = (next(remaining) for _ in node.inputs)
             if not holds:
                 assert isinstance(node.op, Check)
-                return InputError(node.op.message(*values))
+                message = node.op.message(*values)
+                return UnsupportedError(message) if message == BROKEN_GUARD else InputError(message)
         return InputError("A check of the model's failed, but held when it was run again.")
 
     def _giving(self, outputs: list[Node], added: Sequence[Node] = ()) -> Graph:

@@ -41,7 +41,7 @@ class Compiled:
         self.runner, self._make_checks, self._compile_aside = runner, checks, compile_aside
         self.sizes, self.microseconds, self.has_premise = plan.sizes, plan.microseconds, plan.has_premise
         self.input_bytes, self.output_bytes = plan.input_bytes, plan.output_bytes
-        self.is_padded = not self.sizes.is_exact
+        self.is_padded = not self.sizes.is_exact or bool(self.sizes.counted)
         self.is_final = not (self.is_padded or self.has_premise or self.sizes.asks)
         """Whether a run always ends the call."""
         self._has_checks, self._updates_state = plan.has_checks, plan.updates_state
@@ -87,7 +87,9 @@ class Compiled:
             return outputs
         if self.sizes.counted and self._updates_state:
             (counts,) = self.runner.run_aside(self._counts, inputs, weights, Trim(True, lambda _: []))
-        raise Unserved(self.sizes.outgrown(counts))
+        if (outgrown := self.sizes.outgrown(counts)) or self.has_premise or not self.sizes.is_exact:
+            raise Unserved(outgrown)
+        raise self._checks.failure(self.runner.run_aside(self._details, inputs, weights))
 
     @cached_property
     def _checks(self) -> Checks:

@@ -1,6 +1,7 @@
 """Builds each of a cluster's programs."""
 
 import contextlib
+import copy
 import math
 import weakref
 from collections.abc import Callable, Mapping
@@ -65,9 +66,21 @@ class Compiler:
         self.recipes = Recipes()
         self.history: dict[Any, Any] = {}
         """What tuning has learnt from earlier requests. It can be pickled, for another process to plan by."""
-        planned_by = replace(options, **_NOT_PLANNED_BY)
-        self._stored = StoredPlans(backend.store, subgraph, planned_by, replace(settings, memory_limit=None))
+        self._stored = self._stored_plans()
         self._weight_works: weakref.WeakValueDictionary[Derived, WeightWork] = weakref.WeakValueDictionary()
+
+    def for_ranges(self, subgraph: Subgraph) -> "Compiler":
+        """A twin that weighs no profit, for this cluster under its own or another process's names."""
+        twin = copy.copy(self)
+        twin.subgraph, twin.options = subgraph, replace(self.options, offload="all")
+        twin._stored = twin._stored_plans()
+        return twin
+
+    def afresh(self) -> "Compiler":
+        """A twin that borrows nothing, and so plans each request as if it were the cluster's first."""
+        twin = copy.copy(self)
+        twin.history = {}
+        return twin
 
     def translate(self, request: Request) -> tuple[Graph, Sizes]:
         """The first and shortest step alone, to see what would come of a request."""
@@ -92,6 +105,13 @@ class Compiler:
     def store_plan(self, request: Request, judge: Judge, tuned: bool) -> bool:
         """Only see to it that the backend's store has the plan. Returns whether that is final."""
         return (self._find(request, judge, tuned) or self._plan(request, judge, tuned)).plan.main.is_final
+
+    def _stored_plans(self) -> StoredPlans:
+        options, settings = (
+            replace(self.options, **_NOT_PLANNED_BY),
+            replace(self.settings, memory_limit=None),
+        )
+        return StoredPlans(self.backend.store, self.subgraph, options, settings)
 
     def _find(self, request: Request, judge: Judge, tuned: bool) -> _Planned | None:
         found = self._stored.find(request, judge)
@@ -126,7 +146,11 @@ class Compiler:
         return prepared
 
     def _settings_of(self, request: Request, prepared: Prepared) -> Settings:
-        streamed = request.streamed and prepared.sizes.is_exact and not prepared.sizes.asks
+        streamed = (
+            request.streamed
+            and prepared.sizes.is_exact
+            and not (prepared.sizes.asks or prepared.sizes.counted)
+        )
         return replace(self.settings, streamed=streamed, ends_in_verdict=bool(prepared.checks))
 
     def _pieces(self, derived: Derived, graph: Callable[[], Graph]) -> list[PiecePlan]:

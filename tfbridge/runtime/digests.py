@@ -21,7 +21,7 @@ def _spelled(item: object) -> str:
     if isinstance(item, tuple | list):
         return f"[{','.join([repr(x) if type(x) in _PLAIN else _spelled(x) for x in item])}]"
     if isinstance(item, np.dtype):
-        return f"{item.char}{item.itemsize}" if item.isbuiltin == 1 else repr(item)
+        return f"{item.type.__name__}{item.itemsize}"
     if isinstance(item, Mapping):
         return f"{{{','.join(sorted([_spelled(pair) for pair in item.items()]))}}}"
     if isinstance(item, set | frozenset):

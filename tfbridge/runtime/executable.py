@@ -1,5 +1,6 @@
 """The one door: every way in runs its clusters through `Executable.run`."""
 
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,6 +18,8 @@ from tfbridge.runtime.ranges.router import Router
 from tfbridge.runtime.selection import open_backend
 from tfbridge.runtime.state import Variable, state_lock
 from tfbridge.runtime.stateful_call import require_usable, unaliased
+from tfbridge.runtime.warming.resuming import resume
+from tfbridge.runtime.warming.warm import Visit
 from tfbridge.runtime.weights import Weights
 from tfbridge.translate import Subgraph, host_ports
 
@@ -46,6 +49,7 @@ class Executable:
         names = [port.name for port in subgraph.inputs + subgraph.weights]
         names[: len(input_names)] = input_names
         self.router = Router(Compiler(subgraph, options, self.backend, self.settings), names)
+        self._is_resumed, self._resuming = False, threading.Lock()
 
     def run(
         self, inputs: Sequence[Any], weights: Weights = NO_WEIGHTS, to_host: bool | None = None
@@ -90,14 +94,27 @@ class Executable:
 
         Where the data decides between programs, that takes a run, on copies of the Variables.
         """
-        route = self.router.exact_route(self.request(inputs, weights, streamed), weights)
+        route = self.router.exact_route(self._request(inputs, weights, streamed), weights)
         if (compiled := route.entry.compiled(weights)).is_final:
             return compiled
         arrays = [self.backend.copy(x.memory) if type(x) is Variable else x for x in inputs]
         return route.run(arrays, weights, to_host=False)[0]
 
-    def request(self, inputs: Sequence[Any], weights: Weights, streamed: bool = False) -> Request:
-        """For exactly this call."""
+    def visits(self, inputs: Sequence[Any], weights: Weights, also_resident: bool) -> list[Visit]:
+        """For warming: a call with these host arrays, whose types will do, and maybe with resident ones."""
+        is_large = sum(x.nbytes for x in inputs) >= LEAST_STREAMED_BYTES and Variable not in map(type, inputs)
+        ways = dict.fromkeys([is_large, *[False] * also_resident])
+        return [Visit(self.router, self._request(inputs, weights, streamed), weights) for streamed in ways]
+
+    def resume(self, weights: Weights) -> None:
+        """Take up the programs that it was warmed with, as its first call would."""
+        with self._resuming:
+            if not self._is_resumed:
+                self._is_resumed = True
+                resume(self.router, weights)
+
+    def _request(self, inputs: Sequence[Any], weights: Weights, streamed: bool) -> Request:
+        self.resume(weights)
         types = tuple(TensorType.of(x) for x in [*inputs, *(w.stored for w in weights.each)])
         values = {port: self._host_value(port, inputs, weights).copy() for port in self._host_ports}
         return Request(types, values, tuple(self._in_place(inputs)), streamed)
@@ -111,7 +128,7 @@ class Executable:
             *[self._host_value(port, inputs, weights).tobytes() for port in self._host_ports],
         )
         route = self.router.routes.get(signature)
-        return route or self.router.new_route(signature, self.request(inputs, weights, streamed), weights)
+        return route or self.router.new_route(signature, self._request(inputs, weights, streamed), weights)
 
     def _run_on_variables(
         self, route: Route, inputs: Sequence[Any], weights: Weights, to_host: bool

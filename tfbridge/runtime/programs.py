@@ -36,8 +36,8 @@ class Entry:
         self.bulk = not bounds.is_exact, request.volume
         """Of two that cover a call, that with less is the tighter."""
         self.microseconds = 0.0
-        self.is_refused = False
-        self._compiler = compiler
+        self.is_refused = self.is_warmed = False
+        self.compiler = compiler
         self._variants: Variants[_Outcome] = Variants(compiler.recipes)
         self._plain: Compiled | None = None
         self._compiling = threading.Lock()
@@ -57,8 +57,13 @@ class Entry:
     def assuming_nothing(self) -> Compiled:
         """For a call that breaks a premise."""
         with self._compiling:
-            self._plain = self._plain or self._compiler.compile(self.request, lambda assumption: False)
+            self._plain = self._plain or self.compiler.compile(self.request, lambda assumption: False)
         return self._plain
+
+    def granted(self, weights: Weights) -> set[bytes]:
+        """The keys of the assumptions that these weights meet."""
+        with self._compiling:
+            return self._variants.granted(weights)
 
     def make_ready(self, weights: Weights, binds: bool = False) -> Sizes:
         compiled = self.compiled(weights)
@@ -69,7 +74,7 @@ class Entry:
 
     def _compile(self, judge: Judge) -> _Outcome:
         try:
-            return self._compiler.compile(self.request, judge)
+            return self.compiler.compile(self.request, judge)
         except OutOfMemoryError:
             raise
         except BridgeError as error:

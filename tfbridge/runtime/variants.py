@@ -49,6 +49,9 @@ class Variants(Generic[T]):
             self._for_any_weights = variant
         return variant
 
+    def granted(self, weights: Weights) -> set[bytes]:
+        return {assumption.key for assumption in self._assumptions.values()} - self._broken(weights)
+
     def _noted(self, assumption: Assumption) -> Recipe:
         recipe = self._recipes.setdefault(assumption.key, Recipe(assumption.sources))
         self._assumptions[recipe] = assumption

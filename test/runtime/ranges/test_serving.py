@@ -248,3 +248,14 @@ def test_programs_routes_and_families_are_bounded(monkeypatch):
         assert_centres(model, *shape)
     kept = model._executable.router
     assert max(len(all_bounds(model)), len(kept.routes), len(kept._families)) <= 3
+
+
+def test_a_range_ends_where_a_table_of_positions_does():
+    table = f32[100].draw(0)
+    lines = [("table", table), ("zero", np.int32([0])), "size = Shape x", "rows = Slice table zero size"]
+    add = cluster([*lines, "sum = AddV2 x rows"], ["sum"], x=np.zeros(1, F32))
+    with counted(cluster_compiles=2):
+        for size in 9, 70, 71, 100, 85:
+            assert_close(add.run([x := f32[size].draw(1)])[0], x + table[:size])
+    with pytest.raises(InputError, match="101"):
+        add.run([f32[101].draw(1)])

@@ -11,7 +11,15 @@ from tfbridge.cli.command import CommandError, UsageError, listing
 from tfbridge.cli.inputs.archive import read_arrays
 from tfbridge.cli.inputs.domains import Domains
 from tfbridge.cli.inputs.drawing import draw
-from tfbridge.cli.inputs.shapes import DEFAULT_BATCH, DEFAULT_SIZE, Sizes, complete, parse_shapes
+from tfbridge.cli.inputs.shapes import (
+    DEFAULT_BATCH,
+    DEFAULT_SIZE,
+    Sizes,
+    complete,
+    ends,
+    parse_shapes,
+    parse_spans,
+)
 from tfbridge.cli.models import Model
 from tfbridge.cli.models.base import RefusedError
 from tfbridge.errors import InputError
@@ -68,9 +76,13 @@ def one_example(model: Model, values: flags.FlagValues) -> Example:
     return _example(model, rounds[0], values)
 
 
-def all_examples(model: Model, values: flags.FlagValues) -> list[Example]:
-    """One for each time that --shape names the same input."""
-    return [_example(model, shapes, values) for shapes in parse_shapes(values.shape, model.inputs)]
+def all_examples(model: Model, values: flags.FlagValues) -> list[tuple[Example, Example]]:
+    """The lowest and the widest, for each time that --shape names the same input."""
+    pairs = []
+    for lowest, widest in map(ends, parse_spans(values.shape, model.inputs)):
+        example = _example(model, lowest, values)
+        pairs.append((example, example if widest == lowest else _example(model, widest, values)))
+    return pairs
 
 
 def _example(model: Model, asked: Mapping[str, Sizes], values: flags.FlagValues) -> Example:

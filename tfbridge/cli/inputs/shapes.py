@@ -9,9 +9,11 @@ from tfbridge.cli.command import CommandError, UsageError, listing
 from tfbridge.cli.terminal import format_port
 from tfbridge.ir import Shape
 from tfbridge.ir.types import format_shape
+from tfbridge.runtime.warming.box import Span, span
 from tfbridge.translate import Port
 
 Sizes: TypeAlias = tuple[int | None, ...]
+Spans: TypeAlias = tuple[int | Span | None, ...]
 
 DEFAULT_BATCH = 1
 DEFAULT_SIZE = 128
@@ -22,7 +24,24 @@ _UNKNOWN = ("?", "none", "-1")
 
 def parse_shapes(texts: Sequence[str], ports: Sequence[Port]) -> list[dict[str, Sizes]]:
     """Shapes by input name. An input's second shape goes into a second dict, and so on."""
-    rounds: list[dict[str, Sizes]] = [{}]
+    rounds = [ends(each) for each in parse_spans(texts, ports)]
+    if any(lowest != widest for lowest, widest in rounds):
+        raise UsageError("Only tfbridge warm takes a range of sizes in --shape.")
+    return [lowest for lowest, _ in rounds]
+
+
+def ends(spans: Mapping[str, Spans]) -> tuple[dict[str, Sizes], dict[str, Sizes]]:
+    """The lowest shapes and the widest."""
+    lowest, widest = (
+        {name: tuple(x[end] if isinstance(x, Span) else x for x in each) for name, each in spans.items()}
+        for end in (0, 1)
+    )
+    return lowest, widest
+
+
+def parse_spans(texts: Sequence[str], ports: Sequence[Port]) -> list[dict[str, Spans]]:
+    """As `parse_shapes`, where a size may be a range."""
+    rounds: list[dict[str, Spans]] = [{}]
     for text in texts:
         name, _, spelled = text.rpartition("=")
         sizes = _parse_sizes(text, spelled)
@@ -37,13 +56,22 @@ def parse_shapes(texts: Sequence[str], ports: Sequence[Port]) -> list[dict[str, 
     return rounds
 
 
-def _parse_sizes(text: str, spelled: str) -> Sizes:
+def _parse_sizes(text: str, spelled: str) -> Spans:
+    spelled = re.sub(r"\s*:\s*", ":", spelled)
     parts = re.split(r"\s*[,x\s]\s*", spelled.strip("[]() ").removesuffix(",").lower())
     if parts == [""]:
         return ()
-    if not all(part.isdecimal() or part in _UNKNOWN for part in parts):
+    if not all(re.fullmatch(r"\d+(:\d+)?", part) or part in _UNKNOWN for part in parts):
         raise UsageError(f"--shape {text} is not a shape. Write it as 8,128 or NAME=8,128.")
-    return tuple(None if part in _UNKNOWN else int(part) for part in parts)
+    return tuple(None if part in _UNKNOWN else _parse_size(text, part) for part in parts)
+
+
+def _parse_size(text: str, part: str) -> int | Span:
+    least, _, most = part.partition(":")
+    try:
+        return span(int(least), int(most)) if most else int(least)
+    except ValueError as error:
+        raise UsageError(f"--shape {text}: {error}") from None
 
 
 def find_port(name: str, ports: Sequence[Port], where: str) -> Port:
@@ -57,7 +85,7 @@ def describe_ports(ports: Sequence[Port]) -> str:
     return listing(f"{port.name}: {format_port(port)}" for port in ports)
 
 
-def fits(sizes: Sizes, port: Port) -> bool:
+def fits(sizes: Spans, port: Port) -> bool:
     if port.shape is None:
         return True
     return len(sizes) == len(port.shape) and all(
@@ -65,7 +93,7 @@ def fits(sizes: Sizes, port: Port) -> bool:
     )
 
 
-def _merged(sizes: Sizes, port: Port) -> Sizes:
+def _merged(sizes: Spans, port: Port) -> Spans:
     return tuple(own if size is None else size for size, own in zip(sizes, port.shape or sizes))
 
 

@@ -6,18 +6,21 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from absl import logging
 
 from tfbridge.backends.writing import StateError
 from tfbridge.errors import BridgeError, InputError, ShapeError
-from tfbridge.ir import Array, TensorType
+from tfbridge.ir import Array, Shape, TensorType
 from tfbridge.ir.types import format_shape
 from tfbridge.runtime.bundle.contents import BundleError, Contents
 from tfbridge.runtime.bundle.conversion import describe_dtype, from_python
 from tfbridge.runtime.bundle.file import read, write
 from tfbridge.runtime.bundle.flaws import find_flaw
+from tfbridge.runtime.bundle.shapes import box_of
 from tfbridge.runtime.executable import Executable
 from tfbridge.runtime.options import Options
 from tfbridge.runtime.state import Variable, read_together
+from tfbridge.runtime.warming.warm import Visit, make_ready, warm
 from tfbridge.runtime.weights import Weight, Weights
 from tfbridge.translate import Port, host_ports
 
@@ -51,6 +54,7 @@ class Bundle:
         self._state = [
             Variable.upload(backend, arrays[x.weight], settings) for x in contents.variables.values()
         ]
+        self._executable.resume(self._weights)
 
     @property
     def variables(self) -> dict[str, Array]:
@@ -62,6 +66,31 @@ class Bundle:
         contents = self._contents
         state = {contents.variables[name].weight: array for name, array in self.variables.items()}
         write(path, replace(contents, weights={**contents.weights, **state}))
+
+    def warm(self, shape: Any = None, /, **shapes: Any) -> None:
+        """Compile and tune for some shapes now, here and for later processes. It changes no variable.
+
+        Args:
+          shape: For each input that it fits. A size is a number, or a pair of the least and the most.
+          shapes: By an input's name. An input whose values decide shapes takes an array.
+
+        Without arguments, it waits until the programs of an earlier process's warming are all ready.
+        """
+        executable, weights = self._executable, self._weights
+        if shape is None and not shapes:
+            make_ready(executable.router, weights)
+            return
+        needs_values = host_ports(executable.subgraph)
+        box, arrays = box_of(self.input_names, self._ports, needs_values, shape, shapes)
+        arrays = {at: self._check(at, array) for at, array in arrays.items()}
+
+        def visit(sizes: Sequence[Shape]) -> list[Visit]:
+            types = [TensorType(np.dtype(port.dtype), each) for port, each in zip(self._ports, sizes)]  # type: ignore[arg-type]
+            inputs = [arrays.get(at, type) for at, type in enumerate(types)]
+            return executable.visits(inputs + self._state, weights, also_resident=True)
+
+        for note in warm(box, visit).notes:
+            logging.warning("tfbridge: %s", note)
 
     def __repr__(self) -> str:
         inputs = (f"{name}: {_describe(port)}" for name, port in zip(self.input_names, self._ports))

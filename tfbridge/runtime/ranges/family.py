@@ -13,19 +13,18 @@ import numpy as np
 from absl import logging
 
 from tfbridge.errors import BridgeError, InputError, OutOfMemoryError
+from tfbridge.ir import TensorType
 from tfbridge.runtime import profit
 from tfbridge.runtime.compiler import Compiler, Request
 from tfbridge.runtime.programs import Entry, Programs, clock
-from tfbridge.runtime.ranges.bounds import FINEST, Bounds, Point, rung
+from tfbridge.runtime.ranges.bounds import FINEST, Bounds, Point
+from tfbridge.runtime.ranges.counting import room_for, with_exact_sites
 from tfbridge.runtime.ranges.dimensions import Dimensions
 from tfbridge.runtime.ranges.sightings import Sightings
 from tfbridge.runtime.ranges.tightening import Accounts
 from tfbridge.runtime.ranges.widening import widened
 from tfbridge.runtime.weights import Weights
-from tfbridge.translate import ALL, Given, NeedsExact, Sizing
-
-LATER_COUNTS = 4
-"""Only the first count to outgrow its room is sure. Later ones are believed up to this multiple of it."""
+from tfbridge.translate import ALL, NeedsExact, Sizing
 
 
 class Family:
@@ -35,10 +34,12 @@ class Family:
         self,
         dimensions: Dimensions,
         compiler: Compiler,
+        ranging: Compiler,
         programs: Programs,
         waited: Callable[[Request], None],
     ) -> None:
         self.dimensions, self._compiler, self._programs, self._waited = dimensions, compiler, programs, waited
+        self._ranging = ranging
         self.seen: Sightings | None = None
         self.pinned = frozenset[int]()
         """The dimensions that must stay exact."""
@@ -87,9 +88,8 @@ class Family:
         key = bounds, streamed, frozenset(counting.capacities.items()), counting.exact, *answers
 
         def make() -> Entry:
-            return Entry(
-                self._compiler, self.dimensions.request(bounds, counting, streamed), bounds, is_spare
-            )
+            compiler = self._compiler if bounds.is_exact else self._ranging
+            return Entry(compiler, self.dimensions.request(bounds, counting, streamed), bounds, is_spare)
 
         return self._programs.entry(self, key, make)
 
@@ -106,12 +106,11 @@ class Family:
                 self.drop(entry)
                 if not isinstance(error, NeedsExact) or self.dimensions.positions(error.causes):
                     raise
-                counting = replace(counting, exact=self._with_exact_sites(counting, error), answers={})
+                counting = self._with_exact_sites(counting, error)
 
     def with_room(self, entry: Entry, outgrown: Mapping[str, int]) -> Sizing:
         """The sizing to try next. Later calls begin with it too, unless they must not depend on this one."""
-        most = LATER_COUNTS * next(iter(outgrown.values()))
-        room = {site: rung(min(count, most), 1) for site, count in outgrown.items()}
+        room = room_for(outgrown)
         if not self._compiler.options.deterministic:
             kept = self.counting.capacities
             room = {**kept, **{site: max(size, kept.get(site, 0)) for site, size in room.items()}}
@@ -134,20 +133,20 @@ class Family:
         self._too_large = min(self._too_large, self.seen.volume(entry.bounds.most))
         self.drop(entry)
 
+    def takes(self, weights: Weights) -> bool:
+        types = self.dimensions.sample.types[len(self._compiler.subgraph.inputs) :]
+        return types == tuple(TensorType.of(weight.stored) for weight in weights.each)
+
     def entries(self) -> list[Entry]:
         return self._programs.of(self)
 
     def drop(self, *entries: Entry) -> None:
         self._programs.drop(self, entries)
 
-    def _with_exact_sites(self, counting: Sizing, error: NeedsExact) -> Any:
-        sites = {cause for cause in error.causes if not isinstance(cause, Given)}
-        assert counting.exact is not ALL and sites - counting.exact, (
-            "only what is padded can need to be exact"
-        )
-        assert self.counting.exact is not ALL
-        self.counting = replace(self.counting, exact=self.counting.exact | sites)
-        return counting.exact | self.counting.exact
+    def _with_exact_sites(self, counting: Sizing, need: NeedsExact) -> Sizing:
+        counting = with_exact_sites(counting, need)
+        self.counting = replace(self.counting, exact=counting.exact)
+        return counting
 
     def _covering(self, point: Point, streamed: bool) -> list[Entry]:
         """Among those with which a call may begin, the tightest first."""
@@ -230,12 +229,12 @@ class Family:
         counting = self.counting
         while True:
             try:
-                _, sizes = self._compiler.translate(self.dimensions.request(bounds, counting, False))
+                _, sizes = self._ranging.translate(self.dimensions.request(bounds, counting, False))
                 return sizes.admits(self.dimensions.given(point))
             except NeedsExact as error:
                 if self.dimensions.positions(error.causes):
                     raise
-                counting = replace(counting, exact=self._with_exact_sites(counting, error))
+                counting = self._with_exact_sites(counting, error)
             except (InputError, BridgeError):
                 return False
 

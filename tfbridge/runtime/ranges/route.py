@@ -42,7 +42,7 @@ class Route:
                 else:
                     entry = self._all_exact(weights)
             except OutOfMemoryError:
-                if not compiled.is_padded:
+                if compiled.sizes.is_exact:
                     raise
                 entry = self._smaller(entry, weights)
             compiled = entry.compiled(weights)

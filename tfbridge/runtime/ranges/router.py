@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from functools import partial
 
 from tfbridge.backends import background
-from tfbridge.errors import InputError
+from tfbridge.errors import BridgeError, InputError, OutOfMemoryError
 from tfbridge.runtime.compiler import Compiler, Request
 from tfbridge.runtime.programs import Entry, Programs, clock
 from tfbridge.runtime.ranges.churn import Churn
@@ -35,7 +35,9 @@ class _Routes(dict[Hashable, Route]):
 class Router:
     def __init__(self, compiler: Compiler, names: Sequence[str]) -> None:
         """`names` are the user's, for the inputs and then the weights."""
-        self.compiler, self.routes = compiler, _Routes()
+        self.compiler, self.names, self.routes = compiler, names, _Routes()
+        self.ranging = compiler.for_ranges(compiler.subgraph)
+        self.tightens = compiler.backend.name in TIMED_BACKENDS
         self._programs, self._churn = Programs(self.routes.forget), Churn(names)
         self._families: dict[Hashable, Family] = {}
         self._tightening: list[Entry] = []
@@ -48,7 +50,7 @@ class Router:
         route = Route(family, point, request.streamed, entry)
         # What follows a question is compiled when it is answered, so a call would wait for a tighter one.
         may_tighten = not entry.bounds.is_exact and entry.sizes and not entry.sizes.asks
-        if may_tighten and self.compiler.backend.name in TIMED_BACKENDS:
+        if may_tighten and self.tightens:
             seen = family.including(point)
             route.savings = savings(seen, point, family.pinned, entry.bounds, entry.microseconds)
         if len(self.routes) >= MOST_ROUTES:
@@ -73,10 +75,15 @@ class Router:
         with self._lock:
             if key not in self._families:
                 self._make_room()
-                self._families[key] = Family(dimensions, self.compiler, self._programs, self._churn.note)
+                self._families[key] = Family(
+                    dimensions, self.compiler, self.ranging, self._programs, self._churn.note
+                )
             family = self._families[key]
         family.last_use = next(clock)
         return family
+
+    def families(self) -> list[Family]:
+        return list(self._families.values())
 
     def note_waste(self, route: Route, weights: Weights) -> None:
         """A padded program has served a call. One tighter program is built at a time."""
@@ -91,7 +98,9 @@ class Router:
         """One that cannot be built keeps its place, so that it is not tried again."""
         try:
             entry.make_ready(weights, binds=True)
-        except (NeedsExact, InputError):
+        except OutOfMemoryError:
+            raise
+        except (NeedsExact, InputError, BridgeError):
             entry.is_refused = True
         else:
             self.routes.forget()

@@ -1,0 +1,1 @@
+"""Builds the programs for a range of sizes ahead of need, and lets later processes find them."""
