@@ -26,7 +26,7 @@ def apply(op, inputs, attrs, name=None):
         return [tf.bitcast(result[0], result[0].dtype.name[1:]), *result[1:]]
     if result is None or isinstance(result, tf.Operation):
         return []
-    return list(result) if isinstance(result, list | tuple) else [result]
+    return tf.nest.flatten(result)
 
 
 def trace(body, tensors):

@@ -139,7 +139,7 @@ def _why_tensorflow_slips(op, arrays, attrs):
         return "oneDNN refuses a rank of 5 in a 2-D layout, which TensorFlow's own kernel takes"
     if (
         op in ("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV4")
-        and attrs["axis"] != -1
+        and attrs.get("axis", -1) != -1
         and attrs["range_given"]
     ):
         return "the kernel refuses all but a few such ranges, so the op is left to TensorFlow"

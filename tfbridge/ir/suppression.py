@@ -13,12 +13,13 @@ class Suppress(Op):
     """Takes the best box, penalises the others for overlapping it, and goes on until `count` are taken.
 
     `boxes` is [images, boxes, 4], each the lower and then the upper corner. `scores` is [images, classes,
-    boxes], and every class chooses by itself. `rules` holds four numbers:
+    boxes], and every class chooses by itself. `rules` holds five numbers:
 
     - A box is out unless its score is above the first,
     - and is out once its intersection over union with a taken box is above the second.
     - Otherwise its score is multiplied by exp(third * IoU ** 2),
     - or by the fourth if the IoU is NaN.
+    - The fifth is how many boxes, from the first on, take part at all.
 
     The best has the highest score, but a negative score gains no rank by shrinking. Ties go to the first.
     The result is [images, classes, 2, count]: the positions taken and then -1, and their last scores' bits.
@@ -31,17 +32,17 @@ class Suppress(Op):
         require(valid, "Suppress takes float32 rows of at least `count` scores", scores, self)
         images, classes, size = scores.shape
         require(boxes == TensorType(F32, (images, size, 4)), "one box for each score", boxes, scores)
-        require(rules == TensorType(F32, (4,)), "Suppress takes four rules", rules)
+        require(rules == TensorType(F32, (5,)), "Suppress takes five rules", rules)
         return TensorType(I32, (images, classes, 2, self.count))
 
     @np.errstate(all="ignore")
     def evaluate(self, boxes: Array, scores: Array, rules: Array) -> Array:
         result = np.zeros((*scores.shape[:2], 2, self.count), I32)
         result[:, :, 0] = -1
-        floor, most_overlap, decay, undefined = rules
+        floor, most_overlap, decay, undefined, length = rules
         for image, kind in np.ndindex(scores.shape[:2]):
             first = scores[image, kind]
-            (places,) = np.nonzero(first > floor)
+            (places,) = np.nonzero((first > floor) & (np.arange(first.size) < length))
             current = first[places]
             for turn in range(self.count):
                 if not places.size:

@@ -16,6 +16,8 @@ from tfbridge.translate.registry import translates
 from tfbridge.translate.sizes import bound, bounds
 
 _DTYPES = frozenset({F16, F32})
+_MOST_EXACT = 2**24
+"""Float32 holds every integer up to this."""
 
 
 def _scalar(b: Translation, name: str, x: Value, like: Value) -> Value:
@@ -36,13 +38,17 @@ def _with_four_corners(b: Translation, boxes: Value) -> Value:
     return c.fitted(b, b.plain(boxes), (*bounds(boxes.shape[:-1]), 4))
 
 
-def _suppress(b: Builder, boxes: Value, scores: Value, count: int, rules: Sequence[Operand]) -> list[Value]:
+def _suppress(
+    b: Builder, boxes: Value, scores: Value, size: int, count: int, rules: Sequence[Operand]
+) -> list[Value]:
     """The positions taken, then -1, and their scores. A box's corners may come in either order."""
     if not scores.size or not count:
         return [b.full((*scores.shape[:2], count), start, dtype) for start, dtype in ((-1, I32), (0, F32))]
     first, second = (b.slice_axis(b.cast(boxes, F32), 2, range(at, at + 2)) for at in (0, 2))
     # A NaN counts only in the first corner, as with C++'s min and max.
     lower, upper = (b.select(b.apply(fn, second, first), second, first) for fn in (Fn.LT, Fn.GT))
+    # This only saves the kernel a walk through the padding, whose scores do not pass.
+    rules = [*rules, b.constant(size, F32) if bound(size) <= _MOST_EXACT else np.inf]
     numbers = c.side_by_side(b, [x if isinstance(x, Value) else b.constant(x, F32) for x in rules])
     result = b.emit(Suppress(count), b.concat([lower, upper], 2), b.cast(scores, F32), numbers)
     positions, bits = (
@@ -67,7 +73,8 @@ def _select(
     row = b.select(c.within(b, size), c.matched(b, "scores", scores, "boxes", [size]), -np.inf)
     most = min(bound(limit), row.size)
     positions, kept = (
-        b.reshape(x, [most]) for x in _suppress(b, corners, b.reshape(row, (1, 1, row.size)), most, rules)
+        b.reshape(x, [most])
+        for x in _suppress(b, corners, b.reshape(row, (1, 1, row.size)), size, most, rules)
     )
     is_taken = c.both(b, b.apply(Fn.GE, positions, 0), c.within(b, limit, most))
     count = c.total(b, Combine.SUM, b.cast(is_taken, I32))
@@ -182,6 +189,7 @@ def combined_non_max_suppression(
         b,
         c.as_rows(b, corners, 2),
         b.reshape(rows, (batch * kinds, classes // max(kinds, 1), bound(size))),
+        size,
         count,
         rules,
     )

@@ -53,7 +53,7 @@ KINDS = {
     Kind.SCAN: (lambda b, x: b.emit(Scan(Combine.SUM, 0), x), f64[1000, 512]),
     Kind.SORT: (lambda b, x: b.emit(ArgSort(64), x), f32[4096, 64]),
     Kind.SCATTER: (scatter, f64[500, 64], i64[2000, 64], f64[2000, 64]),
-    Kind.SUPPRESSION: (lambda b, *xs: b.emit(Suppress(100), *xs), f32[2, 9000, 4], f32[2, 3, 9000], f32[4]),
+    Kind.SUPPRESSION: (lambda b, *xs: b.emit(Suppress(100), *xs), f32[2, 9000, 4], f32[2, 3, 9000], f32[5]),
     Kind.PRODUCT: (lambda b, x, y: b.product(x, "bkm", y, "bnk", "bmn"), *[f32[16, 512, 512]] * 2),
     Kind.CONVOLUTION: (
         lambda b, x, w: b.emit(Convolution(SAME), x, w),

@@ -14,18 +14,18 @@ def scene(images, classes, size):
     return np.concatenate([corners, corners + 0.3 * sides], -1), rng.random((images, classes, size), F32)
 
 
-def check_taken(backend, count, boxes, scores, rules, **options):
+def check_taken(backend, count, boxes, scores, rules, length=np.inf, **options):
     def taken(b, *operands):
         result = b.emit(Suppress(count), *operands)
         return b.slice_axis(result, 2, range(1)), b.emit(Bitcast(F32), b.slice_axis(result, 2, range(1, 2)))
 
-    check(backend, taken, boxes, scores, np.array(rules, F32), **options)
+    check(backend, taken, boxes, scores, np.array([*rules, length], F32), **options)
 
 
 @on_both_devices
 @pytest.mark.parametrize("rules", [HARD, SOFT], ids=["hard", "soft"])
 def test_boxes_are_taken_across_tiles(backend, rules):
-    check_taken(backend, 12, *scene(1, 1, 400), rules)
+    check_taken(backend, 12, *scene(1, 1, 400), rules, length=390)
 
 
 @on_both_devices

@@ -2,7 +2,8 @@
 
 The block packs the boxes that pass the score threshold, and cuts them into tiles. It holds one tile in
 registers, and takes boxes from it for as long as they beat the best that any other tile had when last seen.
-Scores only lose rank, so the other tiles can pay their penalties later, or never.
+Scores only lose rank, so the other tiles can pay their penalties later, or never. The result is the same for
+any order of the boxes. A rough sort by score only saves changes of tile.
 """
 
 from tfbridge.backends.gpu.codegen.source import Numbers, Source
@@ -12,10 +13,10 @@ from tfbridge.backends.gpu.kernel_ir.kernel import Kernel
 from tfbridge.backends.gpu.kernel_ir.scalars import Buffer, Taken
 from tfbridge.ir.types import F32, I32, TensorType
 
-TILE, SMALLEST_TILE = 1024, 128
-BOXES_A_THREAD = 4
+TILE, SMALLEST_TILE = 512, 128
+BOXES_A_THREAD = 2
 PACKED_TILES = 4
-"""How many tiles of scores each step of the packing reads."""
+"""How many tiles of scores each step of the packing reads. The rough sort has a bucket for each lane."""
 
 _PACK = """
 row = tl.program_id(0).to(tl.int64)
@@ -23,6 +24,7 @@ boxes = {boxes} + row // {classes} * {size} * 4
 scores = {scores} + row * {size}
 places = {places} + row * {size}
 current = {current} + row * {size}
+spare = {spare} + row * ({size} + {stride})
 taken = {result} + row * {count} * 2
 floor = tl.load({rules})
 most_overlap = tl.load({rules} + 1)
@@ -35,14 +37,58 @@ for clearing in range(({count} * 2 + {tile} - 1) // {tile}):
     cleared = lanes + clearing * {tile}
     tl.store(taken + cleared, tl.where(cleared < {count}, -1, 0), mask=cleared < {count} * 2)
 total = tl.full([], 0, tl.int32)
-for packing in range(({size} + {stride} - 1) // {stride}):
-    read = tl.arange(0, {stride}) + packing * {stride}
-    given = tl.load(scores + read, mask=read < {size}, other=out)
+length = tl.minimum(tl.load({rules} + 4), 2.0**30).to(tl.int32)
+length = tl.minimum(length, {size})
+wide = tl.arange(0, {stride})
+packed = tl.full([], 0, tl.int32)
+while packed < length:
+    read = wide + packed
+    given = tl.load(scores + read, mask=read < length, other=out)
     passes = given > floor
     ends = rows.running_sum(passes.to(tl.int32), 0) + total
     tl.store(places + ends - 1, read, mask=passes)
+    tl.store(spare + ends - 1, read, mask=passes)
     tl.store(current + ends - 1, given, mask=passes)
     total = rows.max_of_all(ends)
+    packed = packed + {stride}
+"""
+
+_SWEEP = """
+swept = tl.full([], 0, tl.int32)
+while swept < total:
+    there = wide + swept < total
+    moved = tl.load(spare + wide + swept, mask=there, other=0)
+    worth = tl.load(scores + moved)
+    swept = swept + {stride}
+"""
+
+_BUCKET = """
+share = (highest - worth) / (highest - lowest) * {stride}
+bucket = buckets + tl.where((share >= 0) & (share < {stride}), share, {stride} - 1.0).to(tl.int32)
+"""
+
+_SORT_ROUGHLY = """
+if total > {tile}:
+    buckets = spare + {size}
+    tl.store(buckets + wide, wide * 0)
+    tl.debug_barrier()
+    highest = out
+    lowest = 0.0 - out
+    {sweep}
+        highest = tl.maximum(highest, rows.max_of_all(tl.where(there, worth, out)))
+        lowest = tl.minimum(lowest, rows.min_of_all(tl.where(there, worth, 0.0 - out)))
+    {sweep}
+        {bucket}
+        tl.atomic_add(bucket, 1, mask=there, sem='relaxed')
+    tl.debug_barrier()
+    members = tl.load(buckets + wide, volatile=True)
+    tl.store(buckets + wide, rows.running_sum(members, 0) - members)
+    tl.debug_barrier()
+    {sweep}
+        {bucket}
+        slot = tl.atomic_add(bucket, 1, mask=there, sem='relaxed')
+        tl.store(places + slot, moved, mask=there)
+        tl.store(current + slot, worth, mask=there)
 """
 
 _PENALISE = """
@@ -111,7 +157,7 @@ while (kept < {count}) & (hope > none):
 
 def _lines(text: str) -> list[str]:
     """With each step that is named on a line of its own written out in its place."""
-    steps = {"{penalise}": _PENALISE, "{rank}": _RANK}
+    steps = {"{penalise}": _PENALISE, "{rank}": _RANK, "{sweep}": _SWEEP, "{bucket}": _BUCKET}
     return [
         line[: -len(line.lstrip())] + inner
         for line in text.strip().splitlines()
@@ -123,19 +169,21 @@ def write_suppression(kernel: Kernel, most_boxes: int, numbers: Numbers) -> Laun
     (store,), (taken,) = kernel.stores, kernel.every(Taken)
     images, classes, size, count = taken.sizes
     tile = min(max(power_of_two(size), 32), most_boxes)
-    scratch = [Buffer(TensorType(dtype, (images, classes, size))) for dtype in (I32, F32)]
+    stride = tile * (PACKED_TILES if size > tile else 1)
+    lengths = (I32, size), (F32, size), (I32, size + stride)
+    scratch = [Buffer(TensorType(dtype, (images, classes, length))) for dtype, length in lengths]
     buffers = [*(x.buffer for x in taken.sources), *scratch, store.buffer]
     source = Source(kernel, numbers)
     pointers = [source.pointer(Pointer(buffer)) for buffer in buffers]
     names = {
-        **dict(zip(("boxes", "scores", "rules", "places", "current", "result"), pointers)),
+        **dict(zip(("boxes", "scores", "rules", "places", "current", "spare", "result"), pointers)),
         "classes": source.number(classes),
         "size": source.number(size),
         "count": source.number(count),
         "tile": tile,
         "tiles": max(power_of_two(-(-size // tile)), 2),
-        "stride": tile * (PACKED_TILES if size > tile else 1),
+        "stride": stride,
     }
-    for line in _lines(_PACK) + _lines(_CHOOSE):
+    for line in _lines(_PACK) + _lines(_SORT_ROUGHLY) * (size > tile) + _lines(_CHOOSE):
         source.line(line.format_map(names))
     return source.finish(images * classes, max(tile // (32 * BOXES_A_THREAD), 1))

@@ -182,8 +182,8 @@ class Expansion:
     def _suppression(self, node: Node, count: int) -> Kernel:
         sizes = (*node.inputs[1].shape, count)
         image, kind, box, turn = map(Axis, sizes)
-        corner, half = Axis(4), Axis(2)
-        sweeps = [image, box, corner], [image, kind, box], [corner]
+        corner, rule, half = Axis(4), Axis(5), Axis(2)
+        sweeps = [image, box, corner], [image, kind, box], [rule]
         sources = tuple(
             load(self._buffers[skip_views(x, Reshape)], position(axes))
             for x, axes in zip(node.inputs, sweeps)
@@ -191,7 +191,7 @@ class Expansion:
         rows = [image, kind, half, turn]
         store = Store(self._buffers[node], position(rows), Taken(I32, sources, position(rows), sizes))
         self._origins.append(node.origins)
-        return self._kernel(rows, [box, corner], store)
+        return self._kernel(rows, [box, corner, rule], store)
 
     def _patch(self, node: Node, moved: Axes) -> Kernel:
         _, update, *starts = node.inputs
