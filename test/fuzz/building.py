@@ -4,15 +4,20 @@ import functools
 import inspect
 
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 from tensorflow.python.framework import op_def_registry
 
 from test.fuzz.program import mapped
 
 
+def _raw(op):
+    return getattr(gen_xla_ops if op.startswith("Xla") else tf.raw_ops, op)
+
+
 @functools.cache
 def _input_names(op):
     """Python renames some inputs, such as Sum's reduction_indices."""
-    names = list(inspect.signature(getattr(tf.raw_ops, op)).parameters)
+    names = list(inspect.signature(_raw(op)).parameters)
     return names[: len(op_def_registry.get(op).input_arg)]
 
 
@@ -21,7 +26,7 @@ def apply(op, inputs, attrs, name=None):
     # A program holds qint8 and its kin as plain integers.
     if op == "Dequantize":
         inputs = [tf.bitcast(inputs[0], f"q{tf.as_dtype(inputs[0].dtype).name}"), *inputs[1:]]
-    result = getattr(tf.raw_ops, op)(**dict(zip(_input_names(op), inputs, strict=True)), **attrs, name=name)
+    result = _raw(op)(**dict(zip(_input_names(op), inputs, strict=True)), **attrs, name=name)
     if op == "QuantizeV2":
         return [tf.bitcast(result[0], result[0].dtype.name[1:]), *result[1:]]
     if result is None or isinstance(result, tf.Operation):

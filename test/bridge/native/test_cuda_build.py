@@ -162,7 +162,7 @@ def test_a_function_for_xla_keeps_its_gradient_and_its_writes():
 def only_under_xla(x):
     from tensorflow.compiler.tf2xla.python import xla
 
-    return xla.dynamic_slice(x @ tf.transpose(x), [0, 0], [1, 1])
+    return xla.sort((x @ tf.transpose(x))[:1, :1])
 
 
 def test_a_function_that_is_left_goes_to_xla_with_one_warning(caplog):
@@ -172,7 +172,7 @@ def test_a_function_that_is_left_goes_to_xla_with_one_warning(caplog):
         for x in (X, X, X[:2]):
             assert_close(function(x), (X @ X.T)[:1, :1])
     (warning,) = warnings_in(caplog, "jit_compile=True")
-    assert "'only_under_xla' to XLA" in warning and "no translator for XlaDynamicSlice" in warning
+    assert "'only_under_xla' to XLA" in warning and "no translator for XlaSort" in warning
 
 
 def test_a_loop_for_xla_is_taken_whether_or_not_its_trip_count_is_known():
