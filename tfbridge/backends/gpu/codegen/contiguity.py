@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import TypeAlias
 
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, bytes_touched, volume
@@ -22,6 +23,7 @@ def by_stride(axes: Sequence[Axis], offset: Index) -> Group:
     return tuple(sorted(axes, key=lambda axis: -(abs(offset.stride(axis)) or math.inf)))
 
 
+@lru_cache(16)
 def heavy_offsets(kernel: Kernel) -> list[Index]:
     """The offsets of the accesses that decide the kernel's speed, the largest first."""
     accesses = sorted(kernel.accesses, key=lambda access: -bytes_touched(access))

@@ -19,7 +19,7 @@ from tfbridge.backends.gpu.kernel_ir.scalars import (
     postorder,
     uncast,
 )
-from tfbridge.ir import Cast, Combine, Elementwise, Fn
+from tfbridge.ir import Cast, Combine, Elementwise, Fn, merge_origins
 from tfbridge.ir.types import BOOL, F16, F32
 
 LARGEST_HEAD = 256
@@ -131,6 +131,12 @@ def read_attention(kernel: Kernel) -> Attention:
     return Attention(scores, logit, softmax, weight, chosen, query, key, value, context)
 
 
+def _as_one(scores: Kernel, softmax: Kernel, context: Kernel) -> Kernel:
+    kernel = inlined(inlined(scores, softmax), context).simplified()
+    read_attention(kernel)
+    return kernel
+
+
 def fuse_attention(kernels: KernelGraph, outputs: set[Buffer]) -> None:
     for context in [vertex for vertex in kernels.alive if vertex.kernel.kind is Kind.PRODUCT]:
         chains = [
@@ -142,10 +148,10 @@ def fuse_attention(kernels: KernelGraph, outputs: set[Buffer]) -> None:
             try:
                 require_private(kernels, softmax, context, outputs)
                 require_private(kernels, scores, softmax, outputs)
-                kernel = inlined(inlined(scores.kernel, softmax.kernel), context.kernel).simplified()
-                read_attention(kernel)
+                parts = scores.kernel, softmax.kernel, context.kernel
+                kernel = kernels.repeats.apply(_as_one, parts, merge_origins(*(x.origins for x in parts)))
             except Refused as refused:
-                if len(softmax.kernel.rounds) > 1 and exponentiates(softmax.kernel):
+                if len(softmax.kernel.like.rounds) > 1 and exponentiates(softmax.kernel):
                     kernels.reasons[softmax, context] = f"it cannot run as attention: {refused}"
             else:
                 kernels.merge(kernel, context, softmax, scores)
@@ -154,4 +160,4 @@ def fuse_attention(kernels: KernelGraph, outputs: set[Buffer]) -> None:
 
 def exponentiates(kernel: Kernel) -> bool:
     """Tells a softmax from a norm, which nobody expects to become attention."""
-    return any(scalar.op == Elementwise(Fn.EXP) for scalar in kernel.every(Apply))
+    return any(scalar.op == Elementwise(Fn.EXP) for scalar in kernel.like.every(Apply))

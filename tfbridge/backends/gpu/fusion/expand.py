@@ -89,7 +89,9 @@ class Expansion:
     def __init__(self, buffers: Mapping[Value, Buffer]) -> None:
         self._buffers = buffers
         self._known: dict[tuple[Value, Point, Guard], Scalar] = {}
-        self._origins: list[tuple[str, ...]] = []
+        self._met: list[Node] = []
+        self.met: dict[Kernel, list[Node]] = {}
+        """The nodes that each kernel has its origins from."""
 
     def copy(self, value: Value, target: Buffer) -> Kernel:
         axes = [Axis(size) for size in value.shape]
@@ -146,12 +148,13 @@ class Expansion:
                 value = self._compute(node, _point(axes), ())
         if isinstance(value, Contraction) and not value.over:
             value = apply(Fn.MUL, cast(value.x, value.dtype), cast(value.y, value.dtype))
-        self._origins.append(node.origins)
+        self._met.append(node)
         return [self._kernel(rows, reduced, Store(target, position(axes), cast(value, node.dtype)))]
 
     def _kernel(self, rows: Sequence[Axis], reduced: Sequence[Axis], store: Store) -> Kernel:
-        origins, self._origins = merge_origins(*self._origins), []
-        return make_kernel(rows, reduced, [store], origins)
+        kernel = make_kernel(rows, reduced, [store], merge_origins(*(node.origins for node in self._met)))
+        self.met[kernel], self._met = self._met, []
+        return kernel
 
     def _parts(self, node: Node, axis: int) -> list[Kernel]:
         """One kernel for each part, so that each can join whatever computes it."""
@@ -160,7 +163,7 @@ class Expansion:
             axes = [Axis(size) for size in part.shape]
             offset = flatten(_moved(_point(axes), axis, axes[axis].index + start), node.shape)
             value = self._read(part, _point(axes))
-            self._origins.append(node.origins)
+            self._met.append(node)
             kernels.append(self._kernel(axes, (), Store(self._buffers[node], offset, value)))
             start += part.shape[axis]
         return kernels
@@ -174,7 +177,7 @@ class Expansion:
         place = Index.of(Lookup(shifted, size + 2)) - 1
         offset = flatten(_moved(_point(axes), op.axis, place), node.shape)
         value = self._read(updates, _point(axes))
-        self._origins.append(node.origins)
+        self._met.append(node)
         return self._kernel(
             axes, (), Store(self._buffers[node], offset, value, (Bound(place, size),), op.combine)
         )
@@ -190,7 +193,7 @@ class Expansion:
         )
         rows = [image, kind, half, turn]
         store = Store(self._buffers[node], position(rows), Taken(I32, sources, position(rows), sizes))
-        self._origins.append(node.origins)
+        self._met.append(node)
         return self._kernel(rows, [box, corner, rule], store)
 
     def _patch(self, node: Node, moved: Axes) -> Kernel:
@@ -198,7 +201,7 @@ class Expansion:
         axes = [Axis(size) for size in update.shape]
         place = self._within(node.shape, update.shape, _point(axes), dict(zip(moved, starts)))
         value = self._read(update, _point(axes))
-        self._origins.append(node.origins)
+        self._met.append(node)
         return self._kernel(axes, (), Store(self._buffers[node], flatten(place, node.shape), value))
 
     def _within(self, whole: Shape, block: Shape, point: Point, starts: Mapping[int, Value]) -> Point:
@@ -234,14 +237,14 @@ class Expansion:
         if is_literal(source) and source not in self._buffers:
             return self._compute(source, (), ())
         while isinstance(value.op, View) and value not in self._buffers:
-            self._origins.append(value.origins)
+            self._met.append(value)
             point, value = tuple(value.op.source_index(point, value.inputs[0].shape)), value.inputs[0]
         if value in self._buffers:
             return load(self._buffers[value], flatten(point, value.shape), guard)
         key = value, point, guard
         if key not in self._known:
             self._known[key] = self._compute(value, point, guard)
-            self._origins.append(value.origins)
+            self._met.append(value)
         return self._known[key]
 
     def _compute(self, node: Node, point: Point, guard: Guard) -> Scalar:

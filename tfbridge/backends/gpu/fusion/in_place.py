@@ -20,7 +20,7 @@ class StateBuffer(Buffer):
 
 
 def writes_state(kernel: Kernel) -> bool:
-    return any(isinstance(store.buffer, StateBuffer) for store in kernel.stores)
+    return any(isinstance(buffer, StateBuffer) for buffer in kernel.writes)
 
 
 class Update(NamedTuple):
@@ -109,7 +109,7 @@ def _moved(kernel: Kernel, homes: Mapping[Buffer, Buffer]) -> Kernel:
             return Contraction(scalar.dtype, scalar.x, scalar.y, scalar.over, convolved)
         return scalar
 
-    if all(access.buffer not in homes for access in kernel.accesses):
+    if all(buffer not in homes for buffer in [*kernel.reads, *kernel.writes]):
         return kernel
     kernel = kernel.swapped(swap)
     return replace(

@@ -25,10 +25,10 @@ def inlined(first: Kernel, second: Kernel) -> Kernel:
 def producers_of_kind(kernels: KernelGraph, vertex: Vertex, kind: Kind) -> list[Vertex]:
     """Without narrow products, which have kernels of their own."""
     alike = (producer for producer in kernels.producers(vertex) if producer.kernel.kind is kind)
-    return [producer for producer in alike if not is_narrow(producer.kernel)]
+    return [producer for producer in alike if not is_narrow(producer.kernel.like)]
 
 
 def require_private(kernels: KernelGraph, producer: Vertex, consumer: Vertex, outputs: set[Buffer]) -> None:
-    store, *others = producer.kernel.stores
-    private = not others and store.buffer not in outputs and kernels.consumers(producer) == [consumer]
+    buffer, *others = producer.kernel.writes
+    private = not others and buffer not in outputs and kernels.consumers(producer) == [consumer]
     require(private, f"the result of its {producer.kernel.kind} is needed elsewhere too")

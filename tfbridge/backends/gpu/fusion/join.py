@@ -66,16 +66,15 @@ def forwarded(first: Kernel, second: Kernel) -> Kernel:
 
 def check_kinds(first: Kernel, second: Kernel) -> None:
     """The refusals that cost nothing to find."""
-    require(len(first.stores) + len(second.stores) <= MOST_STORES, TOO_BIG)
+    require(len(first.writes) + len(second.writes) <= MOST_STORES, TOO_BIG)
     for kernel, other in (first, second), (second, first):
         require(kernel.kind not in SOLITARY, f"a {kernel.kind} is a kernel of its own")
         if kernel.kind in (*CONTRACTING, Kind.SORT):
             require(other.kind is Kind.POINTWISE, f"a {kernel.kind} takes in only pointwise work")
-    operands = postorder(x for contraction in second.every(Contraction) for x in contraction.operands)
-    read = {scalar.buffer for scalar in operands if isinstance(scalar, Load)}
-    require(
-        all(store.buffer not in read for store in first.stores), "a product reads each operand many times"
-    )
+    if second.kind not in (Kind.POINTWISE, Kind.REDUCTION):
+        operands = postorder(x for product in second.like.every(Contraction) for x in product.operands)
+        read = second.own(scalar.buffer for scalar in operands if isinstance(scalar, Load))
+        require(set(read).isdisjoint(first.writes), "a product reads each operand many times")
 
 
 def _check_rows(first: Kernel, second: Kernel, alignment: Alignment) -> None:

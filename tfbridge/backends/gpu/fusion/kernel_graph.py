@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel
-from tfbridge.backends.gpu.kernel_ir.scalars import Buffer, lookups
+from tfbridge.backends.gpu.kernel_ir.repeats import Repeats
+from tfbridge.backends.gpu.kernel_ir.scalars import Buffer
 
 MOST_SEARCHED = 512
 """A longer search for a cycle counts as finding one, which keeps scheduling linear."""
@@ -28,6 +29,7 @@ class KernelGraph:
         self.readers: dict[Buffer, dict[Vertex, None]] = defaultdict(dict)
         self.reasons: dict[tuple[Vertex, Vertex], str] = {}
         """Why a producer and its consumer were last kept apart."""
+        self.repeats = Repeats()
 
     def add(self, kernel: Kernel) -> Vertex:
         vertex = Vertex(kernel)
@@ -47,10 +49,10 @@ class KernelGraph:
         return _others(vertex, (self.writers[buffer] for buffer in needs(vertex.kernel)))
 
     def consumers(self, vertex: Vertex) -> list[Vertex]:
-        return _others(vertex, (self.readers[store.buffer] for store in vertex.kernel.stores))
+        return _others(vertex, [self.readers[buffer] for buffer in vertex.kernel.writes])
 
     def feeds(self, source: Vertex, target: Vertex) -> bool:
-        return source is not target and any(target in self.readers[s.buffer] for s in source.kernel.stores)
+        return source is not target and any(target in self.readers[x] for x in source.kernel.writes)
 
     def has_detour(self, source: Vertex, target: Vertex) -> bool:
         """Whether `target` depends on `source` through a third vertex."""
@@ -68,11 +70,11 @@ class KernelGraph:
 
     def drop_unread_stores(self, outputs: set[Buffer]) -> None:
         for vertex in reversed(self.in_order()):
-            stores = vertex.kernel.stores
-            kept = tuple(store for store in stores if store.buffer in outputs or self.readers[store.buffer])
-            if len(kept) < len(stores):
-                self.merge(replace(vertex.kernel, stores=kept).simplified(), vertex)
-            if not kept:
+            kernel = vertex.kernel
+            kept = tuple([buffer in outputs or bool(self.readers[buffer]) for buffer in kernel.writes])
+            if not all(kept):
+                self.merge(self.repeats.apply(_with_stores, (kernel,), kernel.origins, kept), vertex)
+            if not any(kept):
                 del self.alive[vertex]
 
     def needed_for(self, buffers: Iterable[Buffer]) -> set[Vertex]:
@@ -101,27 +103,25 @@ class KernelGraph:
         return order
 
     def _link(self, vertex: Vertex) -> None:
-        for store in vertex.kernel.stores:
-            self.writers[store.buffer][vertex] = None
+        for buffer in vertex.kernel.writes:
+            self.writers[buffer][vertex] = None
         for buffer in needs(vertex.kernel):
             self.readers[buffer][vertex] = None
 
     def _unlink(self, vertex: Vertex) -> None:
-        for store in vertex.kernel.stores:
-            self.writers[store.buffer].pop(vertex, None)
+        for buffer in vertex.kernel.writes:
+            self.writers[buffer].pop(vertex, None)
         for buffer in needs(vertex.kernel):
             del self.readers[buffer][vertex]
 
 
-def replaced_in_part(kernel: Kernel) -> list[Buffer]:
-    """The buffers in which it writes only the elements that its data picks, without combining them."""
-    return [s.buffer for s in kernel.stores if not s.combine and lookups([s.offset])]
+def _with_stores(kernel: Kernel, kept: tuple[bool, ...]) -> Kernel:
+    return replace(kernel, stores=tuple(itertools.compress(kernel.stores, kept))).simplified()
 
 
 def needs(kernel: Kernel) -> list[Buffer]:
     """The buffers that must be complete before it runs."""
-    patched = replaced_in_part(kernel)
-    return list(dict.fromkeys([*kernel.reads, *patched])) if patched else kernel.reads
+    return list(dict.fromkeys([*kernel.reads, *kernel.patched])) if kernel.patched else kernel.reads
 
 
 def _others(vertex: Vertex, sets: Iterable[Iterable[Vertex]]) -> list[Vertex]:

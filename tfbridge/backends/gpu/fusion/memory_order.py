@@ -43,7 +43,7 @@ class _Walk:
         limit: int,
     ) -> None:
         self._later, self._urgent, self._writers = later, urgent, writers
-        self._made = {v: {s.buffer for s in k.stores} if k else set() for v, k in kernels.items()}
+        self._made = {v: set(k.writes) if k else set() for v, k in kernels.items()}
         # State is a subclass, and takes no room of the program's.
         temporary = {buffer for made in self._made.values() for buffer in made if type(buffer) is Buffer}
         self._made = {vertex: made & temporary for vertex, made in self._made.items()}

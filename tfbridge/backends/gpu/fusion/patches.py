@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from tfbridge.backends.gpu.fusion.in_place import StateBuffer
 from tfbridge.backends.gpu.fusion.join import Refused, check_kinds, join
-from tfbridge.backends.gpu.fusion.kernel_graph import replaced_in_part
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind, volume
 from tfbridge.backends.gpu.kernel_ir.scalars import Buffer
 
@@ -15,8 +14,10 @@ MOST_PASSED = 32
 
 
 def _is_patch(kernel: Kernel) -> bool:
-    (store, *others), patched = kernel.stores, replaced_in_part(kernel)
-    in_place = bool(patched) and isinstance(store.buffer, StateBuffer) and store.buffer not in kernel.reads
+    if not kernel.patched:
+        return False
+    store, *others = kernel.stores
+    in_place = isinstance(store.buffer, StateBuffer) and store.buffer not in kernel.reads
     return in_place and kernel.kind is Kind.POINTWISE and not others and not store.guard
 
 

@@ -19,7 +19,7 @@ from tfbridge.backends.gpu.kernel_ir.scalars import (
     uncast,
 )
 from tfbridge.backends.gpu.target import Target
-from tfbridge.ir import Combine, TensorType
+from tfbridge.ir import Combine, TensorType, merge_origins
 from tfbridge.ir.types import F32
 
 DEEPEST = 256
@@ -34,9 +34,9 @@ def _sides(kernel: Kernel) -> tuple[int, int]:
 
 
 def _as_one_reduction(kernel: Kernel) -> Kernel | None:
-    if kernel.kind is Kind.PRODUCT and min(_sides(kernel)) == 1:
+    if kernel.kind is Kind.PRODUCT and min(_sides(kernel.like)) == 1:
         kernel = kernel.without_contractions()
-    return kernel if kernel.kind is Kind.REDUCTION and kernel.passes == 1 else None
+    return kernel if kernel.kind is Kind.REDUCTION and kernel.like.passes == 1 else None
 
 
 def _deepened(product: Kernel, reduction: Kernel) -> Kernel | None:
@@ -78,7 +78,9 @@ def fuse_reduced_products(kernels: KernelGraph, outputs: set[Buffer], target: Ta
         for producer in producers:
             try:
                 require_private(kernels, producer, vertex, outputs)
-                kernels.merge(_fused(producer.kernel, reduction, target), vertex, producer)
+                origins = merge_origins(producer.kernel.origins, reduction.origins)
+                fused = kernels.repeats.apply(_fused, (producer.kernel, reduction), origins, target)
+                kernels.merge(fused, vertex, producer)
                 break
             except Refused as refused:
                 kernels.reasons[producer, vertex] = (

@@ -10,7 +10,8 @@ from tfbridge.backends.gpu.fusion.attention_gradients import fuse_attention_grad
 from tfbridge.backends.gpu.fusion.expand import Expansion
 from tfbridge.backends.gpu.fusion.in_place import StateBuffer, Update, in_place_order
 from tfbridge.backends.gpu.fusion.join import CONTRACTING, Refused, check_kinds, join
-from tfbridge.backends.gpu.fusion.kernel_graph import KernelGraph, Vertex, replaced_in_part
+from tfbridge.backends.gpu.fusion.kernel_graph import KernelGraph, Vertex
+from tfbridge.backends.gpu.fusion.layers import Layers
 from tfbridge.backends.gpu.fusion.patches import merge_patches
 from tfbridge.backends.gpu.fusion.reduced_products import fuse_reduced_products
 from tfbridge.backends.gpu.fusion.roots import find_roots, skip_views
@@ -51,7 +52,7 @@ def _reluctance(producer: Vertex) -> tuple[bool, bool]:
     """Products are tried first, and of them last one that already stores as little as a byte an element."""
     contracts = producer.kernel.kind in CONTRACTING
     return not contracts, contracts and any(
-        store.value.dtype.itemsize == 1 for store in producer.kernel.stores
+        store.value.dtype.itemsize == 1 for store in producer.kernel.like.stores
     )
 
 
@@ -69,7 +70,7 @@ class _Merger:
         return vertex
 
     def add(self, kernel: Kernel) -> None:
-        if replaced_in_part(kernel):
+        if kernel.patched:
             self.add_apart(kernel)
             return
         vertex: Vertex | None = self.kernels.add(kernel)
@@ -93,29 +94,31 @@ class _Merger:
         kernel, loops = vertex.kernel, (Kind.POINTWISE, Kind.REDUCTION)
         if kernel.kind not in loops:
             return []
-        whole = [load.buffer for load in kernel.loads if volume(load.axes) == volume(kernel.axes)]
+        like = kernel.like
+        whole = kernel.own(load.buffer for load in like.loads if volume(load.axes) == volume(like.axes))
         sharers = [self.kernels.readers[buffer] for buffer in whole]
         if kernel.bytes_moved <= SMALL_KERNEL_BYTES:
-            sharers += [self.kernels.writers[store.buffer] for store in kernel.stores]
+            sharers += [self.kernels.writers[buffer] for buffer in kernel.writes]
         recent = (other for each in sharers for other in itertools.islice(reversed(each), RECENT_SIBLINGS))
         return [other for other in recent if other is not vertex and other.kernel.kind in loops]
 
     def _check_state(self, *kernels: Kernel) -> None:
-        writes = any(store.buffer in self.new_state for kernel in kernels for store in kernel.stores)
+        writes = any(buffer in self.new_state for kernel in kernels for buffer in kernel.writes)
         if writes and any(kernel.kind is not Kind.POINTWISE for kernel in kernels):
             raise Refused("a variable's update runs in place, in one launch with the others")
 
     def _merge(self, first: Vertex, second: Vertex) -> Vertex | None:
         if self.kernels.feeds(second, first):
             first, second = second, first
+        both, repeats = (first.kernel, second.kernel), self.kernels.repeats
         try:
-            check_kinds(first.kernel, second.kernel)
+            check_kinds(*both)
             if first in self._apart or second in self._apart:
                 raise Refused("a scatter is a kernel of its own")
-            self._check_state(first.kernel, second.kernel)
+            self._check_state(*both)
             if self.kernels.has_detour(first, second) or self.kernels.has_detour(second, first):
                 raise Refused("another kernel must run between the two")
-            joined = join(first.kernel, second.kernel)
+            joined = repeats.apply(join, both, merge_origins(first.kernel.origins, second.kernel.origins))
         except Refused as refused:
             self.kernels.reasons[first, second] = str(refused)
             return None
@@ -155,14 +158,14 @@ def schedule(graph: Graph, target: Target, ends_in_verdict: bool) -> Schedule:
     given = {node for node in buffers if isinstance(node.op, Parameter | Constant)}
     chains = scatter_chains(graph)
     ends, copied = _output_buffers(graph, buffers, given, ends_in_verdict, chains)
-    merger = _Merger()
+    merger, layers = _Merger(), Layers(buffers)
     merger.new_state.update(ends[at] for at in state if at in ends)
     in_chains = {scatter for chain in chains.values() for scatter in chain}
     table_copies = {}
     for node in buffers:
         if node not in given and node.size:
             give_way()
-            kernels = Expansion(buffers).kernels(node)
+            kernels = layers.kernels(node)
             if node in in_chains:
                 table_copies[node] = merger.add_apart(kernels.pop(0))
             for kernel in kernels:

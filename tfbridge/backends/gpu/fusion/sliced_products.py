@@ -7,7 +7,7 @@ axis, and each slice a sum along it in which one term is not zero.
 from collections.abc import Collection
 
 from tfbridge.backends.gpu.fusion.join import Refused, handed_over, join, require
-from tfbridge.backends.gpu.fusion.kernel_graph import KernelGraph, replaced_in_part
+from tfbridge.backends.gpu.fusion.kernel_graph import KernelGraph
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind, position, volume
 from tfbridge.backends.gpu.kernel_ir.scalars import (
     Bound,
@@ -76,12 +76,8 @@ def fuse_sliced_products(kernels: KernelGraph, outputs: set[Buffer], new_state: 
     for product in [vertex for vertex in kernels.alive if vertex.kernel.kind is Kind.PRODUCT]:
         for consumer in kernels.consumers(product):
             kernel = consumer.kernel
-            writes = replaced_in_part(kernel) or any(s.buffer in new_state for s in kernel.stores)
-            if (
-                kernel.kind is not Kind.POINTWISE
-                or writes
-                or product.kernel.stores[0].buffer not in kernel.reads
-            ):
+            writes = kernel.patched or any(buffer in new_state for buffer in kernel.writes)
+            if kernel.kind is not Kind.POINTWISE or writes or product.kernel.writes[0] not in kernel.reads:
                 continue
             try:
                 sliced = _sliced(product.kernel, kernel)

@@ -99,6 +99,15 @@ class Kernel:
         return f"{self.kind} {[a.extent for a in self.rows]} over {[a.extent for a in self.reduced]}"
 
     @property
+    def like(self) -> "Kernel":
+        """The kernel that this one repeats, which answers for it whatever does not name a buffer or axis."""
+        return self
+
+    def own(self, buffers: Iterable[Buffer]) -> list[Buffer]:
+        """Its own buffers, for some of `like`'s."""
+        return list(buffers)
+
+    @property
     def axes(self) -> tuple[Axis, ...]:
         return self.rows + self.reduced
 
@@ -121,6 +130,16 @@ class Kernel:
     def reads(self) -> list[Buffer]:
         updated = (store.buffer for store in self.stores if store.combine)
         return list(dict.fromkeys([*(load.buffer for load in self.loads), *updated]))
+
+    @cached_property
+    def writes(self) -> list[Buffer]:
+        """Each store's buffer."""
+        return [store.buffer for store in self.stores]
+
+    @cached_property
+    def patched(self) -> list[Buffer]:
+        """The buffers in which it writes only the elements that its data picks, without combining them."""
+        return [store.buffer for store in self.stores if not store.combine and lookups([store.offset])]
 
     @cached_property
     def kind(self) -> Kind:

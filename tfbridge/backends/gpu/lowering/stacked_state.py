@@ -77,7 +77,7 @@ def _moved(kernel: Kernel, homes: Mapping[Buffer, tuple[Buffer, StackedPart]]) -
             return load(whole, part.offset(scalar.offset), scalar.guard)
         return scalar
 
-    if all(access.buffer not in homes for access in kernel.accesses):
+    if all(buffer not in homes for buffer in [*kernel.reads, *kernel.writes]):
         return kernel
     stores = (
         replace(s, buffer=homes[s.buffer][0], offset=homes[s.buffer][1].offset(s.offset))

@@ -52,3 +52,23 @@ def fingerprint(kernel: Kernel, stable: Container[Buffer]) -> Fingerprint:
     digest = hashlib.sha256("\n".join([str(extents), *map(fields, parts)]).encode()).hexdigest()
     buffers = tuple(item for item in numbers if isinstance(item, Buffer))
     return Fingerprint(f"{kernel} {digest}", (*constants, *(buffer.type.size for buffer in buffers)), buffers)
+
+
+class Fingerprints:
+    """Those of one schedule. A repeat takes that of the first, if the same of its buffers are stable."""
+
+    def __init__(self, stable: Container[Buffer]) -> None:
+        self._stable = stable
+        self._own: dict[Kernel, Fingerprint] = {}
+        self._alike: dict[tuple[Kernel, frozenset[Buffer]], Fingerprint] = {}
+
+    def __call__(self, kernel: Kernel) -> Fingerprint:
+        if kernel not in self._own:
+            like = kernel.like
+            theirs = [*like.reads, *like.writes]
+            stable = frozenset(x for x, own in zip(theirs, kernel.own(theirs)) if own in self._stable)
+            if (like, stable) not in self._alike:
+                self._alike[like, stable] = fingerprint(like, stable)
+            found = self._alike[like, stable]
+            self._own[kernel] = found._replace(buffers=tuple(kernel.own(found.buffers)))
+        return self._own[kernel]

@@ -19,7 +19,7 @@ from tfbridge.backends.gpu.fusion.schedule import Schedule
 from tfbridge.backends.gpu.kernel_ir.calls import Call, Generated, Launch
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind, volume
 from tfbridge.backends.gpu.tuning import first_choices
-from tfbridge.backends.gpu.tuning.fingerprint import fingerprint
+from tfbridge.backends.gpu.tuning.fingerprint import Fingerprints
 from tfbridge.backends.gpu.tuning.first_choices import first_choice
 from tfbridge.backends.gpu.tuning.launches import Launches, Planned, Setup, calls_of
 from tfbridge.backends.gpu.tuning.sites import Site
@@ -64,7 +64,7 @@ class Planner:
         self._device, self._tuner, self._settings, self._kernels = device, tuner, settings, schedule.kernels
         self._in_haste = False
         self._stable = {*schedule.weights, *schedule.constants}
-        self._fingerprint = cache(partial(fingerprint, stable=self._stable))
+        self._fingerprint = Fingerprints(self._stable)
         self._candidates = cache(partial(candidates, tf32=settings.tf32, target=device.target))
         self._declined: set[tuple[str, str]] = set()
         self._choices: list[_Choice] = []
@@ -96,7 +96,6 @@ class Planner:
             self._device.anticipate(x.call for each in self._entrants(contest).values() for x in each)
         if not self._levels:
             self._drafted = self._draft()
-            self._device.anticipate(calls_of(self._drafted))
 
     def plan(self) -> list[Planned]:
         """After `begin`, the launches of each kernel, all compiled and known to run on the device."""
@@ -120,9 +119,13 @@ class Planner:
         )
 
     def _draft(self) -> list[Launches]:
-        """The launches of each distinct kernel, by what is known so far."""
+        """The launches of each distinct kernel, by what is known so far. Each starts to compile at once."""
         self._choices = []
-        return [self._launches(placed) for placed in self._firsts.values()]
+        drafted = []
+        for placed in self._firsts.values():
+            drafted.append(self._launches(placed))
+            self._device.anticipate(calls_of(drafted[-1:]))
+        return drafted
 
     def choose(self, kernel: Kernel, site: Site, options: Offer) -> str:
         borrowed = site.borrowed(volume(kernel.axes))
@@ -157,7 +160,6 @@ class Planner:
     def _decline_what_cannot_run(self, drafted: Sequence[Launches]) -> bool:
         """A tile may not fit the chip, and a library may be missing or refuse a size."""
         before = len(self._declined)
-        self._device.anticipate(calls_of(drafted))
         # The libraries make their plans while Triton compiles.
         for generated in False, True:
             for (kernel, _), name, calls, _ in self._choices:

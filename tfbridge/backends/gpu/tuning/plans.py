@@ -52,7 +52,7 @@ class StraightPlan:
 
 def summarized(planned: Planned) -> Summarized:
     k = planned.kernel
-    multiplies = next((product.x.dtype for product in k.every(Contraction)), None)
+    multiplies = next((product.x.dtype for product in k.like.every(Contraction)), None)
     summary = KernelSummary(
         str(k), k.kind, k.origins, k.operations, k.bytes_moved, writes_state(k), multiplies
     )
@@ -63,17 +63,18 @@ def overwritable(plan: Sequence[Planned]) -> dict[Buffer, list[Buffer]]:
     """For a result, the buffers that it may take the place of, as a sum may take its residual's."""
     found = {}
     for kernel, launches in plan:
-        store, *others = kernel.stores
-        whole = not (others or store.guard or store.combine) and volume(kernel.rows) == store.buffer.type.size
+        like = kernel.like
+        store, *others = like.stores
+        whole = not (others or store.guard or store.combine) and volume(like.rows) == store.buffer.type.size
         by_element = kernel.kind in (Kind.POINTWISE, Kind.PRODUCT, Kind.CONVOLUTION)
         if whole and by_element:
-            elsewhere = {load.buffer for load in kernel.loads if load.offset != store.offset}
-            last = launches.each_call[-1]
+            elsewhere = set(kernel.own(load.buffer for load in like.loads if load.offset != store.offset))
+            last, result = launches.each_call[-1], kernel.writes[0]
             if not isinstance(last.call, Generated):
                 # Of the libraries' tensors, only cuBLASLt's addend may overlap the result.
                 has_addend = isinstance(last.call, Gemm) and last.call.addend
                 elsewhere |= {p.buffer for p in (last.pointers[:-1] if has_addend else last.pointers)}
-            found[store.buffer] = [x for x in kernel.reads if _alike(x, store.buffer) and x not in elsewhere]
+            found[result] = [x for x in kernel.reads if _alike(x, result) and x not in elsewhere]
     return found
 
 

@@ -42,7 +42,7 @@ class _Team:
     def takes(self, other: Planned) -> bool:
         members = [*self.members, other]
         codes = [code for each in members if (code := _team_code(each))]
-        written = {store.buffer for each in self.members for store in each.kernel.stores}
+        written = {buffer for each in self.members for buffer in each.kernel.writes}
         arguments = sum(len(code.arguments) + 3 for code in codes)
         if self._writes:
             # Counted exactly: a pointer that members share, such as the learning rate's, is passed once.
@@ -93,18 +93,18 @@ def teamed(device: Device, plan: Sequence[Planned], repeated: bool) -> list[Plan
     for planned in plan:
         is_small, recent = _team_code(planned) is not None, recents[repeated or writes_state(planned.kernel)]
         inputs_ready = max((ready.get(buffer, -1) for buffer in needs(planned.kernel)), default=-1)
-        inputs_ready = max(inputs_ready, *(used.get(store.buffer, -1) for store in planned.kernel.stores))
+        inputs_ready = max(inputs_ready, *(used.get(buffer, -1) for buffer in planned.kernel.writes))
         open_teams = (at for at in recent if is_small and at > inputs_ready and teams[at].takes(planned))
         if (at := next(open_teams, len(teams))) < len(teams):
             teams[at].members.append(planned)
         else:
             teams.append(_Team(planned))
             recent.extend([at] * is_small)
-        for store in planned.kernel.stores:
-            ready[store.buffer] = max(ready.get(store.buffer, -1), at)
-        for access in planned.kernel.accesses:
-            if isinstance(access.buffer, StateBuffer):
-                used[access.buffer] = max(used.get(access.buffer, -1), at)
+        for buffer in planned.kernel.writes:
+            ready[buffer] = max(ready.get(buffer, -1), at)
+        for buffer in [*planned.kernel.writes, *planned.kernel.reads]:
+            if isinstance(buffer, StateBuffer):
+                used[buffer] = max(used.get(buffer, -1), at)
 
     joined = {
         team: team.as_one() for team in teams if len(team.members) >= (2 if repeated else LEAST_MEMBERS)
