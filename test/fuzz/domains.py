@@ -129,7 +129,7 @@ def _why_tensorflow_slips(op, arrays, attrs):
         return "Eigen pads by a negative amount, against the documented rule"
     if op == "Conv3D" and max(attrs.get("dilations", [1])) > 1 and not (USES_ONEDNN and x.dtype == F32):
         return "only oneDNN's kernel takes dilations"
-    if op == "BroadcastGradientArgs" and any((sizes < 0).any() for sizes in arrays):
+    if op in ("BroadcastArgs", "BroadcastGradientArgs") and any((sizes < 0).any() for sizes in arrays):
         return "the kernel takes negative sizes"
     if op == "Einsum" and len(arrays) > 1 and not x.size and arrays[1].size:
         return "the kernel takes a label's size of 0 for one that is not yet known"
@@ -173,6 +173,8 @@ def _crashes(op, arrays):
         return any(sizes.shape == (4,) and sizes.min() < 1 for sizes in arrays[-2:])
     if op == "CropAndResizeGradImage":
         return not arrays[1].size and (arrays[1].ndim, arrays[2].ndim) != (2, 1)
+    if op == "StatelessRandomGammaV3":
+        return not (arrays[-1] > 0).all()  # It would try for ever.
     if "RFFT" in op:
         return (arrays[1] == 0).any()
     return op == "LRNGrad" and arrays[2].ndim < 4

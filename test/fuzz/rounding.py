@@ -33,7 +33,7 @@ _OPS = {
         BatchMatMul BatchMatMulV2 BatchMatMulV3 Conv2D Conv2DBackpropFilter
         Conv2DBackpropInput Conv3D Conv3DBackpropFilterV2 Conv3DBackpropInputV2 DepthwiseConv2dNative
         DepthwiseConv2dNativeBackpropFilter DepthwiseConv2dNativeBackpropInput Einsum MatMul Mul MulNoNan""",
-    Rounding.FUNCTION: """Angle BesselI0e BesselI1e Inv InvGrad NextAfter
+    Rounding.FUNCTION: """Angle BesselI0e BesselI1e Inv InvGrad NextAfter StatelessRandomGammaV3
         Acos Acosh Asin Asinh Atan Atan2 Atanh BesselJ0 ComplexAbs Cos Cosh Div
         DivNoNan Elu Erf Erfc Exp Expm1 L2Loss LeakyRelu LeakyReluGrad Log Log1p Pow RealDiv Reciprocal
         ReciprocalGrad Rsqrt RsqrtGrad Selu Sigmoid Sin Sinh Softplus SoftplusGrad Softsign SoftsignGrad

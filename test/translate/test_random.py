@@ -149,3 +149,14 @@ def test_multinomial_never_draws_a_logit_that_is_not_finite():
 )
 def test_a_generator_that_tensorflow_lacks(counter, alg, says):
     check_error(lambda *x: raw.StatelessRandomUniformV2([3], *x), KEY, counter, np.int32(alg), match=says)
+
+
+def test_gamma_has_tensorflows_numbers_through_its_rejections():
+    def drawn(seed, alpha):
+        samples = tf.random.stateless_gamma([100, 5], seed, alpha, dtype=alpha.dtype)
+        return tf.math.log(samples)
+
+    check(drawn, np.int32([3, 4]), np.float64([0.05, 0.9, 1, 1.01, 7]))
+    key, counter, alg = np.uint64([1]), np.uint64([2, 3]), np.int32(1)
+    inputs = np.int32([2, 3]), key, counter, alg, np.float32([1, 2])
+    check_error(raw.StatelessRandomGammaV3, *inputs, match=["must end with that of alpha", "[2,3]"])

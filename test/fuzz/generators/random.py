@@ -54,6 +54,13 @@ def integers(g, op):
     g.emit(op, _shape(g), *_source(g, op), *ends)
 
 
+@generates("StatelessRandomGammaV3", weight=0.3)
+def gamma(g, op):
+    shape = g.shape(g.between(0, 2))
+    alpha = g.fresh(g.dtype(), shape[g.between(0, len(shape)) :], positive=True)
+    g.emit(op, g.ints(shape), *_source(g, "V2"), alpha)
+
+
 @generates("StatelessMultinomial")
 def multinomial(g, op):
     g.emit(op, g.operand(rank=2), g.ints(g.between(0, 4), I32), _seed(g), output_dtype=g.pick([I32, I64]))

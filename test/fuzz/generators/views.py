@@ -99,7 +99,7 @@ def range_(g, op):
     g.emit(op, *(g.on_host(bound, fed_share) for bound in bounds))
 
 
-@generates("BroadcastGradientArgs")
+@generates("BroadcastArgs BroadcastGradientArgs")
 def broadcast_gradient_args(g, op):
     x, dtype = g.operand(), _index_dtype(g)
     g.emit(op, g.emit("Shape", x, out_type=dtype), g.ints(g.broadcast_shape(x.shape), dtype))

@@ -71,6 +71,13 @@ class Stream:
         chosen = b.reduce(Combine.SUM, b.select(is_next, b.reshape(candidates, rows), 0), [2])
         return b.cast(_first(b, chosen, shape), dtype)
 
+    def stretches(self, count: int, apart: int, blocks: int) -> tuple[Value, Value]:
+        """A row for each of `count` stretches: its first blocks as normal and as uniform float64 numbers."""
+        b, grid, index_type = self.b, (count, 2 * blocks), index_dtype(count * apart)
+        within = b.cast(_Blocks(b, grid[1:], 2).numbers(), index_type)
+        numbers, dealing = b.add(b.mul(b.iota(grid, 0, index_type), apart), within), _Blocks(b, grid, 2)
+        return self._box_muller(dealing, numbers, F64), _fraction(b, self._shares(dealing, numbers, 2), F64)
+
     def _in_order(self, shape: Shape, dtype: DType) -> list[Value]:
         """Each element's word, or its two words if it has 64 bits."""
         blocks = _Blocks(self.b, shape, _per_block(dtype))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tfbridge.ir import Array, Builder, DType, Fn, Value
+from tfbridge.ir import Array, Builder, DType, Fn, Shape, Value, broadcast_shapes
 from tfbridge.ir.types import DTYPES, FLOATS, I32, I64, U16, format_shape
 from tfbridge.translate.control import gradients
 from tfbridge.translate.control.forms import Packable
@@ -90,9 +90,7 @@ def broadcast_to(b: Builder, input: Value, shape: Array) -> Value:
     return b.broadcast(input, sizes)
 
 
-@translates("BroadcastGradientArgs", host_inputs=("s0", "s1"))
-def broadcast_gradient_args(b: Builder, s0: Array, s1: Array, *, T: DType) -> list[Value]:
-    shapes = host_sizes("s0", s0), host_sizes("s1", s1)
+def _aligned(*shapes: Shape) -> list[Shape]:
     rank = max(map(len, shapes))
     aligned = [(1,) * (rank - len(shape)) + shape for shape in shapes]
     for axis, (left, right) in enumerate(zip(*aligned)):
@@ -101,6 +99,18 @@ def broadcast_gradient_args(b: Builder, s0: Array, s1: Array, *, T: DType) -> li
                 f"the shapes {format_shape(shapes[0])} and {format_shape(shapes[1])} cannot broadcast: "
                 f"dimension {axis} of the result would be {left} vs {right}"
             )
+    return aligned
+
+
+@translates("BroadcastArgs", host_inputs=("s0", "s1"))
+def broadcast_args(b: Builder, s0: Array, s1: Array, *, T: DType) -> Value:
+    return b.constant(broadcast_shapes(*_aligned(host_sizes("s0", s0), host_sizes("s1", s1))), T)
+
+
+@translates("BroadcastGradientArgs", host_inputs=("s0", "s1"))
+def broadcast_gradient_args(b: Builder, s0: Array, s1: Array, *, T: DType) -> list[Value]:
+    shapes = host_sizes("s0", s0), host_sizes("s1", s1)
+    aligned = _aligned(*shapes)
     # TensorFlow lists every axis of size 1, stretched or not, unless the shapes are the same.
     differ = not same(*shapes)
     return [b.constant([i for i, size in enumerate(shape) if size == 1 and differ], T) for shape in aligned]

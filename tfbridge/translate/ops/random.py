@@ -36,7 +36,7 @@ def _stream_of_seed(b: Builder, seed: Value) -> Stream:
     return Stream.seeded(b, element(b, seed, 0), element(b, seed, 1))
 
 
-def _stream_of_key(b: Builder, key: Value, counter: Value, alg: Array) -> Stream:
+def stream_of_key(b: Builder, key: Value, counter: Value, alg: Array) -> Stream:
     if (algorithm := host_int("alg", alg)) not in (PHILOX, AUTO_SELECT):
         hint = "TensorFlow has ThreeFry only under XLA." if algorithm == THREEFRY else None
         rule = f"alg must be {PHILOX} (Philox) or {AUTO_SELECT} (automatic), but is {algorithm}"
@@ -91,7 +91,7 @@ def draw_with_key(
     b: Builder, shape: Array, key: Value, counter: Value, alg: Array, *, dtype: DType, node: TFNode
 ) -> Value:
     distribution = _DISTRIBUTIONS[node.op.removesuffix("V2")]
-    return distribution(_stream_of_key(b, key, counter, alg), host_sizes("shape", shape), dtype)
+    return distribution(stream_of_key(b, key, counter, alg), host_sizes("shape", shape), dtype)
 
 
 def _between(b: Translation, stream: Stream, shape: Shape, minval: Value, maxval: Value) -> Value:
@@ -115,7 +115,7 @@ def integers_with_seed(b: Translation, shape: Array, seed: Value, minval: Value,
 def integers_with_key(
     b: Translation, shape: Array, key: Value, counter: Value, alg: Array, minval: Value, maxval: Value
 ) -> Value:
-    return _between(b, _stream_of_key(b, key, counter, alg), host_sizes("shape", shape), minval, maxval)
+    return _between(b, stream_of_key(b, key, counter, alg), host_sizes("shape", shape), minval, maxval)
 
 
 def _count_at_most(b: Builder, rising: Value, targets: Value) -> Value:

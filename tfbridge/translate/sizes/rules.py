@@ -18,6 +18,7 @@ from tfbridge.ir import (
     DynamicSlice,
     DynamicUpdate,
     Fn,
+    Fourier,
     Gather,
     Geometry,
     Op,
@@ -96,6 +97,10 @@ def emit_padded(b: PaddingBuilder, op: Op, inputs: Sequence[Value]) -> Value:
             return b.place(replace(op, shape=bounds(shape)), inputs, shape)
         case DynamicSlice() | DynamicUpdate():
             return _at_position(b, op, inputs)
+        case Fourier() if not is_padded(*op.lengths):
+            x = b.packed(inputs[0], 0)
+            shape = x.shape[0], *op.part_types[0].shape[1:]
+            return b.place(replace(op, batch=bound(x.shape[0])), [x], shape)
         case BatchMatMulTranspose():
             return _multiplied(b, op, inputs)
         case Convolution():
