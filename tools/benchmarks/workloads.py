@@ -30,6 +30,7 @@ WORKLOADS = [
     Workload("bert_base_f16", 64, 384, _BERT_SIZES, host_arrays=True, in_torch=True),
     Workload("resnet50_f16", 1, host_arrays=True),
     Workload("resnet50_f16", 64, None, _RESNET_SIZES, host_arrays=True, in_torch=True),
+    Workload("resnet50_int8", 64),
     Workload("convnext_tiny_f16", 64),
     Workload("mobilenet_v2_f16", 128),
     Workload("unet_f16", 8),

@@ -36,6 +36,7 @@ BUILDERS = {
     "whisper_keras_hub": "hub.whisper",
     "bert_base_f16": "benchmarks.bert_base_f16",
     "resnet50_f16": "benchmarks.resnet50_f16",
+    "resnet50_int8": "int8_vision.resnet50_int8",
     "distilbert_sst2": "huggingface.distilbert_sst2",
 }
 TIMED_ONLY = {

@@ -9,7 +9,8 @@ import numpy as np
 
 from tfbridge.ir.comparison import value_distance
 
-TOLERANCES = {"float32": 1e-5, "tf32": 2e-3, "float16": 2e-3, "bfloat16": 2e-2}
+TOLERANCES = {"float32": 1e-5, "tf32": 2e-3, "float16": 2e-3, "bfloat16": 2e-2, "int8": 1 / 254}
+"""In int8 one rounding of a sum may move an activation to the next level, so it has half a level's."""
 LEAST_DEPENDENCE = 0.02
 """Ten times TF32's tolerance: a model that ignored one of its inputs could not pass."""
 MOST_WIDENING = 20

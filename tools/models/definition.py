@@ -25,6 +25,8 @@ class Model:
     """Factors for the spread of the random weights whose names match a regular expression."""
     pretrained: bool = False
     stablehlo_sizes: Sequence[Size] = ()
+    precision: str | None = None
+    """What it computes in, if that is not the dtype of its outputs."""
 
     @property
     def variables(self) -> list[Any]:

@@ -29,7 +29,7 @@ def export(model: Model, folder: Path) -> None:
     (folder / stored.RECIPE).unlink(missing_ok=True)
     variables = randomize(model)
     function = model.trace()
-    precision = function.outputs[0].dtype.name
+    precision = model.precision or function.outputs[0].dtype.name
     with (reference.in_float32 if precision == "float16" else reference.in_float64)(function) as run:
         answers = {size: list(map(Answer.of, run(model.draw_inputs(size)))) for size in model.sizes}
         dependence = _dependence(model, run if precision == "float16" else lambda x: function(*x), answers)
@@ -70,7 +70,7 @@ def _stock_errors(model: Model, function: Any, answers: Answers) -> dict[str, fl
     def error(run: reference.Runner) -> float:
         return max(relative_error(run(model.draw_inputs(size)), answers[size]) for size in model.sizes)
 
-    precision = function.outputs[0].dtype.name
+    precision = model.precision or function.outputs[0].dtype.name
     if precision == "float16":
         with reference.in_float32(function, rounded=True) as run:
             errors = {precision: error(run)}

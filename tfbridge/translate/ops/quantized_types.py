@@ -89,7 +89,7 @@ def quantize(
         else:
             level = b.mul(b.sub(clip(b, input, low, high), low), scale)
             level = _round_half_away(b, b.add(level, first)) if first else b.add(level, 0.5)
-    shape = () if attrs["axis"] == -1 else min_range.shape
+    shape = () if low.size == 1 else min_range.shape
     return [b.cast(level, T), b.reshape(low, shape), b.reshape(high, shape)]
 
 

@@ -23,7 +23,9 @@ def narrow_levels(graph: Graph, judge: Judge) -> Graph:
         if not isinstance(node.op, Level):
             return None
         x, lowest = (copies[value] for value in node.inputs)
-        return (node in wanted and _through_int8(b, context, x, lowest, node.op.count)) or x
+        # Beside such products, any other level is worth a byte in place of four, but not a Premise.
+        pays = node in wanted or (wanted and not context.is_static(x))
+        return (pays and _through_int8(b, context, x, lowest, node.op.count, node in wanted)) or x
 
     return context.rebuild(build)
 
@@ -40,7 +42,9 @@ def _multiplied(graph: Graph) -> set[Value]:
     return wanted
 
 
-def _through_int8(b: Builder, context: Context, x: Value, lowest: Value, count: int) -> Value | None:
+def _through_int8(
+    b: Builder, context: Context, x: Value, lowest: Value, count: int, needed: bool
+) -> Value | None:
     spread = Viewed.of(lowest)
     low = spread.source
     if not context.is_static(low):
@@ -49,6 +53,8 @@ def _through_int8(b: Builder, context: Context, x: Value, lowest: Value, count: 
     conditions = [between(b, -255, low, 0)]
     finite = None if context.is_static(x) else Magnitudes(b, context).finite_if(x)
     if finite is None or not context.grants(b, *finite):
+        if not needed:
+            return None
         conditions.append(between(b, lowest, x, b.add(lowest, count - 1)))
     if not context.ensures(b, conditions):
         return None
