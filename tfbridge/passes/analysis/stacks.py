@@ -7,6 +7,9 @@ from tfbridge.ir import Concat, Reshape, Value, View
 from tfbridge.ir.index import Axis, Index, flatten, unflatten
 from tfbridge.passes.analysis.scatter_chains import lineage
 
+MOST_LEVELS = 4
+"""Of stacks within stacks. An unrolled loop may nest thousands."""
+
 
 class StackedPart(NamedTuple):
     old: Value
@@ -27,11 +30,15 @@ class Stack(NamedTuple):
 def read_stack(value: Value) -> Stack | None:
     """None, unless each part goes back to just where it came from."""
     wholes, parts = set(), []
-    for new, offset in _leaves(value, lambda position: position):
+    if not value.size:
+        return None
+    for new, offset in _leaves(value, lambda position: position, MOST_LEVELS):
         old = lineage(new)[-1]
+        if not isinstance(old.op, View):
+            return None
         position = flatten([Axis(size).index for size in old.shape], old.shape)
         whole, source = _through_views(old, position)
-        if whole is old or whole.size != value.size or source != offset(position):
+        if whole.size != value.size or source != offset(position):
             return None
         wholes.add(whole)
         parts.append(StackedPart(old, new))
@@ -41,12 +48,12 @@ def read_stack(value: Value) -> Stack | None:
 _Offset = Callable[[Index], Index]
 
 
-def _leaves(value: Value, offset: _Offset) -> Iterator[tuple[Value, _Offset]]:
+def _leaves(value: Value, offset: _Offset, levels: int) -> Iterator[tuple[Value, _Offset]]:
     """What the value is concatenated from, each with the way from its positions to the outermost value's."""
     inner = value
     while isinstance(inner.op, Reshape):
         inner = inner.inputs[0]
-    if not isinstance(inner.op, Concat):
+    if not isinstance(inner.op, Concat) or not levels:
         yield value, offset
         return
     axis, start = inner.op.axis, 0
@@ -57,7 +64,7 @@ def _leaves(value: Value, offset: _Offset) -> Iterator[tuple[Value, _Offset]]:
             point[axis] += start
             return offset(flatten(point, inner.shape))
 
-        yield from _leaves(part, within)
+        yield from _leaves(part, within, levels - 1)
         start += part.shape[axis]
 
 

@@ -11,6 +11,7 @@ from tfbridge.passes.simplify.positions import shorten_dynamic_slices
 from tfbridge.passes.simplify.products import fold_operand_views, fold_result_views, normalize_products
 from tfbridge.passes.simplify.reductions import merge_reductions, reduce_squares
 from tfbridge.passes.simplify.slices import shorten_slices
+from tfbridge.passes.simplify.stacks import cancel_restacking, slice_stacked_concats
 from tfbridge.passes.simplify.view_chains import shorten_view_chains
 
 SIMPLIFICATIONS = (
@@ -23,6 +24,8 @@ SIMPLIFICATIONS = (
     cancel_inverses,
     merge_casts,
     shorten_slices,
+    slice_stacked_concats,
+    cancel_restacking,
     shorten_dynamic_slices,
     shorten_view_chains,
     normalize_products,

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from test.backends.gpu.codegen.test_attention import attend
 from test.backends.gpu.execution.test_control import body_kernels, check_calls
 from test.backends.gpu.execution.test_updates import check_updates
 from test.support.control import loop
@@ -103,3 +104,27 @@ def test_so_is_one_that_a_loop_carries(backend):
 )
 def test_other_uses_of_a_stack_get_their_values(backend, step):
     check_updates(backend, step, *OPERANDS, state=1)
+
+
+def extend_and_cut(b, cache, q, k, v, i):
+    """Attends to the cache and a row after it, and then writes that row at `i`."""
+    keys, values = (b.concat([taken(b, cache, 0, at), row], 1) for at, row in enumerate((k, v)))
+    longer = stacked(b, [keys, values], 0)
+    old, row = (b.slice_axis(longer, 2, picked) for picked in (range(LENGTH), range(LENGTH, LENGTH + 1)))
+    return b.dynamic_update(old, row, {2: i}), attend(b, q, keys, values)
+
+
+@on_both_devices
+def test_a_cache_that_is_extended_and_cut_again_is_never_copied(backend):
+    operands = f32[2, 2, LENGTH, 2, 16], *[f32[2, 1, 2, 16]] * 3, np.int32(7)
+    check_updates(backend, extend_and_cut, *operands, state=1, calls=2)
+    kernels = lower(optimize(replace(build(extend_and_cut, *operands)[0], updates={0: 0}))).kernels
+    assert kernels[0].kind == "attention" and written_bytes(kernels) == 3 * 2 * 2 * 16 * 4
+
+
+@on_both_devices
+def test_a_product_reads_an_extended_cache_in_every_way(backend):
+    def scores(b, q, cache, row):
+        return b.product(q, "bqd", b.concat([cache, row], 1), "bkd", "bqk")
+
+    check(backend, scores, f32[2, 3, 16], f32[2, 40, 16], f32[2, 2, 16], kernels=["product"])

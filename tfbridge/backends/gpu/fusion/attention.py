@@ -11,11 +11,13 @@ from tfbridge.backends.gpu.kernel_ir.scalars import (
     Apply,
     Buffer,
     Contraction,
+    Inside,
     Literal,
     Load,
     Reduction,
     Scalar,
     apply,
+    arguments_of,
     postorder,
     uncast,
 )
@@ -109,11 +111,16 @@ def _may_overflow(weight: Scalar, softmax: Scalar) -> bool:
     )
 
 
+def _is_stored(x: Scalar) -> bool:
+    """In one buffer, or in two that are concatenated."""
+    return isinstance(x, Load) or [*map(type, arguments_of(x, Fn.SELECT))] == [Inside, Load, Load]
+
+
 def read_attention(kernel: Kernel) -> Attention:
     """The kernel's parts. Raises Refused unless one pass over the keys can compute it."""
     require(len(kernel.every(Contraction)) == 2, "its logits are made of several products")
     scores, context = kernel.every(Contraction)
-    weight, value = context.operands if isinstance(context.y, Load) else context.operands[::-1]
+    weight, value = context.operands if _is_stored(context.y) else context.operands[::-1]
     softmax, chosen = _softmax_in(weight)
     logit = logit_of(softmax)
     query, key = scores.operands if scores.y.axes & context.over else scores.operands[::-1]
@@ -121,8 +128,8 @@ def read_attention(kernel: Kernel) -> Attention:
         raise Refused("what lies between the two products is not a softmax")
     require(not _may_overflow(weight, softmax), "float16 factors after the softmax may overflow together")
     require(not query.axes & context.over, "the queries vary with the keys")
-    plain = all(isinstance(x, Load) and x.axes >= scores.over for x in (query, key))
-    plain &= isinstance(value, Load) and value.axes >= context.over and key.axes >= context.over
+    plain = all(_is_stored(x) and x.axes >= scores.over for x in (query, key))
+    plain &= _is_stored(value) and value.axes >= context.over and key.axes >= context.over
     require(plain, "a query, key or value is a broadcast along an axis that is summed")
     require(context.axes.issuperset(kernel.rows), "its result is a broadcast")
     deepest = max(volume(scores.over), volume(value.axes - weight.axes - context.over))

@@ -1,5 +1,7 @@
 """Which values get a buffer to begin with. Every other one is recomputed wherever it is read."""
 
+import math
+
 from tfbridge.ir import (
     BatchMatMulTranspose,
     Broadcast,
@@ -25,7 +27,7 @@ from tfbridge.ir import (
     View,
     Window,
 )
-from tfbridge.ir.types import EIGHT_BITS
+from tfbridge.ir.types import EIGHT_BITS, F32, HALVES
 from tfbridge.passes.analysis.scatter_chains import lineage, scatter_chains
 
 MOST_INLINED = 64
@@ -33,6 +35,8 @@ MOST_INLINED = 64
 MOST_RECOMPUTED = 12
 """Ops in an expression that is computed more than once."""
 MOST_CONCAT_PARTS = 8
+MOST_QUERIES = 16
+LEAST_CACHE_RATIO = 8
 MOST_REGROUPINGS = 4
 """Reshapes that one index passes through. Each may nest all of the index inside every digit of the next."""
 
@@ -47,10 +51,24 @@ def is_literal(value: Value) -> bool:
     return isinstance(value.op, Constant) and value.size == 1
 
 
+def _extended_cache(product: Node, op: BatchMatMulTranspose) -> Value | None:
+    """An operand that is an input with a few rows after it. A few queries read both where they lie."""
+    for x, others in zip(map(skip_views, product.inputs), (op.columns, op.rows)):
+        if isinstance(x.op, Concat) and len(x.inputs) == 2 and math.prod(op.sizes(others)) <= MOST_QUERIES:
+            old, new = x.inputs
+            is_given = isinstance(skip_views(old).op, Parameter) and x.dtype in HALVES | {F32}
+            if is_given and old.size >= LEAST_CACHE_RATIO * new.size and x.op.axis < x.rank - 1:
+                return x
+    return None
+
+
 def _must_be_stored(node: Node) -> list[Value]:
     match node.op:
         case Convolving() | Suppress():
             return [node, *(skip_views(x, Reshape) for x in node.inputs)]
+        case BatchMatMulTranspose() as op if op.batch and (extended := _extended_cache(node, op)):
+            operands = [*extended.inputs, *(x for x in node.inputs if skip_views(x) is not extended)]
+            return [node, *(skip_views(x, (View, DynamicSlice)) for x in operands)]
         case BatchMatMulTranspose() | PackedProduct():
             return [node, *(skip_views(x, (View, DynamicSlice)) for x in node.inputs)]
         case Window():

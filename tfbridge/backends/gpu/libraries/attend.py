@@ -90,7 +90,8 @@ def _takes_softmax_as_it_is(parts: Attention, mask: Mask | None) -> bool:
 def attend_steps(kernel: Kernel) -> InLibrary | None:
     parts, (batch, queries, width, keys, depth) = read_attention(kernel), attention_groups(kernel)
     query, key, value, dtype = parts.query, parts.key, parts.value, parts.value.dtype
-    assert isinstance(query, Load) and isinstance(key, Load) and isinstance(value, Load)
+    if not (isinstance(query, Load) and isinstance(key, Load) and isinstance(value, Load)):
+        return None
     if dtype not in HALVES or query.guard or key.guard or value.guard or not (queries and width and depth):
         return None
     after = postorder([store.value for store in kernel.stores], lambda x: x is parts.context)
