@@ -22,8 +22,9 @@ from tfbridge.ir import (
     Reshape,
     Value,
 )
-from tfbridge.ir.types import BF16, F32, I32
+from tfbridge.ir.types import BF16, F16, F32, I32
 from tfbridge.passes.analysis.ranges import Range, Ranges
+from tfbridge.passes.engine.splats import is_splat
 from tfbridge.passes.loops.all_turns import (
     STACKABLE,
     for_all_turns,
@@ -42,6 +43,8 @@ from tfbridge.passes.simplify.rules import simplify
 FREE_BYTES = 512 << 20
 MOST_GROWTH = 8
 """A stack beyond the free size may be this many times the largest value that the loop has anyway."""
+MOST_IDLE_ROWS = 1024
+"""No more rows are kept for the turns that a loop may never take."""
 
 _HEAVY = BatchMatMulTranspose | Convolution
 
@@ -155,11 +158,12 @@ class _ProductsAfter:
         turn = self._loop.carry(self._b.constant(0, I32))
         turn.following = self._loop.inside.add(turn.current, 1)
         self._counters = Counters(self._loop, Ranges())
-        return turn.current, self._loop.most_turns or 0
+        most = self._loop.most_turns or 0
+        return turn.current, self._loop.turns or (most if most <= MOST_IDLE_ROWS else 0)
 
     def _term(self, total: Carried) -> tuple[Node, list[Node]] | None:
         """What each turn adds to a total, and the reshapes and casts on its way there."""
-        if total.following.op != Elementwise(Fn.ADD):
+        if total.following.op != Elementwise(Fn.ADD) or (total.start.dtype == F16 and not is_splat(total.start)):
             return None
         node, steps = total.following.inputs[total.following.inputs[0] is total.current], []
         while node in self._rows.varying and len(self._readers[node]) == 1:

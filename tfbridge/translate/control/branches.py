@@ -64,7 +64,8 @@ def _choose_in_the_run(
 ) -> list[Any]:
     branches = [_drafted(b, subgraph, arguments) for subgraph in subgraphs]
     if all(branch.error for branch in branches):
-        raise UnsupportedError(str(branches[0].error))
+        # Outside a region the host can learn which of the faults is the one to report.
+        raise (ShapeError if b.is_in_region else UnsupportedError)(str(branches[0].error))
     join = functools.partial(forms.join, b)
     common: list[Form] = [
         functools.reduce(join, (result.form for result in results))

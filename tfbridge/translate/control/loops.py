@@ -96,6 +96,7 @@ class _Rolling:
         self._forms = [forms.thawed(first.form) for first in self._first]
         self._spans: dict[int, Range] = {}
         """By a leaf's position, the range that a counter is taken to stay in."""
+        self._rooms: dict[str, Room] = {}
         self._restore, self._drafts = b.checkpoint(), 0
 
     def results(self, unrolling_is_wanted: bool) -> list[Any]:
@@ -195,15 +196,12 @@ class _Rolling:
         assert isinstance(old, Varying)
         shape = list(new.shape)
         for axis in new.rooms:
-            if axis in old.rooms:
-                shape[axis] = old.shape[axis]
-            elif new.bounds[axis] > old.bounds[axis]:
-                likely = max(FIRST_ROOM, 2 * new.bounds[axis])
-                room = self._b.sizing.capacities.get(self._site_of(at, axis), likely)
-                shape[axis] = Room(max(room, new.bounds[axis]))
-        if new.rooms == old.rooms:
-            return old
-        return replace(new, shape=tuple(shape))
+            if new.bounds[axis] > old.bounds[axis]:
+                site, least = self._site_of(at, axis), new.bounds[axis]
+                room = max(self._b.sizing.capacities.get(site, max(FIRST_ROOM, 2 * least)), least)
+                shape[axis] = self._rooms.setdefault(site, Room(room))
+        new = replace(new, shape=tuple(shape))
+        return old if (new.rooms, new.bounds) == (old.rooms, old.bounds) else new
 
     def _site_of(self, at: int, axis: int) -> str:
         name, _, number = self._site.rpartition("#")
