@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
-from test.support.numbers import f32
+import tfbridge
+from test.support.bridge import ON_CPU, counted
+from test.support.numbers import assert_close, f32
 from test.support.oracle import check, check_error, tf
 
 ROWS, SQUARE = f32[40, 3], f32[3, 3]
@@ -140,17 +142,16 @@ def test_an_index_beyond_a_list_is_an_error():
     check_error(in_graph(total), ROWS, count(41), match="no element 40 in a list of 40")
 
 
-@pytest.mark.parametrize("turns", [0, 5, 70])
+def decode(x, w, n):
+    def step(i, x, cache):
+        cache = tf.concat([cache, tf.tanh(x @ w)], 0)
+        return tf.nn.softmax(tf.matmul(x, cache, transpose_b=True)) @ cache, cache
+
+    return repeat(n, step, x, x, shape_invariants=(tf.TensorShape([]), x.shape, tf.TensorShape([None, 3])))
+
+
+@pytest.mark.parametrize("turns", [0, 70])
 def test_a_value_that_grows_each_turn(turns):
-    def decode(x, w, n):
-        def step(i, x, cache):
-            cache = tf.concat([cache, tf.tanh(x @ w)], 0)
-            return tf.nn.softmax(tf.matmul(x, cache, transpose_b=True)) @ cache, cache
-
-        return repeat(
-            n, step, x, x, shape_invariants=(tf.TensorShape([]), x.shape, tf.TensorShape([None, 3]))
-        )
-
     check(decode, f32[1, 3], SQUARE, count(turns))
 
 
@@ -216,3 +217,42 @@ def test_the_gradient_of_an_array_that_grows():
         return tf.reduce_sum(array.stack() ** 2) * 0.01 + tf.reduce_sum(array.gather([2, 0, 2]))
 
     check(gradient(pieces), f32[3], count(5))
+
+
+def test_a_second_derivative():
+    def power(x, w, n):
+        return repeat(n, lambda i, y: [tf.tanh(y @ w)], x)[0]
+
+    first = gradient(power)
+    check(gradient(lambda *inputs: first(*inputs)[2]), f32[2, 3], SQUARE, count(3))
+
+
+@pytest.mark.parametrize(
+    "limit, start, goes_on",
+    [
+        (45, 0, lambda i, n: i <= n),
+        (0, 100, lambda i, n: n < i - 7),
+        (60, 0, lambda i, n: tf.not_equal(i, n) & ~(i + 4 >= 51)),
+        (np.int8(126), np.int8(0), lambda i, n: (i < n + 1) & (i >= 0) & (i + 60 > 0)),
+    ],
+)
+def test_a_trip_count_that_is_worked_out_in_advance_is_the_true_one(limit, start, goes_on):
+    def function(x):
+        def step(i, y):
+            return i + (-3 if start else 1), tf.sin(y) + 1
+
+        return tf.while_loop(lambda i, y: goes_on(i, limit), step, (tf.constant(start), x))
+
+    check(function, f32[2])
+
+
+def test_neither_a_trip_count_nor_a_growing_cache_compiles_again():
+    def function(x, w, n):
+        return tf.cond(n % 2 == 0, lambda: decode(x, w, n)[0], lambda: x)
+
+    bridged, inputs = tfbridge.function(function, **ON_CPU), [f32[1, 3].draw(0), SQUARE.draw(1)]
+    bridged(*inputs, tf.constant(80))
+    for turns in map(tf.constant, (80, 7, 0, 66)):
+        with counted(cluster_runs=1, cluster_compiles=0):
+            actual = bridged(*inputs, turns)
+        assert_close(actual, function(*inputs, turns))

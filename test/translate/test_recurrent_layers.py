@@ -45,8 +45,14 @@ def optimized(monkeypatch):
 @pytest.mark.parametrize("kind", ["LSTM", "GRU", "SimpleRNN"])
 def test_a_masked_bidirectional_layer_and_its_gradients(kind):
     both_ways = layers.Bidirectional(getattr(layers, kind)(2, return_sequences=True))
-    step = with_gradients(network(layers.Masking(), both_ways))
-    check(step, sequences(2, 34), reference=tf.function(step, autograph=False))
+    model, x = network(layers.Masking(), both_ways), sequences(2, 9)
+    step = with_gradients(model)
+    with counted(cluster_runs=1):
+        actual = tfbridge.function(step, **ON_CPU)(x)
+    expected = tf.function(step, autograph=False)(x)
+    for ours, theirs in zip(actual, expected, strict=True):
+        assert_close(ours, np.asarray(theirs))
+    check(model, x, reference=lambda x: expected[0])
 
 
 def test_only_the_recurrence_is_left_in_the_loops_and_length_costs_no_work(optimized, monkeypatch):

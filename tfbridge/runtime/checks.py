@@ -27,7 +27,9 @@ class Checks:
         if not self._nodes:
             return self._graph
         b = Builder()
-        verdict = functools.reduce(functools.partial(b.apply, Fn.AND), (n.inputs[0] for n in self._nodes))
+        verdict = functools.reduce(
+            functools.partial(b.apply, Fn.AND), dict.fromkeys(n.inputs[0] for n in self._nodes)
+        )
         return self._giving([*self._graph.outputs, verdict], b.nodes)
 
     def details(self) -> Graph:

@@ -42,7 +42,7 @@ def _may_not_end(op: Control) -> bool:
 
 
 def _all(b: Builder, conditions: Sequence[Value]) -> Value:
-    return functools.reduce(functools.partial(b.apply, Fn.AND), conditions)
+    return functools.reduce(functools.partial(b.apply, Fn.AND), dict.fromkeys(conditions))
 
 
 def _lift(b: Builder, op: Control, operands: list[Value], gate: Value | None) -> list[Value]:
@@ -54,17 +54,22 @@ def _lift(b: Builder, op: Control, operands: list[Value], gate: Value | None) ->
     if not op.has_checks:
         return b.control(op, starts, operands[1:])
     checks, body = _without_checks(op.body)
-    ports, invariants = [*body.inputs, *body.weights], operands[1 + op.carried :]
+    # The checks of many lists are of one index, and share what carries them out.
+    wanted = [(x, at == 0) for check in checks for at, x in enumerate(check.inputs)]
+    reports, count = list(dict.fromkeys(wanted)), op.carried
     added = Builder()
-    reported = body.outputs[op.carried + 1 :]
     added.nodes += body.nodes
-    reports = [added.parameter("report", value.type) for value in reported]
-    goes_on = _all(added, [body.outputs[op.carried], *(check.inputs[0] for check in checks)])
-    inputs = [*ports[: op.carried], *reports, *body.inputs[op.carried :]]
-    body = added.finish_body(inputs, [*body.outputs[: op.carried], *reported], goes_on, body.weights)
-    carried = [*operands[1 : 1 + op.carried], *_passing(b, checks)]
-    results = b.control(replace(op, body=body, turns=None), starts, [*carried, *invariants])
-    _emit_checks(b, checks, results[op.carried :])
+    inputs = [
+        *body.inputs[:count],
+        *(added.parameter("report", x.type) for x, _ in reports),
+        *body.inputs[count:],
+    ]
+    goes_on = _all(added, [body.outputs[count], *(check.inputs[0] for check in checks)])
+    body = added.finish_body(inputs, [*body.outputs[:count], *(x for x, _ in reports)], goes_on, body.weights)
+    carried = [*operands[1 : 1 + count], *(b.full(x.shape, is_flag, x.dtype) for x, is_flag in reports)]
+    results = b.control(replace(op, body=body, turns=None), starts, [*carried, *operands[1 + count :]])
+    last = dict(zip(reports, results[count:]))
+    _emit_checks(b, checks, [last[report] for report in wanted])
     return results
 
 
