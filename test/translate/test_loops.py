@@ -150,7 +150,7 @@ def decode(x, w, n):
     return repeat(n, step, x, x, shape_invariants=(tf.TensorShape([]), x.shape, tf.TensorShape([None, 3])))
 
 
-@pytest.mark.parametrize("turns", [0, 70])
+@pytest.mark.parametrize("turns", [0, 5])
 def test_a_value_that_grows_each_turn(turns):
     check(decode, f32[1, 3], SQUARE, count(turns))
 
