@@ -7,6 +7,7 @@ import tensorflow as tf
 import tfbridge
 from test.support.bridge import ON_CPU, counted
 from test.support.numbers import assert_close, f32
+from test.support.oracle import check
 from test.support.recordings import flatten
 
 ROWS, WIDTH = 12, 4
@@ -159,3 +160,73 @@ def test_a_program_is_one_cluster_that_serves_every_count(name):
         call(count, cluster_compiles=0)
     for count in () if name in COUNTS_FROM_DATA_ALONE else (0, 1):
         call(count)
+
+
+@pytest.mark.parametrize(
+    "name", ["detector", "safe_weighted_lookup", "ragged_pooling", "graph_attention", "experts"]
+)
+def test_a_bundle_takes_the_parts_of_its_inputs(name, tmp_path):
+    (program, specs, draw), rng = PROGRAMS[name](), np.random.default_rng(1)
+    stock = tf.function(program, specs, autograph=False)
+    tfbridge.export(stock, tmp_path / "model.tfb")
+    bundle, inputs = tfbridge.load(tmp_path / "model.tfb", backend="CPU"), draw(rng, 11)
+    with counted(cluster_runs=1):
+        assert_same(bundle(*map(np.asarray, tf.nest.flatten(inputs, expand_composites=True))), stock(*inputs))
+
+
+@pytest.mark.parametrize("combiner", ["sum", "mean", "sqrtn"])
+def test_every_combiner_with_and_without_weights(combiner):
+    table = weight(ROWS, WIDTH)
+
+    def look_up(indices, ids, weights, shape):
+        ids = tf.SparseTensor(indices, ids, shape)
+        choices = [(function, w) for function in (PLAIN, SAFE) for w in (None, ids.with_values(weights))]
+        return tf.concat([function(table, ids, w, combiner=combiner) for function, w in choices], 0)
+
+    indices, weights = np.int64([[0, 0], [0, 2], [2, 1], [2, 2]]), np.float32([0.5, 2, 1, 3])
+    check(with_gradients(look_up, table), indices, np.int64([3, 7, 3, 3]), weights, np.int64([4, 3]))
+
+
+def test_the_plugin_serves_batches_of_any_shape():
+    table = weight(ROWS, WIDTH)
+    rng, look_up = np.random.default_rng(0), lambda ids: SAFE(table, ids)
+    traced = tf.function(look_up, [tf.SparseTensorSpec([None, None], tf.int64)], autograph=False)
+    batches = [tf.sparse.from_dense(rng.integers(0, 3, rng.integers(9, 16, 2))) for _ in range(12)]
+    tfbridge.enable(strict=True, **ON_CPU)
+    try:
+        with counted(cluster_runs=len(batches)) as added:
+            results = [traced(ids) for ids in batches]
+    finally:
+        tfbridge.disable()
+    assert added.cluster_compiles <= 4
+    assert_same(results, [look_up(ids) for ids in batches])
+
+
+def test_a_bound_too_large_for_memory_is_found_from_the_count():
+    def distances(matrix):
+        places = tf.cast(tf.where(matrix), tf.float32)
+        return tf.norm(places[:, None] - places, axis=-1)
+
+    bridged, rng = tfbridge.function(distances, strict=True, **ON_CPU), np.random.default_rng(0)
+    # Room for the pairs of all 90,000 elements would take 65 GB.
+    for count, compiles in (100, 2), (70, 0), (0, 0), (120, 0), (300, 1), (5, 0):
+        matrix = (rng.permutation(90_000) < count).reshape(300, 300)
+        with counted(cluster_runs=1, cluster_compiles=compiles):
+            assert_close(bridged(tf.constant(matrix)), distances(matrix))
+
+
+def test_a_training_step_writes_once_although_its_count_outgrows_the_first_room(tmp_path):
+    table = weight(ROWS, WIDTH)
+
+    def step(ids, rows):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(tf.sin(tf.sparse.segment_mean(table, ids, rows)))
+        table.assign_sub(100 * tf.convert_to_tensor(tape.gradient(loss, table)))
+        return loss
+
+    tfbridge.export(step, tmp_path / "step.tfb", [tf.TensorSpec([3], tf.int32)] * 2)
+    bundle = tfbridge.load(tmp_path / "step.tfb", backend="CPU")
+    for rows in [0, 0, 1], [0, 5, 2000]:
+        inputs = np.int32([1, 4, 4]), np.int32(rows)
+        assert_close(bundle(*inputs), step(*inputs))
+    assert_close(*bundle.variables.values(), table.numpy())
