@@ -50,6 +50,10 @@ def translate_sized(
         b.unrolled = loops_to_unroll(subgraph)
         try:
             graph, sizes = _translated(b, subgraph, types, host_values)
+        except NeedsExact:
+            # An axis may be too long for its counts only because the room is too generous.
+            if not _costly(b, limit) - sizing.capacities.keys():
+                raise
         except ShapeError as error:
             if b.ledger.causes:
                 raise NeedsExact(b.ledger.causes.values()) from error
