@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
+from test.support.bridge import counted
 from test.support.counted_rows import check_counted
 from test.support.numbers import boolean, f32, i32, i64
 from test.support.oracle import check, check_error
+from test.support.recordings import RUN
 from test.translate.helpers import NAN, check_dtypes, raw
 from tfbridge.translate.ops import selections
 
@@ -37,6 +39,14 @@ def test_unique_by_pairs_and_by_sorting(sorts, monkeypatch):
     check_counted(raw.UniqueWithCounts, np.int64([0, 2**40, 0, -1, 2**40 + 1, -1]))
     rows = np.float32([[1, 2, 3], [1, 2, 4], [NAN, 0, 0], [1, 2, 3], [NAN, 0, 0]])
     check_counted(lambda x: raw.UniqueWithCountsV2(x, [0]), rows, axes=[(0, 0), (0, 1)])
+
+
+@pytest.mark.parametrize(("rounds", "compiles"), [(selections.HASHING_ROUNDS, 1), (1, 2)])
+def test_many_integers_are_hashed_and_sorted_only_if_that_fails(rounds, compiles, monkeypatch):
+    monkeypatch.setattr(selections, "HASHING_ROUNDS", rounds)
+    ids = np.random.default_rng(0).integers(-2000, 2000, 4200) ** 5
+    with counted(cluster_compiles=compiles * len(RUN.backends)):
+        check(raw.UniqueWithCounts, ids)
 
 
 def test_unique_along_any_axis():

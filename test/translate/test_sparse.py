@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
 
+from test.support.bridge import counted
 from test.support.counted_rows import check_counted
 from test.support.numbers import c64, f32
 from test.support.oracle import check, check_error
+from test.support.recordings import RUN
 from test.translate.helpers import check_dtypes, raw, rounded_once
+from tfbridge.translate.ops import _counting
 
 ORDERED, SHUFFLED = np.int64([[0, 3], [2, 0], [2, 1], [3, 3]]), np.int64([[2, 1], [0, 3], [3, 3], [2, 1]])
 SHAPE, ENTRIES = np.int64([5, 4]), [(0, 0), (1, 0)]
@@ -18,6 +21,13 @@ def test_empty_rows_are_filled(indices):
         return filled, ragged, raw.SparseFillEmptyRowsGrad(filled.reverse_index_map, filled.output_values)
 
     check_counted(both, indices, f32[len(indices)], SHAPE, f32[()], axes=ENTRIES)
+
+
+@pytest.mark.parametrize(("indices", "compiles"), [(ORDERED, 1), (SHUFFLED, 2)])
+def test_many_entries_are_sorted_only_once_they_come_out_of_order(indices, compiles, monkeypatch):
+    monkeypatch.setattr(_counting, "QUICKLY_SORTED", 0)
+    with counted(cluster_compiles=compiles * len(RUN.backends)):
+        check(raw.SparseFillEmptyRows, indices, f32[4], SHAPE, f32[()])
 
 
 @pytest.mark.parametrize("shape", [[2, -1, 5], [-1], [-1, 4], [10, 2]], ids=str)

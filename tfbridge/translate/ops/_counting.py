@@ -13,6 +13,8 @@ from tfbridge.translate.ops._shared import host_int, index_dtype, require_prefix
 from tfbridge.translate.sizes import bound, bounds
 
 MOST_COUNTED = 2**31 - 1
+QUICKLY_SORTED = 4096
+"""Up to so many elements, one short kernel sorts them."""
 
 
 def shape_of(b: Translation, x: Value) -> tuple[int, ...]:

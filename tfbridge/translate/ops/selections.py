@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from tfbridge.ir import ArgSort, Array, Bitcast, Builder, Combine, DType, Fn, Gather, Scan, Scatter, Value
-from tfbridge.ir.types import BOOL, BOOLS, DTYPES, F16, HALVES, I16, I32, I64, REALS
+from tfbridge.ir.types import BOOL, BOOLS, DTYPES, F16, HALVES, I16, I32, I64, INTEGERS, REALS, U64
 from tfbridge.translate.driver import Translation
 from tfbridge.translate.mismatch import Mismatch
 from tfbridge.translate.nodes import TFNode
@@ -17,6 +17,10 @@ from tfbridge.translate.sizes import bound
 MOST_WHERE_RANK = 8
 MOST_COMPARED_PAIRS = 1 << 20
 """Up to here, comparing all pairs takes one short kernel, and sorting several."""
+SLOTS_EACH, HASHING_ROUNDS = 4, 4
+"""Each round squares the share of values without a slot, so that four leave about one in 10**14."""
+MOST_HASHED = 1 << 26
+_GOLDEN_RATIO = 0x9E3779B97F4A7C15
 
 
 @translates("Where", dtypes=DTYPES - {F16})
@@ -62,6 +66,22 @@ def _first_equal_columns(b: Builder, x: Value) -> Value:
     return b.reshape(firsts, [length])
 
 
+def _first_equals_by_hashing(b: Translation, x: Value, real: Value, shortcut: str) -> Value:
+    """For a vector of integers. The first to hash to a slot takes it, and its unequal rivals try again."""
+    bits, own = (SLOTS_EACH * x.size - 1).bit_length(), b.iota(x.shape, 0)
+    mixed, firsts = b.cast(b.cast(x, I64), U64), b.select(real, -1, own)
+    for _ in range(HASHING_ROUNDS):
+        mixed = b.mul(b.apply(Fn.XOR, mixed, b.apply(Fn.SHIFT_RIGHT, mixed, 29)), _GOLDEN_RATIO)
+        waits = b.apply(Fn.LT, firsts, 0)
+        slots = b.select(waits, b.cast(b.apply(Fn.SHIFT_RIGHT, mixed, 64 - bits), I32), -1)
+        takers = c.rows_at(
+            b, c.scattered(b, Combine.MIN, b.full([1 << bits], x.size, I32), slots, own), slots
+        )
+        firsts = b.select(c.both(b, waits, b.apply(Fn.EQ, c.rows_at(b, x, takers), x)), takers, firsts)
+    b.abandon_if(shortcut, b.apply(Fn.LT, c.total(b, Combine.MIN, firsts), 0))
+    return firsts
+
+
 def _unique(b: Translation, x: Value, axis: int, out_idx: DType, with_counts: bool) -> list[Value]:
     shape, plain, length = c.shape_of(b, x), b.filled(x, 0), bound(x.shape[axis])
     others = [each for each in range(x.rank) if each != axis]
@@ -69,7 +89,10 @@ def _unique(b: Translation, x: Value, axis: int, out_idx: DType, with_counts: bo
         b.transpose(plain, [*others, axis]), (math.prod(plain.shape[i] for i in others), length)
     )
     own, real = b.iota([length], 0), c.within(b, shape[axis])
-    if x.rank == 1 and x.dtype in HALVES:
+    shortcut = b.shortcut()
+    if shortcut and x.rank == 1 and x.dtype in INTEGERS and c.QUICKLY_SORTED < length <= MOST_HASHED:
+        firsts = _first_equals_by_hashing(b, plain, real, shortcut)
+    elif x.rank == 1 and x.dtype in HALVES:
         # TensorFlow hashes these by their bits, and so tells the two zeros apart.
         firsts = _first_equal_columns(b, b.emit(Bitcast(I16), matrix))
         firsts = b.select(b.apply(Fn.NE, plain, plain), own, firsts)

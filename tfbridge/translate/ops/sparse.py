@@ -26,6 +26,14 @@ def _values(b: Translation, name: str, values: Value, indices_name: str, size: i
     return c.matched(b, name, values, indices_name, [size])
 
 
+def _row_order(b: Translation, rows: Value) -> Value:
+    """Entries are nearly always in order already."""
+    if (shortcut := b.shortcut()) is None or rows.size <= c.QUICKLY_SORTED:
+        return c.rising_order(b, rows)
+    b.abandon_if(shortcut, c.total(b, Combine.MAX, b.apply(Fn.LT, rows, c.previous(b, rows, 0))))
+    return b.iota(rows.shape, 0)
+
+
 def _with_empty_rows_filled(
     b: Translation, indices: Value, size: int, values: Value, count: int, default_value: Value
 ) -> list[Value]:
@@ -38,7 +46,7 @@ def _with_empty_rows_filled(
     fills, most = b.cast(is_empty, I32), rows.size + length
     filled = b.counted(b.add(b.constant(size, I32), c.total(b, Combine.SUM, fills)), most=most)
 
-    order, fills_before = c.rising_order(b, b.select(real, rows, length)), c.sum_before(b, fills)
+    order, fills_before = _row_order(b, b.select(real, rows, length)), c.sum_before(b, fills)
     places = b.add(b.iota(rows.shape, 0), c.rows_at(b, fills_before, c.rows_at(b, rows, order)))
     fill_places = b.select(is_empty, b.add(c.sum_before(b, counts), fills_before), -1)
     # For each result, the entry that it comes from, or -1 - row for the filling of a row.

@@ -154,6 +154,15 @@ class SizingBuilder(PaddingBuilder):
         self.reports[symbol] = count
         self.may_outgrow.add(symbol)
 
+    def shortcut(self) -> str | None:
+        """A site for a quicker way that suits most values. None if it has failed, or must not fail."""
+        site = self.new_site()
+        return None if self._regions or self.sizing.is_exact(site) or site in self.sizing.capacities else site
+
+    def abandon_if(self, shortcut: str, fails: Value) -> None:
+        """If a bool scalar is true, the call is run again without the shortcut."""
+        self.report(shortcut, 0, self.cast(fails, I32))
+
     def settle_guards(self) -> None:
         """Turn the guards that only the device can judge into Checks."""
         guards, self.ledger.device_guards = dict.fromkeys(self.ledger.device_guards), []
