@@ -37,6 +37,8 @@ WORKLOADS = [
     Workload("vit_b16_f16", 64),
     Workload("gpt2_prefill_f16", 8),
     Workload("whisper_encoder_f16", 16),
+    Workload("dpn92", 32),
+    Workload("yolov5s", 16),
     # The largest come last, when the others have given their memory back.
     Workload("llama_token_bf16", 8),
     Workload("dlrm_f32", 8192),

@@ -17,6 +17,8 @@ BUILDERS = {
     "convnext_tiny": "vision.convnext_tiny",
     "unet": "vision.unet",
     "yolo": "vision.yolo",
+    "dpn92": "dual_path.dpn92",
+    "yolov5s": "detector.yolov5s",
     "dlrm": "sequences.dlrm",
     "lstm": "sequences.lstm",
     "gru": "sequences.gru",
