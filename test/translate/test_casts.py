@@ -68,7 +68,7 @@ def test_bitcast_to_every_width(source):
         return results
 
     # Each byte is from 0x30 to 0x4f, so that no float is NaN or subnormal.
-    data = np.random.default_rng(0).integers(0x30, 0x50, (2, 8 * np.dtype(source).itemsize), np.uint8)
+    data = np.random.default_rng(0).integers(0x30, 0x50, (2, 16 * np.dtype(source).itemsize), np.uint8)
     check(reinterpreted, data.view(source), tolerance=0)
 
 

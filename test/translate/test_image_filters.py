@@ -125,3 +125,13 @@ SIZE, PAIR, ONE = np.int32([2, 2]), np.float32([1, 1]), np.float32(1)
 )
 def test_errors(op, inputs, attrs, texts):
     check_error(lambda *inputs: raw[op](*inputs, *attrs), *inputs, match=[op, *texts])
+
+
+def test_integer_convolutions_wrap():
+    rng = np.random.default_rng(0)
+    x, w = (rng.integers(-(2**31), 2**31, shape, np.int32) for shape in ((1, 4, 3, 2), (2, 2, 2, 2)))
+    check(
+        lambda x, w: [raw.Conv2D(x, w, ONES, "SAME"), raw.Conv2DBackpropInput(x.shape, w, x, ONES, "SAME")],
+        x,
+        w,
+    )

@@ -8,7 +8,7 @@ from test.support.bridge import ON_CPU, counted
 from test.support.numbers import Random, assert_close, draw, f32, i32
 from test.support.oracle import tf
 from test.translate.helpers import allowed_dtypes, as_dtypes, dtypes_of, raw
-from tfbridge.ir.types import COMPLEX, F16, I32, U16
+from tfbridge.ir.types import F16, U16
 from tfbridge.translate import REGISTRY
 
 PROMISED = {
@@ -77,8 +77,7 @@ def kernel_dtypes(op):
 
 def test_dtypes_are_those_of_tensorflows_cpu():
     # The kernels of Tile and Where are registered for these, and refuse them when they run.
-    left_out = {"Conv2D": {I32}, "Conv2DBackpropInput": {I32}, "Tile": {U16}, "Where": {F16}}
-    left_out |= {"Bitcast": COMPLEX, "ClipByValue": COMPLEX, "Conv": {I32}}
+    left_out = {"Tile": {U16}, "Where": {F16}}
     differences = {}
     for op in REGISTRY:
         if (theirs := kernel_dtypes(op)) is not None:
@@ -92,18 +91,11 @@ IMAGE = f32[2, 4, 4, 4]
 ONES = [1, 1, 1, 1]
 
 TENSORFLOW_RUNS = {
-    "complex_bitcast": ("Bitcast", lambda x: raw.Bitcast(x, type="complex64"), [f32[3, 2]], "complex64"),
     "truncating_complex_cast": (
         "Cast",
         lambda x: raw.Cast(x, DstT="complex64", Truncate=True),
         [Random("complex128")[3]],
         "Truncate",
-    ),
-    "integer_convolution": (
-        "Conv2D",
-        lambda x, w: raw.Conv2D(x, w, ONES, "VALID"),
-        [i32[1, 3, 3, 2], i32[2, 2, 2, 1]],
-        "int32",
     ),
     "pool_over_channels": (
         "MaxPool",

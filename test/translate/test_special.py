@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from test.support.numbers import c64, f32
+from test.support.numbers import c64, c128, f32
 from test.support.oracle import check, check_error
 from test.translate.helpers import INF, NAN, check_dtypes, in_float64, raw, words
 from tfbridge.ir.types import C64, C128, F32, F64
@@ -86,3 +86,19 @@ def test_complex_products(shape):
 
 def test_a_real_factor_scales_both_parts():
     check(lambda z, x: [z * raw.Cast(x, "complex64"), z / 3, 2 * z], c64[3, 4], f32[4], kernels=1)
+
+
+def test_the_bits_of_complex_numbers():
+    def each(z, wide):
+        narrower = [raw.Bitcast(x, dtype) for x in (z, wide) for dtype in ("uint16", "int64", "complex64")]
+        return (
+            narrower,
+            [raw.Bitcast(x, "complex128") for x in narrower[3:]],
+            raw.Bitcast(narrower[1], "complex64"),
+        )
+
+    check(each, c64[3, 2], c128[3], tolerance=0)
+
+
+def test_complex_numbers_are_clipped_by_their_parts():
+    check(raw.ClipByValue, c64[9], np.complex64(-0.5 - 0.2j), np.complex64(0.3 + 0.9j), tolerance=0)

@@ -109,9 +109,8 @@ AUGMENTATIONS = {
     "Solarization": (0.1, 0.4),
     "MixUp": (),
     "CutMix": (),
-    "RandAugment": (),
-    "AugMix": (),
 }
+"""RandAugment and AugMix are made of these, but their graphs have tens of thousands of nodes."""
 
 
 @pytest.mark.parametrize("name", AUGMENTATIONS)

@@ -127,7 +127,9 @@ def cast(g, op):
 def bitcast(g, op):
     x = g.operand()
     widest = x.dtype.itemsize * (x.shape[-1] if x.rank else 1)
-    fitting = {each for each in REALS if each.itemsize <= x.dtype.itemsize or each.itemsize == widest}
+    fitting = {
+        each for each in REALS | COMPLEX if each.itemsize <= x.dtype.itemsize or each.itemsize == widest
+    }
     g.emit(op, x, type=g.dtype(fitting))
 
 

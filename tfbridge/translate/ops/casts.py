@@ -6,9 +6,22 @@ from typing import Any
 import ml_dtypes
 
 from tfbridge.ir import Bitcast, Builder, Combine, DType, Fn, Value
-from tfbridge.ir.types import BF16, COMPLEX, DTYPES, F16, F32, F64, FLOAT8S, FLOATS, REALS, unsigned
+from tfbridge.ir.types import (
+    BF16,
+    COMPLEX,
+    DTYPES,
+    F16,
+    F32,
+    F64,
+    FLOAT8S,
+    FLOATS,
+    NUMBERS,
+    component,
+    unsigned,
+)
 from tfbridge.translate.broadcasting import require_broadcast
 from tfbridge.translate.mismatch import Mismatch
+from tfbridge.translate.ops._complex import joined, parts
 from tfbridge.translate.registry import translates
 
 # TensorFlow ignores Truncate between any other two real types.
@@ -38,12 +51,33 @@ def cast(b: Builder, x: Value, *, DstT: DType, Truncate: bool = False) -> Value:
     return b.cast(x, DstT)
 
 
-def _not_to_real(attrs: Mapping[str, Any]) -> str | None:
-    return None if attrs["type"] in REALS else f"Bitcast is not supported for {attrs['type'].name}"
+def _not_to_a_number(attrs: Mapping[str, Any]) -> str | None:
+    return None if attrs["type"] in NUMBERS else f"Bitcast is not supported for {attrs['type'].name}"
 
 
-@translates("Bitcast", dtypes=REALS, refuses=_not_to_real)
+@translates("Bitcast", dtypes=NUMBERS, refuses=_not_to_a_number)
 def bitcast(b: Builder, input: Value, *, type: DType) -> Value:
+    shape, (old, new) = input.shape, (input.dtype.itemsize, type.itemsize)
+    if old > new:
+        shape = (*shape, old // new)
+    elif old < new:
+        if shape[-1:] != (new // old,):
+            seen = f"dimension {input.rank - 1} is {shape[-1]}" if shape else "the input is a scalar"
+            raise Mismatch(f"to make {type.name}, the last dimension must be {new // old}, but {seen}")
+        shape = shape[:-1]
+    if COMPLEX.isdisjoint((input.dtype, type)):
+        return _recast(b, input, type)
+    if input.dtype in COMPLEX:
+        input = b.concat([b.reshape(part, (input.size, 1)) for part in parts(b, input)], 1)
+    group = max(component(type).itemsize // input.dtype.itemsize, 1)
+    numbers = _recast(b, b.reshape(input, (input.size // group, group)), component(type))
+    if type in COMPLEX:
+        pairs = b.reshape(numbers, (numbers.size // 2, 2))
+        numbers = joined(b, b.part(pairs, 1, 0, 1), b.part(pairs, 1, 1, 1))
+    return b.reshape(numbers, shape)
+
+
+def _recast(b: Builder, input: Value, type: DType) -> Value:
     if input.dtype.itemsize == type.itemsize:
         return _reinterpret(b, input, type)
     # The narrow values are the digits of the wide one, least significant first.
@@ -53,11 +87,8 @@ def bitcast(b: Builder, input: Value, *, type: DType) -> Value:
     if bits.dtype == wide:
         digits = b.div(b.reshape(bits, (*bits.shape, 1)), places)
         return _reinterpret(b, b.cast(digits, narrow), type)
-    if input.shape[-1:] != places.shape:
-        seen = f"dimension {input.rank - 1} is {input.shape[-1]}" if input.rank else "the input is a scalar"
-        raise Mismatch(f"to make {type.name}, the last dimension must be {places.size}, but {seen}")
-    joined = b.reduce(Combine.SUM, b.mul(b.cast(bits, wide), places), [-1], keep_dims=False)
-    return _reinterpret(b, joined, type)
+    whole = b.reduce(Combine.SUM, b.mul(b.cast(bits, wide), places), [-1], keep_dims=False)
+    return _reinterpret(b, whole, type)
 
 
 def _parts_of_another_width(attrs: Mapping[str, Any]) -> str | None:

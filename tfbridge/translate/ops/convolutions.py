@@ -13,11 +13,13 @@ from tfbridge.ir import (
     Convolution,
     ConvolutionFilterGradient,
     ConvolutionImageGradient,
+    Convolving,
+    Fn,
     Geometry,
     Shape,
     Value,
 )
-from tfbridge.ir.types import FLOATS
+from tfbridge.ir.types import F64, FLOATS, I32, I64
 from tfbridge.translate.mismatch import Mismatch, name_node
 from tfbridge.translate.nodes import TFNode
 from tfbridge.translate.ops._shared import host_sizes, require_rank
@@ -75,13 +77,26 @@ def _forward(node: TFNode, image: Shape, filters: Shape) -> _Forward:
     return _Forward(Geometry(strides, dilations, before, after, groups), filters, result, is_empty)
 
 
-@_convolves("Conv2D", "Conv3D", "DepthwiseConv2dNative")
+def _convolve(b: Builder, op: Convolving, x: Value, y: Value) -> Value:
+    """int32 goes by its halves in float64, which holds sums of two million of their products exactly."""
+    if x.dtype != I32:
+        return b.emit(op, x, y)
+    (x_low, x_high), (y_low, y_high) = (
+        (b.cast(b.apply(Fn.AND, z, 0xFFFF), F64), b.cast(b.apply(Fn.SHIFT_RIGHT, z, 16), F64)) for z in (x, y)
+    )
+    pairs = (x_low, y_low), (x_low, y_high), (x_high, y_low)
+    low, *crossed = (b.cast(b.emit(op, *pair), I64) for pair in pairs)
+    return b.cast(b.add(low, b.apply(Fn.SHIFT_LEFT, b.add(*crossed), 16)), I32)
+
+
+@_convolves("Conv2D", dtypes=FLOATS | {I32})
+@_convolves("Conv3D", "DepthwiseConv2dNative")
 def convolution(b: Builder, input: Value, filter: Value, *, node: TFNode) -> Value:
     sliding, forward = Sliding(node.attrs), _forward(node, input.shape, filter.shape)
     if forward.is_empty:
         return b.full(forward.result, 0, input.dtype)
     operands = sliding.channels_last(b, input), b.reshape(filter, forward.filters)
-    return sliding.restored(b, b.emit(Convolution(forward.geometry), *operands))
+    return sliding.restored(b, _convolve(b, Convolution(forward.geometry), *operands))
 
 
 def _with_a_rank(attrs: Mapping[str, Any]) -> dict[str, Any]:
@@ -102,7 +117,7 @@ def _unsupported_general(attrs: Mapping[str, Any]) -> str | None:
     return unsupported_window(_with_a_rank(attrs))
 
 
-@translates("Conv", dtypes=FLOATS, refuses=_unsupported_general)
+@translates("Conv", dtypes=FLOATS | {I32}, refuses=_unsupported_general)
 def general_convolution(b: Builder, input: Value, filter: Value, *, batch_dims: int, node: TFNode) -> Value:
     require_rank("input", input, batch_dims + len(node.attrs["strides"]) - 1)
     batch = input.shape[:batch_dims]
@@ -111,8 +126,8 @@ def general_convolution(b: Builder, input: Value, filter: Value, *, batch_dims: 
     return b.reshape(result, batch + result.shape[1:])
 
 
+@_convolves("Conv2DBackpropInput", dtypes=FLOATS | {I32}, host_inputs=("input_sizes",))
 @_convolves(
-    "Conv2DBackpropInput",
     "Conv3DBackpropInputV2",
     "DepthwiseConv2dNativeBackpropInput",
     host_inputs=("input_sizes",),
@@ -129,7 +144,7 @@ def input_gradient(
         return b.full(image, 0, filter.dtype)
     shape = image[0], *sliding.spatial(image), image[sliding.channel_axis]
     operands = sliding.channels_last(b, out_backprop), b.reshape(filter, forward.filters)
-    return sliding.restored(b, b.emit(ConvolutionImageGradient(forward.geometry, shape), *operands))
+    return sliding.restored(b, _convolve(b, ConvolutionImageGradient(forward.geometry, shape), *operands))
 
 
 @_convolves(

@@ -1,10 +1,11 @@
 """Comparisons, boolean logic, and choices between values."""
 
 from tfbridge.ir import Builder, Fn, Value
-from tfbridge.ir.types import BOOL, REALS, U32, U64
+from tfbridge.ir.types import BOOL, COMPLEX, NUMBERS, REALS, U32, U64
 from tfbridge.translate.broadcasting import broadcast_conflict, require_broadcast
 from tfbridge.translate.mismatch import Mismatch
 from tfbridge.translate.nodes import TFNode
+from tfbridge.translate.ops._complex import joined, parts
 from tfbridge.translate.ops._numerics import along, clip
 from tfbridge.translate.ops._shared import require_same_shape
 from tfbridge.translate.registry import translates
@@ -62,9 +63,12 @@ def select(b: Builder, condition: Value, t: Value, e: Value) -> Value:
     return b.select(condition, t, e)
 
 
-@translates("ClipByValue", dtypes=REALS - {U32, U64})
+@translates("ClipByValue", dtypes=NUMBERS - {U32, U64})
 def clip_by_value(b: Builder, t: Value, clip_value_min: Value, clip_value_max: Value) -> Value:
     for name, bound in ("clip_value_min", clip_value_min), ("clip_value_max", clip_value_max):
         if bound.rank:
             require_same_shape(f"unless it is a scalar, {name}", bound.shape, "t", t.shape)
+    if t.dtype in COMPLEX:
+        each_part = zip(*(parts(b, x) for x in (t, clip_value_min, clip_value_max)))
+        return joined(b, *(clip(b, *part) for part in each_part))
     return clip(b, t, clip_value_min, clip_value_max)
