@@ -9,7 +9,6 @@ from tfbridge.ir import (
     Builder,
     Concat,
     Convolution,
-    DynamicSlice,
     Layout,
     Node,
     Pointwise,
@@ -20,13 +19,6 @@ from tfbridge.ir import (
 )
 
 STACKABLE = Reshape | Transpose | Broadcast | Slice | Concat | Pointwise | BatchMatMulTranspose | Convolution
-
-
-def is_row(node: Node) -> bool:
-    """Whether the node reads or writes one position along one axis."""
-    block = node if isinstance(node.op, DynamicSlice) else node.inputs[1]
-    axes = getattr(node.op, "axes", ())
-    return len(axes) == 1 and block.shape[axes[0]] == 1
 
 
 def rows_first(b: Builder, x: Value, axis: int) -> Value:

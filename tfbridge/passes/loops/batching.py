@@ -28,7 +28,6 @@ from tfbridge.passes.engine.splats import is_splat
 from tfbridge.passes.loops.all_turns import (
     STACKABLE,
     for_all_turns,
-    is_row,
     rows_back,
     rows_first,
     stacked_product,
@@ -101,9 +100,10 @@ class _Rows:
 
 def _rows_at(node: Node) -> tuple[Value, int] | None:
     """The index of the row that a node reads or writes, and how many rows there are."""
-    if isinstance(node.op, DynamicSlice | DynamicUpdate) and is_row(node):
-        return node.inputs[-1], node.inputs[0].shape[node.op.axes[0]]
-    return None
+    if not isinstance(node.op, DynamicSlice | DynamicUpdate) or len(node.op.axes) != 1:
+        return None
+    block, axis = node if isinstance(node.op, DynamicSlice) else node.inputs[1], node.op.axes[0]
+    return (node.inputs[-1], node.inputs[0].shape[axis]) if block.shape[axis] == 1 else None
 
 
 def _walks(loop: OpenLoop, counters: Counters) -> dict[tuple[Value, int], bool]:
@@ -163,9 +163,12 @@ class _ProductsAfter:
 
     def _term(self, total: Carried) -> tuple[Node, list[Node]] | None:
         """What each turn adds to a total, and the reshapes and casts on its way there."""
-        if total.following.op != Elementwise(Fn.ADD) or (total.start.dtype == F16 and not is_splat(total.start)):
+        if total.following.op != Elementwise(Fn.ADD) or (
+            total.start.dtype == F16 and not is_splat(total.start)
+        ):
             return None
-        node, steps = total.following.inputs[total.following.inputs[0] is total.current], []
+        node = total.following.inputs[total.following.inputs[0] is total.current]
+        steps: list[Node] = []
         while node in self._rows.varying and len(self._readers[node]) == 1:
             # A sum in float16 could overflow where the total does not.
             if not isinstance(node.op, Reshape) and (node.op != Cast(F32) or node.inputs[0].dtype != BF16):

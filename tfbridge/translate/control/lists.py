@@ -117,7 +117,9 @@ class StackedList(TensorList):
     def unset(cls, b: Translation, length: int, declared: Declared) -> "StackedList":
         is_empty, element = not bound(length), None
         if not is_empty and declared.dtype is not None and is_whole(declared.shape):
-            element = forms.thawed(Fixed(b.full(declared.shape or (), 0, declared.dtype)))
+            element = forms.thawed(
+                Fixed(b.full((size for size in declared.shape or () if size is not None), 0, declared.dtype))
+            )
         rows = Rows(bound(length), element, is_empty)
         return cls(declared, b.count(length), rows, tuple(forms.conform(b, Packed(None), rows)))
 
