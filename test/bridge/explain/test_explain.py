@@ -115,7 +115,7 @@ def failing(error):
     "patch, reason",
     [
         (("tfbridge.translate.control.loops.MAX_UNROLLED_NODES", 200), "limit of 200 nodes"),
-        (("tfbridge.runtime.preparation.translate", failing(UnsupportedError("Too odd."))), "Too odd"),
+        (("tfbridge.runtime.preparation.translate_sized", failing(UnsupportedError("Too odd."))), "Too odd"),
         (("tfbridge.runtime.preparation.optimize", failing(KeyError("lost"))), "Internal error"),
     ],
     ids=["unrolling", "translation", "bug"],
