@@ -25,6 +25,11 @@ def _finite(h):
     return tf.where(tf.math.is_finite(h), h, 0.25)
 
 
+def _never_empty(h):
+    """For an empty input, TensorFlow leaves the gradient of a convolution's kernel unwritten."""
+    return tf.pad(h, [(0, 1)] * (h.shape.rank - 1) + [(0, 0)])
+
+
 def _along(h, axis, subscript):
     return h[(slice(None),) * axis + (subscript,)]
 
@@ -216,14 +221,12 @@ def attend(d, h):
 @step(3, 4, fixed_width=True)
 def convolve(d, h):
     kernel = d.weight(*[d.pick([1, 2, 3])] * (h.shape.rank - 2), h.shape[-1], 4) / 3
-    return tf.tanh(tf.nn.convolution(h, kernel, d.pick([1, 2]), "SAME"))
+    return tf.tanh(tf.nn.convolution(_never_empty(h), kernel, d.pick([1, 2]), "SAME"))
 
 
 @step(4, fixed_width=True)
 def depthwise(d, h):
-    """TensorFlow leaves the kernel's gradient unwritten for an empty input."""
-    h = tf.pad(h, [(0, 1), (0, 1), (1, 0), (0, 0)])
-    return tf.nn.depthwise_conv2d(h, d.weight(3, 3, h.shape[-1], 1) / 3, [1] * 4, "SAME")
+    return tf.nn.depthwise_conv2d(_never_empty(h), d.weight(3, 3, h.shape[-1], 1) / 3, [1] * 4, "SAME")
 
 
 @step(3, 4, fixed_width=True)
