@@ -10,6 +10,8 @@ python tools/benchmark.py train DIR          times them, where the GPU, JAX and 
 python tools/benchmark.py learn DIR          trains a bundle to sort, and follows TensorFlow's losses
 python tools/benchmark.py export-quantized DIR   writes the quantised models, where TensorFlow is
 python tools/benchmark.py quantized DIR          times them against half precision, where the GPU is
+python tools/benchmark.py export-serving DIR writes the models that take any size, where TensorFlow is
+python tools/benchmark.py serving DIR        times requests of random sizes, where the GPU is
 python tools/benchmark.py export-loops DIR   writes the generating and recurrent models, where TensorFlow is
 python tools/benchmark.py loops DIR          times them, where the GPU, JAX and PyTorch are
 """
@@ -29,7 +31,7 @@ from absl import app, flags
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from tools.benchmarks import chart, door, gpu, kernels, loops, models, quantized, report, workloads
+from tools.benchmarks import chart, door, gpu, kernels, loops, models, quantized, report, serving, workloads
 from tools.benchmarks.cases import CASES
 from tools.benchmarks.sweep import drawing, exporting, pool, summary
 from tools.benchmarks.training import running, trials
@@ -204,6 +206,19 @@ def learn(directory: Path) -> bool:
     return not findings.faults()
 
 
+def time_serving(directory: Path) -> bool:
+    results: dict[str, Any] = {"hardware": None if SMALL.value else gpu.hardware(), "results": []}
+    print(serving.HEADING, flush=True)
+    for row in serving.run(
+        [serving.Job(directory, x, SMALL.value) for x in filter(_is_chosen, serving.LENGTHS)]
+    ):
+        print(serving.line(row), flush=True)
+        results["results"].append(row)
+        if JSON.value:
+            Path(JSON.value).write_text(json.dumps(results | {"versions": gpu.versions()}))
+    return all("failure" not in row for row in results["results"])
+
+
 def export_quantized(directory: Path) -> None:
     for name in filter(_is_chosen, quantized.CONTESTS):
         tasks.forget_earlier_models()
@@ -240,6 +255,10 @@ def main(arguments: list[str]) -> None:
             sys.exit(0 if time_loops(Path(directory).resolve()) else 1)
         case ["learn", directory]:
             sys.exit(0 if learn(Path(directory)) else 1)
+        case ["export-serving", directory]:
+            serving.export(Path(directory), list(filter(_is_chosen, serving.LENGTHS)))
+        case ["serving", directory]:
+            sys.exit(0 if time_serving(Path(directory).resolve()) else 1)
         case ["export-quantized", directory]:
             export_quantized(Path(directory))
         case ["quantized", directory]:
@@ -254,6 +273,7 @@ def main(arguments: list[str]) -> None:
         case _:
             raise app.UsageError(
                 "Give `export DIR`, `run DIR`, `export-steps DIR`, `train DIR`, `learn DIR`, `sweep [DIR]`, "
+                "`export-serving DIR`, `serving DIR`, "
                 "`export-quantized DIR`, `quantized DIR`, `export-loops DIR`, `loops DIR` or `report JSON`."
             )
 

@@ -49,6 +49,17 @@ def resnet50_f16() -> Model:
     )
 
 
+@_in_float16()
+def resnet50_any_size_f16() -> Model:
+    image = Input("image", "image", (LENGTH, LENGTH, 3), "float16")
+    pixels = keras.Input((None, None, 3), dtype=image.dtype)
+    features = keras.applications.ResNet50(
+        include_top=False, weights=None, input_tensor=pixels, pooling="avg"
+    )
+    network = keras.Model(pixels, layers.Dense(1000, "softmax")(features.output))
+    return Model(network, [image], sizes=[Size(1, 224), Size(2, 161), Size(1, 199)], gains=RESNET_GAINS)
+
+
 def _served(network: Any, example: Input, batch: int, **options: Any) -> Model:
     return Model(network, [example], sizes=[Size(1)], stablehlo_sizes=[Size(batch)], **options)
 

@@ -42,6 +42,7 @@ BUILDERS = {
     "distilbert_sst2": "huggingface.distilbert_sst2",
 }
 TIMED_ONLY = {
+    "resnet50_any_size_f16": "benchmarks.resnet50_any_size_f16",
     "convnext_tiny_f16": "benchmarks.convnext_tiny_f16",
     "mobilenet_v2_f16": "benchmarks.mobilenet_v2_f16",
     "unet_f16": "benchmarks.unet_f16",

@@ -1,0 +1,201 @@
+"""Times requests of random sizes: in a new process after `warm`, and from an empty cache.
+
+A request's own run is its time in a later pass over the same requests, when nothing is left to load.
+Building an exact program for each request would take too long, so a sample of them is timed both ways,
+and the total for exact programs is the later pass's total times the sample's ratio.
+"""
+
+import math
+import os
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import tfbridge
+from tfbridge.ir import Array, TensorType
+from tfbridge.runtime.bundle import Bundle
+from tfbridge.runtime.warming.planners import plan_elsewhere
+from tools.benchmarks import gpu
+from tools.benchmarks.trial_process import Worker
+from tools.models import stored
+from tools.models.recipes import LENGTH, Size
+
+REQUESTS = 500
+SAMPLE = 16
+SETTLING = 50
+"""From an empty cache, the waits of so many requests are not counted."""
+BATCHES = 1, 64
+LENGTHS = {"bert_base_f16": (16, 512), "resnet50_any_size_f16": (128, 384), "detector": (160, 416)}
+HEADING = (
+    "| Model | Programs | `warm` | `load` | Longest wait at once | Longest wait when ready | Total "
+    "| Of exact programs, host arrays | GPU arrays | Empty cache: 95% wait less than |\n" + "|---" * 10 + "|"
+)
+
+
+class Job(NamedTuple):
+    directory: Path
+    name: str
+    small: bool
+
+    @property
+    def spans(self) -> tuple[tuple[int, int], tuple[int, int]]:
+        least = LENGTHS[self.name][0]
+        return ((1, 2), (least, least + 8)) if self.small else (BATCHES, LENGTHS[self.name])
+
+
+def export(directory: Path, names: Sequence[str]) -> None:
+    from tools.models import catalog, detector, exporting, tasks
+
+    for name in names:
+        tasks.forget_earlier_models()
+        if name == detector.NAME:
+            detector.export(directory)
+        else:
+            exporting.export(catalog.build(name), directory / name)
+
+
+class Server:
+    """One process. A request is the start of the largest one, so that making it takes no time."""
+
+    def __init__(self, job: Job, cache: Path) -> None:
+        os.environ["TFBRIDGE_CACHE_DIR"] = str(cache)
+        self._job, self._backend = job, "CPU" if job.small else "GPU"
+        self._contents = stored.load_contents(job.directory, job.name)
+        (self._input,) = stored.load_recipe(job.directory, job.name).inputs
+        least, most = zip(*job.spans)
+        one = self._input.array(Size(min(most[0], 4), most[1]), seed=0)
+        self._largest = np.resize(one, self._input.shape_at(Size(*most)))
+        drawn = np.random.default_rng(0).integers(
+            least, most, (3 if job.small else REQUESTS, 2), endpoint=True
+        )
+        shapes = [self._input.shape_at(Size(*each)) for each in drawn.tolist()]
+        self._requests = [self._largest.reshape(-1)[: math.prod(shape)].reshape(shape) for shape in shapes]
+        self._sample = self._requests[:SAMPLE]
+        if not job.small:
+            gpu.backend()
+
+    def begin(self) -> bool:
+        return True
+
+    def warm(self) -> dict[str, Any]:
+        start, model = time.perf_counter(), self._load()
+        if not stored.load_recipe(self._job.directory, self._job.name).sizes:
+            model(self._largest)  # Only data shows how much room the counts need.
+        batches, lengths = self._job.spans
+        model.warm([batches, *(lengths if size == LENGTH else size for size in self._input.shape)])
+        seconds, executable = time.perf_counter() - start, model._executable
+        entries = [x for family in executable.router.families() for x in family.entries() if x.is_warmed]
+        visits = [each for x in self._sample for each in executable.visits([x], model._weights, True)]
+        requests = [replace(x.request, sizing=x.router.family(x.request).counting) for x in visits]
+        plan_elsewhere(executable.router.compiler, requests, entries[0].granted(model._weights))
+        return {"programs": len(entries), "warm_seconds": seconds}
+
+    def serve(self) -> dict[str, Any]:
+        start, model = time.perf_counter(), self._load()
+        found: dict[str, Any] = {"load_seconds": time.perf_counter() - start}
+        found["at_once"] = self._timed(model, self._requests)
+        model.warm()
+        found["ready_seconds"] = time.perf_counter() - start
+        found["ready"], found["settled"] = (self._timed(model, self._requests) for _ in range(2))
+        if stored.load_recipe(self._job.directory, self._job.name).sizes and not self._job.small:
+            found["error"] = stored.measure_error(self._job.directory, self._job.name, model)
+        executable = model._executable
+        resident = [executable.backend.upload(x, executable.settings) for x in self._sample]
+        ways = {"host": self._sample} if self._job.small else {"host": self._sample, "resident": resident}
+        ranged = {way: self._best(model, requests) for way, requests in ways.items()}
+        for x in self._sample:
+            for visit in executable.visits([TensorType.of(x)], model._weights, True):
+                executable.compiled([x], model._weights, visit.request.streamed)
+        tfbridge.wait_for_tuning()
+        return found | {
+            way: {"ranged": ranged[way], "exact": self._best(model, x)} for way, x in ways.items()
+        }
+
+    def serve_cold(self) -> dict[str, Any]:
+        model = self._load()
+        return {
+            "cold": self._timed(model, self._requests),
+            "cold_compiles": tfbridge.stats().cluster_compiles,
+        }
+
+    def _load(self) -> Bundle:
+        return Bundle(self._contents, backend=self._backend)
+
+    def _best(self, model: Bundle, requests: Sequence[Any]) -> list[float]:
+        return np.min([self._timed(model, requests) for _ in range(4)], axis=0).tolist()
+
+    def _timed(self, model: Bundle, requests: Sequence[Array]) -> list[float]:
+        """Milliseconds."""
+        times = []
+        for x in requests:
+            start = time.perf_counter()
+            model(x)
+            if type(x) is not np.ndarray:
+                gpu.wait()
+            times.append(round((time.perf_counter() - start) * 1e3, 3))
+        return times
+
+
+def _started(jobs: Sequence[Job], cache: Path, step: str) -> dict[Job, tuple[Worker, Any]]:
+    workers = {job: Worker(partial(Server, job, cache / job.name)) for job in jobs}
+    return {job: (worker, worker.start(step)) for job, worker in workers.items()}
+
+
+def run(jobs: Sequence[Job]) -> Iterator[dict[str, Any]]:
+    """All models are warmed at once. Then each process is timed while the others are idle."""
+    start = time.perf_counter()
+
+    def finish(row: dict[str, Any], worker: Worker, future: Any) -> None:
+        row |= worker.outcome(future) or {"failure": row.get("failure", worker.failure)}
+        worker.close()
+        print(
+            f"{time.perf_counter() - start:4.0f} s  {row['test']}: {', '.join(row)}",
+            file=sys.stderr,
+            flush=True,
+        )
+
+    with tempfile.TemporaryDirectory() as folder:
+        warmed, copied, empty = (Path(folder, name) for name in ("warmed", "copied", "empty"))
+        warmed.mkdir()
+        rows = {job: {"test": job.name, "batches": job.spans[0], "lengths": job.spans[1]} for job in jobs}
+        for job, started in _started(jobs, warmed, "warm").items():
+            finish(rows[job], *started)
+        shutil.copytree(warmed, copied)
+        servers = {"serve": _started(jobs, copied, "begin"), "serve_cold": _started(jobs, empty, "begin")}
+        for worker, future in (started for each in servers.values() for started in each.values()):
+            worker.outcome(future)
+        for job in jobs:
+            for step, each in servers.items():
+                finish(rows[job], each[job][0], each[job][0].start(step))
+            yield rows[job]
+
+
+def line(row: dict[str, Any]) -> str:
+    if "failure" in row:
+        return f"| {row['test']} | failed: {row['failure']} |"
+    own = np.minimum(row["ready"], row["settled"])
+    ratios = [
+        sum(row[way]["ranged"]) / sum(row[way]["exact"]) if way in row else math.nan
+        for way in ("host", "resident")
+    ]
+    cold = (row["cold"] - own)[min(SETTLING, len(own) - 1) :]
+    cells = [
+        row["test"],
+        row["programs"],
+        f"{row['warm_seconds']:.0f} s",
+        f"{row['load_seconds']:.2f} s",
+        *(f"{max(row[name] - own):.1f} ms" for name in ("at_once", "ready")),
+        f"{sum(row['ready']) / 1e3:.2f} s",
+        f"{ratios[0] * sum(row['ready']) / sum(row['settled']):.2f}x",
+        f"{ratios[1]:.2f}x",
+        f"{np.percentile(cold, 95):.1f} ms",
+    ]
+    return f"| {' | '.join(map(str, cells))} |"
