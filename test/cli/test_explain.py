@@ -48,7 +48,7 @@ def test_a_fallback_has_its_reason_and_its_bytes(split_model):
 
 def test_a_cluster_after_a_fallback_of_unknown_size_has_its_plan():
     def function(x):
-        return tf.cast(tf.unique(tf.reshape(x, [-1])).y, "float32") * 2
+        return tf.raw_ops.ListDiff(x=tf.reshape(x, [-1]), y=[1e9]).out * 2
 
     explanation = result("explain", save_function(Path("m"), function, spec(None, 3)), "--shape", "5,3")
     assert explanation["clusters"][-1]["problem"] == ""

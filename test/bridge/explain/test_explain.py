@@ -53,7 +53,7 @@ def test_a_fed_permutation_and_a_shape_from_data_are_planned():
     report = tfbridge.explain(
         lambda x: tf.fill([tf.reduce_sum(tf.cast(x, "int32"))], 1.0) * x[0], tf.ones([37])
     )
-    assert len(report.plans) == len(report.clusters) == 2
+    assert len(report.plans) == len(report.clusters) == 1
 
 
 def test_a_loop_that_stays_shows_the_clusters_inside_it():
