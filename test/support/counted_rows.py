@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from test.support.bridge import counted
 from test.support.numbers import draw
 from test.support.oracle import check, tf
+from test.support.recordings import RUN
 from tfbridge.ir.types import INTEGERS
 
 
@@ -32,4 +34,8 @@ def check_counted(fn, *inputs, axes=None, reference=None, **settings):
 
         return run
 
-    return check(both_ways(fn), *arrays, *longer, *masks, reference=both_ways(reference or fn), **settings)
+    # A program that gave up its padding would compile again for the counts that it found.
+    with counted(cluster_compiles=len(RUN.backends)):
+        return check(
+            both_ways(fn), *arrays, *longer, *masks, reference=both_ways(reference or fn), **settings
+        )

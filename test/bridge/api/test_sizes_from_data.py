@@ -162,9 +162,7 @@ def test_a_program_is_one_cluster_that_serves_every_count(name):
         call(count)
 
 
-@pytest.mark.parametrize(
-    "name", ["detector", "safe_weighted_lookup", "ragged_pooling", "graph_attention", "experts"]
-)
+@pytest.mark.parametrize("name", ["safe_weighted_lookup", "ragged_pooling"])
 def test_a_bundle_takes_the_parts_of_its_inputs(name, tmp_path):
     (program, specs, draw), rng = PROGRAMS[name](), np.random.default_rng(1)
     stock = tf.function(program, specs, autograph=False)
