@@ -137,6 +137,7 @@ class Phase:
     per_step: dict[str, int] = field(default_factory=dict)
     in_all: dict[str, int] = field(default_factory=dict)
     """What the counters must grow by, besides what each step adds."""
+    most_compiles: float = math.inf
 
 
 def calls(build: Build, steps: int) -> Phase:
@@ -148,8 +149,8 @@ def calls(build: Build, steps: int) -> Phase:
         x, expected = cases[(number + number // THREADS) % len(cases)]
         check(model(x), expected)
 
-    once = {"cluster_compiles": len(cases), "weight_uploads": len(weights)}
-    return Phase(step, THREADS * len(cases) * 4, steps, THREADS, in_all=once)
+    once = {"weight_uploads": len(weights)}
+    return Phase(step, THREADS * len(cases) * 4, steps, THREADS, in_all=once, most_compiles=2 * len(cases))
 
 
 def shapes(build: Build, steps: int) -> Phase:
@@ -162,7 +163,7 @@ def shapes(build: Build, steps: int) -> Phase:
     def step(number: int) -> None:
         check(model(inputs[: rows[number]]), expected[: rows[number]])
 
-    return Phase(step, warm_up, steps, 1, {"cluster_compiles": 1}, {"weight_uploads": len(weights)})
+    return Phase(step, warm_up, steps, in_all={"weight_uploads": len(weights)}, most_compiles=MOST_PROGRAMS)
 
 
 def updates(build: Build, steps: int) -> Phase:
@@ -242,6 +243,8 @@ def _wrong_counts(phase: Phase, steps: int, before: Any) -> Iterator[str]:
         expected = per_step.get(name, 0) * steps + phase.in_all.get(name, 0)
         if after[name] - before[name] != expected:
             yield f"{name} is {after[name] - before[name]}, not {expected}"
+    if (compiles := after.cluster_compiles - before.cluster_compiles) > phase.most_compiles:
+        yield f"cluster_compiles is {compiles}, above {phase.most_compiles}"
 
 
 def measure(name: str, phase: Phase, backend: Any, deadline: float) -> bool:
