@@ -82,6 +82,14 @@ def vit() -> Model:
     return _model(transformers.TFViTForImageClassification(config), _PIXELS)
 
 
+def load_published(network: Any, name: str) -> None:
+    """The library's own `from_pretrained` cannot read a safetensors checkpoint into a TensorFlow model."""
+    checkpoint = safetensors.numpy.load_file(huggingface_hub.hf_hub_download(name, "model.safetensors"))
+    _, loading = load_pytorch_state_dict_in_tf2_model(network, checkpoint, False, output_loading_info=True)
+    if loading["missing_keys"]:
+        raise ValueError(f"{name} did not load: it lacks {loading['missing_keys']}.")
+
+
 def distilbert_sst2() -> Model:
     """With its published weights, which are downloaded."""
     config = transformers.AutoConfig.from_pretrained(_SST2)
@@ -89,11 +97,9 @@ def distilbert_sst2() -> Model:
     inputs = [Input(name, "rows", (len(rows[0]),), "int32", rows=rows) for name, rows in encoded.items()]
     network = transformers.TFDistilBertForSequenceClassification(config)
     model = _model(network, inputs, [Size(1), Size(len(_REVIEWS))], pretrained=True)
-    # The library's own `from_pretrained` cannot read a safetensors checkpoint into a TensorFlow model.
-    checkpoint = safetensors.numpy.load_file(huggingface_hub.hf_hub_download(_SST2, "model.safetensors"))
-    _, loading = load_pytorch_state_dict_in_tf2_model(network, checkpoint, False, output_loading_info=True)
+    load_published(network, _SST2)
     [logits] = model(*model.draw_inputs(model.sizes[-1]))
     labels = [config.id2label[best] for best in logits.numpy().argmax(1)]
-    if loading["missing_keys"] or labels != list(_REVIEWS.values()):
-        raise ValueError(f"{_SST2} did not load: it lacks {loading['missing_keys']}, and answers {labels}.")
+    if labels != list(_REVIEWS.values()):
+        raise ValueError(f"{_SST2} did not load: it answers {labels}.")
     return model
