@@ -26,7 +26,7 @@ def gradient(function):
         floats = [x for x in inputs if x.dtype.is_floating]
         with tf.GradientTape() as tape:
             tape.watch(floats)
-            total = tf.reduce_sum(tf.sin(function(*inputs)))
+            total = tf.reduce_sum(tf.sin(function(*inputs)) + 2)  # No two terms cancel.
         return total, *map(tf.convert_to_tensor, tape.gradient(total, floats, unconnected_gradients="zero"))
 
     # Eagerly, tf.while_loop is Python's loop, whose gradient is other code.
