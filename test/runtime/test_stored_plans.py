@@ -15,6 +15,7 @@ from tfbridge import wait_for_tuning
 from tfbridge.backends import background
 from tfbridge.backends.gpu.backend import GpuBackend
 from tfbridge.errors import InputError
+from tfbridge.ir import Combine, Fn
 from tfbridge.ir.types import BF16, F16, F32, I32
 from tfbridge.runtime import compiler
 from tfbridge.runtime.digests import digest
@@ -147,3 +148,9 @@ def test_a_digest_is_the_same_in_another_process():
     assert (
         subprocess.check_output([sys.executable, "-c", script], text=True).strip() == digest(eval(item)).hex()
     )
+
+
+def test_what_has_been_through_a_pickle_keeps_its_digest():
+    items = [F16, BF16, I32, np.zeros(2, BF16), *Fn, *Combine]
+    assert digest(pickle.loads(pickle.dumps(items))) == digest(items)
+    assert b"lambda" not in pickle.dumps(items)

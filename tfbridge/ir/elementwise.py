@@ -132,6 +132,10 @@ class Fn(enum.Enum):
     GE = 2, REALS, np.greater_equal
     SELECT = 3, DTYPES | FLOAT8S, np.where
 
+    def __reduce_ex__(self, protocol: object) -> tuple[object, ...]:
+        """By name, since its value holds a function."""
+        return getattr, (type(self), self.name)
+
     def __init__(self, arity: int, dtypes: frozenset[DType], meaning: Callable[..., Any]) -> None:
         self.arity, self.dtypes, self.meaning = arity, dtypes, meaning
 

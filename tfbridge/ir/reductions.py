@@ -34,6 +34,10 @@ class Combine(enum.Enum):
     MAX = np.maximum, REALS | BOOLS
     MIN = np.minimum, REALS | BOOLS
 
+    def __reduce_ex__(self, protocol: object) -> tuple[object, ...]:
+        """By name, since its value holds a function."""
+        return getattr, (type(self), self.name)
+
     def __init__(self, ufunc: np.ufunc, dtypes: frozenset[DType]) -> None:
         self.ufunc, self.dtypes = ufunc, dtypes
 

@@ -3,7 +3,9 @@
 import dataclasses
 import enum
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache, lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -15,23 +17,42 @@ def digest(*items: object) -> bytes:
     return hashlib.sha256(_spelled(items).encode()).digest()
 
 
-def _spelled(item: object) -> str:
-    if type(item) in _PLAIN:
-        return repr(item)
-    if isinstance(item, tuple | list):
-        return f"[{','.join([repr(x) if type(x) in _PLAIN else _spelled(x) for x in item])}]"
-    if isinstance(item, np.dtype):
-        return f"{item.type.__name__}{item.itemsize}"
-    if isinstance(item, Mapping):
-        return f"{{{','.join(sorted([_spelled(pair) for pair in item.items()]))}}}"
-    if isinstance(item, set | frozenset):
-        return f"<{','.join(sorted(map(_spelled, item)))}>"
-    if isinstance(item, np.ndarray | np.generic):
-        array = np.asarray(item)
-        data = _spelled(array.tolist()).encode() if array.dtype.hasobject else array.tobytes()
-        return f"array({_spelled(array.dtype)},{array.shape},{hashlib.sha256(data).hexdigest()})"
-    if isinstance(item, enum.Enum):
-        return f"{type(item).__name__}.{item.name}"
-    if dataclasses.is_dataclass(item) and not isinstance(item, type):
-        return type(item).__name__ + _spelled([getattr(item, name) for name in item.__dataclass_fields__])
-    raise TypeError(f"A {type(item).__name__} has no digest.")
+def _spelled(item: Any) -> str:
+    return _speller(type(item))(item)
+
+
+def _joined(items: Iterable[Any]) -> str:
+    return ",".join([repr(x) if type(x) in _PLAIN else _speller(type(x))(x) for x in items])
+
+
+def _mapping(item: Mapping[Any, Any]) -> str:
+    return f"{{{';'.join(sorted(map(_joined, item.items())))}}}"
+
+
+def _array(item: Any) -> str:
+    array = np.asarray(item)
+    data = _spelled(array.tolist()).encode() if array.dtype.hasobject else array.tobytes()
+    return f"array({_spelled(array.dtype)},{array.shape},{hashlib.sha256(data).hexdigest()})"
+
+
+@cache
+def _speller(kind: type) -> Callable[[Any], str]:
+    """A large cluster has a hundred thousand items, of a dozen types."""
+    if kind in _PLAIN:
+        return repr
+    if issubclass(kind, tuple | list):
+        return lambda item: f"[{_joined(item)}]"
+    if issubclass(kind, np.dtype):
+        return lru_cache(64)(str)
+    if issubclass(kind, Mapping):
+        return _mapping
+    if issubclass(kind, set | frozenset):
+        return lambda item: f"<{','.join(sorted(map(_spelled, item)))}>"
+    if issubclass(kind, np.ndarray | np.generic):
+        return _array
+    if issubclass(kind, enum.Enum):
+        return lambda item: f"{kind.__name__}.{item.name}"
+    if dataclasses.is_dataclass(kind):
+        names = [field.name for field in dataclasses.fields(kind)]
+        return lambda item: f"{kind.__name__}({_joined([getattr(item, name) for name in names])})"
+    raise TypeError(f"A {kind.__name__} has no digest.")

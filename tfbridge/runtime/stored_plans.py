@@ -78,11 +78,16 @@ class StoredPlans:
             return None
 
     def put(self, *key: object, item: object) -> None:
-        if self._store:
+        if not self._store:
+            return
+        try:
             with collector_paused():
                 data = pickle.dumps(item, pickle.HIGHEST_PROTOCOL)
-            if len(data) <= LARGEST_BYTES:
-                self._store.put(self._name, *key, data=data)
+        except Exception as error:
+            logging.log_first_n(logging.WARNING, "tfbridge cannot keep a plan on disk: %r", 1, error)
+            return
+        if len(data) <= LARGEST_BYTES:
+            self._store.put(self._name, *key, data=data)
 
     @cached_property
     def _name(self) -> bytes:
