@@ -56,7 +56,7 @@ from tfbridge.ir import (
     View,
     merge_origins,
 )
-from tfbridge.ir.index import Axis, Index, flatten, unflatten
+from tfbridge.ir.index import ZERO, Axis, Index, flatten, unflatten
 from tfbridge.ir.types import F32, FLOATS, I32, Axes, Shape
 
 FINEST_INTERLEAVING = 16
@@ -284,9 +284,14 @@ class Expansion:
 
     def _concatenated(self, node: Node, axis: int, point: Point, guard: Guard) -> Scalar:
         choices, start = [], 0
+        # Stacked parts are all read at every point, so that they share the work that they have in common.
+        is_stack = node.shape[axis] == len(node.inputs) and _interleaves(node, axis)
         for part in node.inputs:
             bound = Bound(point[axis] - start, part.shape[axis])
-            value = self._read(part, _moved(point, axis, bound.position), needed([*guard, bound]))
+            if is_stack:
+                value = self._read(part, _moved(point, axis, ZERO), guard)
+            else:
+                value = self._read(part, _moved(point, axis, bound.position), needed([*guard, bound]))
             choices.append((inside(needed([bound])), value))
             start += part.shape[axis]
         result = choices.pop()[1]

@@ -1,17 +1,19 @@
 """Joins two kernels into one, or says why not. Legality comes first, then profit."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from typing import TypeVar
 
 from tfbridge.backends.gpu.fusion.alignment import Alignment
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind, Store, bytes_touched, volume
 from tfbridge.backends.gpu.kernel_ir.scalars import Contraction, Load, Scalar, postorder
 from tfbridge.ir import merge_origins
+from tfbridge.ir.index import Axis
 
 MOST_SCALARS = 400
 MOST_BUFFERS = 48
 MOST_STORES = 48
+MOST_LANES = 4
 TOO_BIG = "the kernel would be too big"
 CONTRACTING = (Kind.PRODUCT, Kind.CONVOLUTION)
 SOLITARY = (Kind.SCAN, Kind.SCATTER, Kind.SUPPRESSION, Kind.ROUTINE)
@@ -77,12 +79,18 @@ def check_kinds(first: Kernel, second: Kernel) -> None:
         require(set(read).isdisjoint(first.writes), "a product reads each operand many times")
 
 
+def _spreads_over_lanes(first: Kernel, second: Kernel, rows: Set[Axis], more_rows: Set[Axis]) -> bool:
+    """Whether the second only adds a short axis, such as a pixel's channels or a complex number's parts."""
+    plain = first.kind is second.kind is Kind.POINTWISE and bool(handed_over(first, second))
+    return plain and rows < more_rows and volume(more_rows - rows) <= MOST_LANES
+
+
 def _check_rows(first: Kernel, second: Kernel, alignment: Alignment) -> None:
     rows = alignment.axes(first.rows), alignment.axes(second.rows)
     reduced = alignment.axes(first.reduced), alignment.axes(second.reduced)
     if all(reduced):
         require(rows[0] == rows[1] and reduced[0] == reduced[1], "the two reduce over different rows")
-    elif rows[0] != rows[1]:
+    elif rows[0] != rows[1] and not _spreads_over_lanes(first, second, *rows):
         whole_rows = rows[0] | reduced[0] == rows[1] | reduced[1]
         contracts = first.kind in CONTRACTING or second.kind in CONTRACTING
         require(whole_rows and not contracts, "the two do not run over the same elements")
