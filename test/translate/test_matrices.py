@@ -125,6 +125,16 @@ def test_svd(shape, dtypes):
     check_dtypes(dtypes, each, shape)
 
 
+@pytest.mark.parametrize("size", [3, 34])
+def test_svd_of_deficient_zero_and_extreme_matrices(size):
+    def each(*inputs):
+        results = [raw.Svd(x) for x in inputs]
+        return [(s, product(u * s, v, adjoint_b=True), product(u, u, adjoint_a=True)) for s, u, v in results]
+
+    ones = np.ones((size, size), F32)
+    check(each, ones, 0 * ones, 1e30 * regular(size, size)(F32))
+
+
 def test_svd_of_a_matrix_that_is_not_finite_is_nan():
     check(raw.Svd, np.float32([[[1, INF], [0, 1]], [[NAN, 0], [0, 1]]]))
     check(lambda x: raw.Svd(x, False).s, np.float32([[[1, NAN], [0, 1]], [[3, 0], [0, 1]]]))

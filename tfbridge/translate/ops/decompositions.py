@@ -5,7 +5,7 @@ import numpy as np
 from tfbridge.ir import Builder, Cholesky, Combine, Eigensystem, Fn, Householder, SingularValues, Value
 from tfbridge.ir.types import C128, COMPLEX, F64
 from tfbridge.translate.driver import Translation
-from tfbridge.translate.ops._complex import conjugate, parts
+from tfbridge.translate.ops._complex import conjugate, magnitude, parts
 from tfbridge.translate.ops._matrices import (
     SOLVED,
     SOLVED_OR_HALF,
@@ -86,10 +86,15 @@ def svd(b: Builder, input: Value, *, compute_uv: bool, full_matrices: bool) -> l
     batch, sides = input.shape[:-2], input.shape[-2:]
     if input.size:
         matrices = stacked(b, input)
-        finite = _finite(b, matrices)
+        largest = b.reduce(Combine.MAX, magnitude(b, matrices), [1, 2])
+        valid = is_finite(b, largest)
+        # The libraries get numbers near 1, and never NaN or a matrix of zeros.
+        is_usual = b.apply(Fn.AND, valid, b.apply(Fn.GT, largest, 0))
+        scaled = b.div(matrices, b.cast(largest, input.dtype))
         op = SingularValues(input.dtype, *matrices.shape, compute_uv, full_matrices)  # type: ignore[call-arg]
-        values, *bases = b.routine(op, b.select(finite, matrices, 0))
-        valid, results = b.reduce(Combine.MIN, finite, [1, 2]), [values, *(adjoint_of(b, x) for x in bases)]
+        values, *bases = b.routine(op, b.select(is_usual, scaled, identity(b, sides, input.dtype)))
+        values = b.mul(values, b.reshape(largest, (largest.size, 1)))
+        results = [values, *(adjoint_of(b, x) for x in bases)]
         values, *bases = (unstacked(b, _or_nan(b, valid, b.cast(x, input.dtype)), input) for x in results)
     else:
         values = b.full((*batch, min(sides)), 0, input.dtype)

@@ -8,33 +8,45 @@ from test.support.numbers import Random, assert_close, draw
 from tfbridge.backends.base import Settings, WeightSet, arranged
 from tfbridge.ir import (
     Cholesky,
+    Combine,
     Eigensystem,
     Fn,
     Fourier,
     Householder,
     LowerUpper,
+    Scan,
     SingularValues,
     TriangularSolve,
     evaluate,
 )
-from tfbridge.ir.types import C64, C128, COMPLEX, F32, F64, component
+from tfbridge.ir.types import C64, C128, COMPLEX, F32, F64, I32, component
 from tfbridge.runtime.options import Options
 from tfbridge.runtime.selection import open_backend
 
 CALLS = 3
 """The last is a replay."""
-SIZES = {"one": (1, 9), "batched": (5, 7), "one by one": (2, 140), "larger": (2, 600)}
+SIZES = {"one": (1, 9), "batched": (9, 7), "one by one": (2, 140), "larger": (2, 600)}
 
 
 def check_calls(backend, function, *inputs, weights=0, judged=lambda *results: results):
-    graph, arrays = build(function, *inputs, weights=weights)
+    """Some work is added, so that the launches are worth recording."""
+
+    def longer(b, *operands):
+        chain = b.reshape(b.apply(Fn.EQ, operands[0], 0), [operands[0].size])
+        for _ in range(4):
+            chain = b.emit(Scan(Combine.SUM, 0), b.cast(b.slice(chain, [range(8)]), I32))
+        return *function(b, *operands), chain
+
+    graph, arrays = build(longer, *inputs, weights=weights)
     backend, settings, count = open_backend(Options(backend=backend)), Settings(), len(graph.inputs)
-    expected = judged(*evaluate(graph, arrays[:count], arrays[count:]))
+    expected = judged(*evaluate(graph, arrays[:count], arrays[count:])[:-1])
     program = backend.compile(graph, settings, {})
     plain = [backend.upload(array, settings) for array in arrays[count:]]
     held = WeightSet(arranged(plain[i], arrangement, settings) for i, arrangement in program.reads)
     for _ in range(CALLS):
-        for actual, wanted in zip(judged(*program.run(arrays[:count], held, True)), expected, strict=True):
+        for actual, wanted in zip(
+            judged(*program.run(arrays[:count], held, True)[:-1]), expected, strict=True
+        ):
             assert_close(actual, wanted)
 
 

@@ -28,7 +28,7 @@ from tfbridge.ir.index import Axis
 from tfbridge.ir.routines import as_pairs
 from tfbridge.ir.types import I32, I64
 
-ROWS_FOR_EACH_MATRIX = 64
+ROWS_FOR_EACH_MATRIX = {Cholesky: 256, TriangularSolve: 256, LowerUpper: 64, Householder: 5}
 """A batched call gives each matrix little of the chip, so it loses if the matrices are few for their size."""
 MOST_BATCHED_JACOBI = 32
 
@@ -38,15 +38,12 @@ def routine_candidate(kernel: Kernel, target: Target) -> Candidate:
 
 
 def _is_batched(routine: MatrixRoutine) -> bool:
-    side = max(routine.rows, routine.columns)
-    match routine:
-        case SingularValues():
-            return side <= MOST_BATCHED_JACOBI
-        case Eigensystem():
-            return True
-        case Cholesky() | TriangularSolve():
-            return routine.batch > 1 and routine.rows <= 4 * ROWS_FOR_EACH_MATRIX * routine.batch
-    return routine.batch > 1 and side <= ROWS_FOR_EACH_MATRIX * routine.batch
+    if isinstance(routine, SingularValues):
+        return max(routine.rows, routine.columns) <= MOST_BATCHED_JACOBI
+    if isinstance(routine, Eigensystem):
+        return True
+    rows = math.cbrt(routine.rows * routine.columns * routine.diagonal)
+    return routine.batch > 1 and rows <= ROWS_FOR_EACH_MATRIX[type(routine)] * routine.batch
 
 
 def _temporary(type: TensorType) -> Pointer:

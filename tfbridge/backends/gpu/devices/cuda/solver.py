@@ -39,6 +39,8 @@ class Solver:
         return ".".join(str(cusolver.get_property(part)) for part in range(3))
 
     def starter(self, call: Algebra) -> "_Call":
+        if call.batched and isinstance(call.routine, SingularValues):
+            return _SmallSingularValues(self, call)
         return _CALLS[type(call.routine)](self, call)
 
 
@@ -83,6 +85,13 @@ class _Call:
     def reserve(self, elements: int) -> None:
         self.room = elements
         self.workspace_bytes = max(elements * self.routine.dtype.itemsize, BLAS_WORKSPACE_BYTES)
+
+    def reserve_bytes(self, on_device: int, on_host: int) -> None:
+        self.workspace_bytes = max(on_device, BLAS_WORKSPACE_BYTES)
+        self._host = np.empty(on_host, np.uint8)
+
+    def rooms(self, workspace: int) -> tuple[int, ...]:
+        return workspace, self.workspace_bytes, self._host.ctypes.data, self._host.nbytes
 
     def each(self, addresses: Sequence[int], types: Sequence[TensorType]) -> Iterator[list[int]]:
         """The addresses for one matrix after another."""
@@ -170,32 +179,46 @@ class _Eigensystem(_Call):
         return solver.handle, solver.options, *mode, self.rows, own, matrices, self.rows, real, values, own
 
     def prepare(self) -> None:
-        on_device, on_host = dense.xsyev_batched_buffer_size(*self._arguments(0, 0), self.batch)
-        self.workspace_bytes = max(on_device, BLAS_WORKSPACE_BYTES)
-        self._host = np.empty(on_host, np.uint8)
+        self.reserve_bytes(*dense.xsyev_batched_buffer_size(*self._arguments(0, 0), self.batch))
 
     def start(self, *addresses: int) -> None:
         matrices, values, statuses, workspace = addresses
-        rooms = workspace, self.workspace_bytes, self._host.ctypes.data, self._host.nbytes
-        dense.xsyev_batched(*self._arguments(matrices, values), *rooms, statuses, self.batch)
+        dense.xsyev_batched(*self._arguments(matrices, values), *self.rooms(workspace), statuses, self.batch)
 
 
-class _SingularValues(_Call):
-    def _arguments(self, matrix: int, values: int, left: int, right: int) -> tuple[int, ...]:
-        mode = [int(self.routine.vectors)] + ([] if self.batched else [int(not self.routine.full)])
+class _SmallSingularValues(_Call):
+    def _arguments(self, matrices: int, values: int, left: int, right: int) -> tuple[int, ...]:
         rows, columns = self.rows, self.columns
-        return *mode, columns, rows, matrix, columns, values, right, columns, left, rows
+        return int(self.routine.vectors), columns, rows, matrices, columns, values, right, columns, left, rows
 
     def prepare(self) -> None:
-        self.waits_for_results = not self.batched
-        self._name = "gesvdj_batched" if self.batched else "gesvdj"
-        self._trailing = [self.solver.jacobi] + [self.batch] * self.batched
-        self.reserve(self.dense(f"{self._name}_buffer_size")(*self._arguments(0, 0, 0, 0), *self._trailing))
+        measure = self.dense("gesvdj_batched_buffer_size")
+        self.reserve(measure(*self._arguments(0, 0, 0, 0), self.solver.jacobi, self.batch))
 
     def start(self, *addresses: int) -> None:
         *tensors, statuses, workspace = addresses
-        for each in [tensors] if self.batched else self.each(tensors, self.types):
-            self.dense(self._name)(*self._arguments(*each), workspace, self.room, statuses, *self._trailing)
+        trailing = workspace, self.room, statuses, self.solver.jacobi, self.batch
+        self.dense("gesvdj_batched")(*self._arguments(*tensors), *trailing)
+
+
+class _SingularValues(_Call):
+    """By the polar decomposition. Jacobi's method loses two digits on a few hundred rows."""
+
+    waits_for_results = True
+
+    def _arguments(self, matrix: int, values: int, left: int, right: int) -> tuple[Any, ...]:
+        solver, routine, rows, columns = self.solver, self.routine, self.rows, self.columns
+        own, real = DATA_TYPES[routine.dtype], DATA_TYPES[component(routine.dtype)]
+        leading = solver.handle, solver.options, int(routine.vectors), int(not routine.full), columns, rows
+        return *leading, own, matrix, columns, real, values, own, right, columns, own, left, rows, own
+
+    def prepare(self) -> None:
+        self.reserve_bytes(*dense.xgesvdp_buffer_size(*self._arguments(0, 0, 0, 0)))
+
+    def start(self, *addresses: int) -> None:
+        *tensors, status, workspace = addresses
+        for each in self.each(tensors, self.types):
+            dense.xgesvdp(*self._arguments(*each), *self.rooms(workspace), status)
 
 
 _CALLS: dict[type, type[_Call]] = {
