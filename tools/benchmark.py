@@ -12,6 +12,7 @@ python tools/benchmark.py export-quantized DIR   writes the quantised models, wh
 python tools/benchmark.py quantized DIR          times them against half precision, where the GPU is
 python tools/benchmark.py export-serving DIR writes the models that take any size, where TensorFlow is
 python tools/benchmark.py serving DIR        times requests of random sizes, where the GPU is
+python tools/benchmark.py startup DIR        times first calls, where the GPU and JAX are
 python tools/benchmark.py export-loops DIR   writes the generating and recurrent models, where TensorFlow is
 python tools/benchmark.py loops DIR          times them, where the GPU, JAX and PyTorch are
 """
@@ -31,7 +32,19 @@ from absl import app, flags
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from tools.benchmarks import chart, door, gpu, kernels, loops, models, quantized, report, serving, workloads
+from tools.benchmarks import (
+    chart,
+    door,
+    gpu,
+    kernels,
+    loops,
+    models,
+    quantized,
+    report,
+    serving,
+    startup,
+    workloads,
+)
 from tools.benchmarks.cases import CASES
 from tools.benchmarks.sweep import drawing, exporting, pool, summary
 from tools.benchmarks.training import running, trials
@@ -94,34 +107,26 @@ def _tests(directory: Path, peers: set[str]) -> Iterator[tuple[str, Test]]:
     yield "door/door", partial(door.run, directory)
     for name, case in CASES.items():
         yield f"{case.group}/{name}", _one(kernels.run_case, directory, name, peers)
-    for work in workloads.WORKLOADS:
-        if work.later_sizes and work.name in stored.stored_names(directory / "models"):
-            yield f"startup/{work.test}", _one(models.time_startup, directory / "models", work)
 
 
 def run(directory: Path) -> bool:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    results: dict[str, Any] = {
-        "hardware": gpu.hardware(),
-        "versions": gpu.versions(),
-        "results": [],
-        "startup": [],
-    }
+    results: dict[str, Any] = {"hardware": gpu.hardware(), "versions": gpu.versions(), "results": []}
 
-    def keep(section: str, rows: Iterable[dict[str, Any]]) -> None:
+    def keep(rows: Iterable[dict[str, Any]]) -> None:
         for row in rows:
-            results[section].append(row)
+            results["results"].append(row)
             if JSON.value:
                 Path(JSON.value).write_text(json.dumps(results, indent=1))
 
     peers = {*kernels.PEERS, "torch"} - set(PEERS.value)
     # The models come first, while this process holds none of the GPU's memory.
     works = [work for work in _chosen_workloads() if work.name in stored.stored_names(directory / "models")]
-    keep("results", models.run(directory / "models", works, peers))
+    keep(models.run(directory / "models", works, peers))
     for label, test in _tests(directory, peers):
         if _is_chosen(label):
             print(label, file=sys.stderr, flush=True)
-            keep("startup" if label.startswith("startup/") else "results", test())
+            keep(test())
     print(report.markdown(results))
     return all("failure" not in row for row in results["results"])
 
@@ -175,7 +180,7 @@ def train(directory: Path) -> bool:
             f"{directory} holds no step that matches --only={ONLY.value}. Run `export-steps`."
         )
     hardware = {"gpu": "none", "driver": "none"} if SMALL.value else gpu.hardware()
-    results: dict[str, Any] = {"hardware": hardware, "versions": gpu.versions(), "results": [], "startup": []}
+    results: dict[str, Any] = {"hardware": hardware, "versions": gpu.versions(), "results": []}
     results["tuned_together"] = TUNE_TOGETHER.value
     peers = [peer for peer in ("xla", "torch") if peer not in PEERS.value]
     job = trials.Job(directory, SMALL.value, TUNE_TOGETHER.value)
@@ -219,6 +224,16 @@ def time_serving(directory: Path) -> bool:
     return all("failure" not in row for row in results["results"])
 
 
+def time_startup(directory: Path) -> bool:
+    jobs = [job for job in startup.jobs_in(directory) if _is_chosen(str(job.folder.relative_to(directory)))]
+    rows = list(startup.run(jobs, with_xla="xla" not in PEERS.value))
+    print(startup.HEADING, *map(startup.line, rows), sep="\n")
+    if JSON.value:
+        results = {"hardware": gpu.hardware(), "versions": gpu.versions(), "results": rows}
+        Path(JSON.value).write_text(json.dumps(results, indent=1))
+    return all("failure" not in row for row in rows)
+
+
 def export_quantized(directory: Path) -> None:
     for name in filter(_is_chosen, quantized.CONTESTS):
         tasks.forget_earlier_models()
@@ -259,6 +274,8 @@ def main(arguments: list[str]) -> None:
             serving.export(Path(directory), list(filter(_is_chosen, serving.LENGTHS)))
         case ["serving", directory]:
             sys.exit(0 if time_serving(Path(directory).resolve()) else 1)
+        case ["startup", directory]:
+            sys.exit(0 if time_startup(Path(directory).resolve()) else 1)
         case ["export-quantized", directory]:
             export_quantized(Path(directory))
         case ["quantized", directory]:
@@ -273,7 +290,7 @@ def main(arguments: list[str]) -> None:
         case _:
             raise app.UsageError(
                 "Give `export DIR`, `run DIR`, `export-steps DIR`, `train DIR`, `learn DIR`, `sweep [DIR]`, "
-                "`export-serving DIR`, `serving DIR`, "
+                "`export-serving DIR`, `serving DIR`, `startup DIR`, "
                 "`export-quantized DIR`, `quantized DIR`, `export-loops DIR`, `loops DIR` or `report JSON`."
             )
 

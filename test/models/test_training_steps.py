@@ -94,7 +94,7 @@ def race(directory, monkeypatch, change):
     job = trials.Job(directory, small=True)
     [row] = running.run(job, [DLRM], ["xla"], trials={"tfbridge": trials.Ours, "xla": Peer})
     hardware = {"gpu": "none", "driver": "none"}
-    return report.markdown({"hardware": hardware, "versions": {}, "results": [row], "startup": []})
+    return report.markdown({"hardware": hardware, "versions": {}, "results": [row]})
 
 
 @pytest.mark.parametrize(

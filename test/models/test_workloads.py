@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfbridge.runtime.options import Options
 from tfbridge.runtime.selection import open_backend
-from tools.benchmarks import gpu, model_trial, models, report
+from tools.benchmarks import gpu, model_trial, models, report, startup
 from tools.benchmarks.workloads import Workload
 from tools.models import large, stored
 from tools.models.comparison import TOLERANCES, Answer, relative_error
@@ -48,7 +48,7 @@ def rows_of(trial):
 
 def markdown(rows):
     hardware = {"gpu": "none", "driver": "none"}
-    return report.markdown({"hardware": hardware, "versions": {}, "results": rows, "startup": []})
+    return report.markdown({"hardware": hardware, "versions": {}, "results": rows})
 
 
 def test_a_long_weight_repeats_its_block():
@@ -112,3 +112,9 @@ def test_a_model_that_fails_or_crashes_is_a_row(tmp_path, monkeypatch):
     rows = list(models.run(tmp_path, [Workload(x, 1) for x in ("crashes", "works", "raises")], (), Trial))
     assert [row.get("failure") for row in rows] == ["its process crashed", None, "AssertionError: no good"]
     assert "FAILED: its process crashed" in markdown(rows[:1])
+
+
+def test_first_calls_are_timed_in_new_processes(directory):
+    (row,) = startup.run([startup.Job(directory / HALF.name, Size(4), "CPU")], with_xla=False)
+    assert row["difference"] == 0 and row["tuned_ms"] > 0 and not row["warm_cache"]["imported_triton"]
+    assert startup.line(row).count("|") == startup.HEADING.splitlines()[0].count("|")

@@ -133,6 +133,22 @@ def test_a_weight_is_rearranged_on_the_device_and_its_old_copy_freed(open_gpu, w
     assert held_bytes(gpu) < 1.1 * WIDE_W.nbytes
 
 
+@pytest.mark.parametrize("computed", [False, True])
+def test_a_winner_that_reads_the_plain_weight_needs_no_second_upload(open_gpu, monkeypatch, computed):
+    def choose(self, kernel, site, options):
+        return next((x for x in options if self._in_haste and x.startswith("packed")), next(iter(options)))
+
+    monkeypatch.setattr(Planner, "choose", choose)
+    gpu, (model, expected) = open_gpu(), wide(computed)
+    with background.urgent():
+        model(WIDE_X)
+        assert program_of(model, WIDE_X).reads[0].arrangement
+        uploads = stats().weight_uploads
+    wait_for_tuning()
+    assert_close(model(WIDE_X), expected, TF32_TOLERANCE)
+    assert stats().weight_uploads == uploads and held_bytes(gpu) < 1.1 * WIDE_W.nbytes
+
+
 def test_a_winner_that_exceeds_the_memory_limit_gives_way(open_gpu, winner_rearranges):
     limit = 2 * WIDE_X.nbytes + WIDE_W.nbytes * 3 // 2
     gpu, (model, expected) = open_gpu(), wide(False, memory_limit=limit)

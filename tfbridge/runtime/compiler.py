@@ -175,7 +175,7 @@ class Compiler:
                 self.settings,
                 self.recipes,
             )
-        runner = Runner(self.backend.load(plan.main, self.settings), work, self.settings)
+        runner = Runner(self.backend.load(plan.main, self.settings), work, self.settings, plan.main.is_final)
         if not plan.main.is_final:
             background.submit_tuning(partial(self._tune, planned, weakref.ref(runner)))
         count(cluster_compiles=1)

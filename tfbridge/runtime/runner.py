@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfbridge.backends import background
-from tfbridge.backends.base import Program, Settings, WeightSet
+from tfbridge.backends.base import Program, Read, Settings, WeightSet
 from tfbridge.backends.padding import Trim
 from tfbridge.errors import BackendError
 from tfbridge.runtime.weight_work import WeightWork
@@ -14,8 +14,11 @@ from tfbridge.runtime.weights import Weights
 
 
 class Runner:
-    def __init__(self, program: Program, weight_work: WeightWork, settings: Settings) -> None:
+    def __init__(self, program: Program, weight_work: WeightWork, settings: Settings, is_final: bool) -> None:
         self.program, self._weight_work, self._limit = program, weight_work, settings.memory_limit
+        rearranged = [read.position for read in program.reads if read.arrangement]
+        self._spares = [] if is_final or self._limit else list(map(Read, rearranged))
+        """Plain copies, from which a successor's can be made without another upload."""
         self._former: Program | None = None
         """Kept until its successor has served a call, since that may need more memory than there is."""
         self._latest: weakref.ref[Weights] | None = None
@@ -52,7 +55,10 @@ class Runner:
         if weights and not weights.follow_variables and self._limit is None:
             with background.without_rests():
                 weights.bound[successor] = self._weight_work.bind(weights.each, successor.reads)
-        self._former = self.program if self._latest else None
+        if self._latest:
+            self._former = self.program
+        else:
+            self._spares = []
         self.program = successor
 
     def _bind(self, program: Program, weights: Weights) -> WeightSet:
@@ -61,10 +67,12 @@ class Runner:
             with background.urgent(), self._binding:
                 if (bound := weights.bound.get(program)) is None:
                     self._latest = weakref.ref(weights)
-                    bound = weights.bound[program] = self._weight_work.bind(weights.each, program.reads)
+                    copies = self._weight_work.bind(weights.each, [*program.reads, *self._spares])
+                    bound = weights.bound[program] = WeightSet(copies[: len(program.reads)])
         return bound
 
     def _settle(self, kept: Program, dropped: Program, weights: Weights) -> None:
-        self.program, self._former = kept, None
+        unread = {*dropped.reads, *self._spares}.difference(kept.reads)
+        self.program, self._former, self._spares = kept, None, []
         weights.bound.pop(dropped, None)
-        self._weight_work.release(weights.each, set(dropped.reads) - set(kept.reads))
+        self._weight_work.release(weights.each, unread)

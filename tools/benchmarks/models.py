@@ -14,7 +14,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tools.benchmarks import startup
 from tools.benchmarks.model_trial import Trial, empty_row
 from tools.benchmarks.report import Row
 from tools.benchmarks.trial_process import Worker
@@ -54,11 +53,3 @@ def run(
             finally:
                 for worker in workers:
                     worker.close()
-
-
-def time_startup(directory: Path, work: Workload) -> Row:
-    size = work.batch, work.length
-    with tempfile.TemporaryDirectory() as cache:
-        empty = startup.first_calls(directory, work.name, [size, *work.later_sizes], Path(cache))
-        warm = startup.first_calls(directory, work.name, [size], Path(cache))
-    return {"test": work.test, "sizes": [size, *work.later_sizes], "empty_cache": empty, "warm_cache": warm}

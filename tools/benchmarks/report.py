@@ -131,31 +131,6 @@ def launches(run: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def _startup(startups: Sequence[Row], rows: Sequence[Row]) -> list[str]:
-    xla = {row["test"]: row.get("xla", {}) for row in rows}
-    heading = (
-        "Model",
-        "XLA's compile, s",
-        "Opening the GPU, s",
-        "Empty cache, s",
-        "Warm cache, s",
-        "Second size, s",
-    )
-    cells = []
-    for each in startups:
-        theirs, (first, second, *later) = xla.get(each["test"], {}), each["empty_cache"]["seconds"]
-        seconds = (
-            theirs.get("compile_seconds"),
-            each["warm_cache"]["opening_seconds"],
-            first,
-            each["warm_cache"]["seconds"][0],
-            second,
-            max(later),
-        )
-        cells.append([each["test"], *(_number(s, 2) for s in seconds)])
-    return _table([*heading, "Slowest later size, s"], cells)
-
-
 def markdown(run: dict[str, Any]) -> str:
     def of(*groups: str) -> list[Row]:
         return [row for row in run["results"] if row["group"] in groups]
@@ -168,4 +143,4 @@ def markdown(run: dict[str, Any]) -> str:
     lines += _kernels(of(*KERNEL_GROUPS)) + _models(of("model")) + _model_costs(of("model"))
     lines += _models(of("step")) + _model_costs(of("step")) + _losses(of("step"))
     lines += _host(of("host", "door"))
-    return "\n".join(lines + _startup(run["startup"], of("model")))
+    return "\n".join(lines)

@@ -11,8 +11,6 @@ class Workload(NamedTuple):
     name: str
     batch: int
     length: int | None = None
-    later_sizes: tuple[tuple[int, int | None], ...] = ()
-    """With these, the waits of a new process are timed too."""
     host_arrays: bool = False
     """Whether a call from host to host is timed too."""
     in_torch: bool = False
@@ -22,14 +20,11 @@ class Workload(NamedTuple):
         return f"{self.name} {self.batch}" + (f"x{self.length}" if self.length else "")
 
 
-_BERT_SIZES = (32, 256), (48, 320), (56, 192), (24, 384)
-_RESNET_SIZES = (32, None), (48, None), (24, None)
-
 WORKLOADS = [
     Workload("bert_base_f16", 1, 128, host_arrays=True),
-    Workload("bert_base_f16", 64, 384, _BERT_SIZES, host_arrays=True, in_torch=True),
+    Workload("bert_base_f16", 64, 384, host_arrays=True, in_torch=True),
     Workload("resnet50_f16", 1, host_arrays=True),
-    Workload("resnet50_f16", 64, None, _RESNET_SIZES, host_arrays=True, in_torch=True),
+    Workload("resnet50_f16", 64, host_arrays=True, in_torch=True),
     Workload("resnet50_int8", 64),
     Workload("convnext_tiny_f16", 64),
     Workload("mobilenet_v2_f16", 128),

@@ -63,6 +63,13 @@ class DiskCache:
             )
             logging.log_first_n(logging.WARNING, message, 1, self._folder, error)
 
+    def is_empty(self) -> bool:
+        try:
+            with os.scandir(self._folder) as entries:
+                return not any(entries)
+        except OSError:
+            return True
+
     def trim(self) -> None:
         """Remove the entries that were used longest ago, down to the largest size, and killed writes."""
         entries = []

@@ -18,9 +18,8 @@ from tfbridge.backends.gpu.fusion.in_place import writes_state
 from tfbridge.backends.gpu.fusion.schedule import Schedule
 from tfbridge.backends.gpu.kernel_ir.calls import Call, Generated, Launch
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind, volume
-from tfbridge.backends.gpu.tuning import first_choices
 from tfbridge.backends.gpu.tuning.fingerprint import Fingerprints
-from tfbridge.backends.gpu.tuning.first_choices import first_choice
+from tfbridge.backends.gpu.tuning.first_choices import LITERALS, first_choice
 from tfbridge.backends.gpu.tuning.launches import Launches, Planned, Setup, calls_of
 from tfbridge.backends.gpu.tuning.sites import Site
 from tfbridge.backends.gpu.tuning.teaming import teamed
@@ -131,7 +130,9 @@ class Planner:
         borrowed = site.borrowed(volume(kernel.axes))
         if borrowed and borrowed.endswith(COMPILED):
             borrowed = None
-        guessed = first_choice(kernel, options) if self._in_haste and self._worth_timing(kernel) else None
+        guessed = None
+        if self._in_haste and self._worth_timing(kernel):
+            guessed = first_choice(kernel, options, self._settings.tf32, self._device.target)
         return next(name for name in (self._winner(kernel), borrowed, guessed, *options) if name in options)
 
     def _worth_timing(self, kernel: Kernel) -> bool:
@@ -149,7 +150,7 @@ class Planner:
         if self._settings.seldom_run:
             return Numbers(frozenset())
         is_guess = self._in_haste and (site.fixed is None or self._is_unsettled(kernel, site))
-        return Numbers(first_choices.LITERALS if is_guess else site.fixed)
+        return Numbers(LITERALS if is_guess else site.fixed)
 
     def decline(self, kernel: Kernel, name: str, error: BackendError) -> None:
         if name == LAST_RESORT:

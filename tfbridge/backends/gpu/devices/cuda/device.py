@@ -66,7 +66,9 @@ class CudaDevice(Device):
         self.capability = driver.capability(device)
         self.target = _target(device)
         self.identity = f"{self.name} {self.target} {libraries.versions()} {generators()}"
-        self.libraries = libraries.Libraries()
+        self.libraries = libraries.Libraries(disk)
+        if disk.is_empty():
+            self.expect_compiles()
         self.dlpack_device = dlpack.CUDA, index
         self._context = check(cu.cuDevicePrimaryCtxRetain(device))
         self._callers_context: Any = None

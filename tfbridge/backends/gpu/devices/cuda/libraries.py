@@ -1,11 +1,15 @@
 """CUDA's libraries. Each starts at its first use."""
 
+import contextlib
 import importlib.metadata
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from absl import logging
 
+from tfbridge.backends import background
+from tfbridge.backends.gpu.disk_cache import DiskCache
 from tfbridge.backends.gpu.kernel_ir.calls import Algebra, Call, Gemm, Transform
 from tfbridge.errors import BackendError
 
@@ -64,7 +68,7 @@ class Library:
     """Needs its GPU's context to be current. Whatever goes wrong in it is a BackendError."""
 
     def __init__(self, name: str, start: Callable[[], Any], loss: str = OWN_KERNELS) -> None:
-        self._name, self._start, self._loss = name, start, loss
+        self.name, self._start, self._loss = name, start, loss
         self._started: Any = None
         self._failure: str | None = None
 
@@ -73,7 +77,7 @@ class Library:
             try:
                 self._started = self._start()
             except Exception as error:
-                self._failure = f"{self._name} cannot start ({type(error).__name__}: {error})."
+                self._failure = f"{self.name} cannot start ({type(error).__name__}: {error})."
                 logging.warning("%s %s Run `tfbridge doctor`.", self._failure, self._loss)
         if self._failure is not None:
             raise BackendError(self._failure)
@@ -86,15 +90,43 @@ class Library:
         except BackendError:
             raise
         except Exception as error:  # The libraries load parts of themselves on demand.
-            raise BackendError(f"{self._name} failed ({type(error).__name__}: {error}).") from error
+            raise BackendError(f"{self.name} failed ({type(error).__name__}: {error}).") from error
+
+
+def _load_blas() -> None:
+    from tfbridge.backends.gpu.devices.cuda.blas import Blas
+
+    Blas.version()
+
+
+def _load_dnn() -> None:
+    importlib.import_module("tfbridge.backends.gpu.devices.cuda.dnn")
+
+
+_SLOW_TO_LOAD = {"cuBLASLt": _load_blas, "cuDNN": _load_dnn}
+
+
+def _load(name: str) -> None:
+    with contextlib.suppress(Exception):  # Its first use will fail too, and say why.
+        _SLOW_TO_LOAD[name]()
 
 
 class Libraries:
-    def __init__(self) -> None:
+    def __init__(self, disk: DiskCache) -> None:
+        """Those that earlier processes have used begin to load, while the caller goes on to open the GPU."""
+        self._disk = disk
+        self._noted = {name for name in _SLOW_TO_LOAD if disk.get("used", name)}
+        for name in sorted(self._noted):
+            background.submit(partial(_load, name))
         self.blas, self.dnn = Library("cuBLASLt", _start_blas), Library("cuDNN", _start_dnn)
         self.fft = Library("cuFFT", _start_fft, "Fourier transforms cannot run on the GPU.")
         self.solver = Library("cuSOLVER", _start_solver, "Decompositions and solves cannot run on the GPU.")
 
     def starter(self, call: Call) -> Any:
         by_call: dict[type, Library] = {Gemm: self.blas, Transform: self.fft, Algebra: self.solver}
-        return by_call.get(type(call), self.dnn).starter(call)
+        library = by_call.get(type(call), self.dnn)
+        starter = library.starter(call)
+        if library.name not in self._noted:
+            self._noted.add(library.name)
+            self._disk.put("used", library.name, data=b"yes")
+        return starter
