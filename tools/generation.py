@@ -29,6 +29,7 @@ SEEDED = {
     ]
     for architecture in architectures
     for sampler in samplers
+    if (architecture, sampler) != ("whisper", "sample")  # Its `generate` does not pass the seed on.
 }
 PRETRAINED = {
     f"{library}_distilgpt2": (f"pretrained_{library}",) for library in ("keras_hub", "transformers")

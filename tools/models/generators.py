@@ -27,7 +27,7 @@ class Generator(Model):
         return [self.generate(**{each.name: x for each, x in zip(self.inputs, inputs, strict=True)})]
 
     def trace(self) -> Any:
-        """Transformers' loops need known shapes, so a generator with one size is traced for that."""
+        """Most libraries' loops need known shapes, so a generator with one size is traced for that."""
         if len(self.sizes) > 1:
             return super().trace()
         specs = [tf.TensorSpec(each.shape_at(self.sizes[0]), each.dtype, each.name) for each in self.inputs]
@@ -73,8 +73,11 @@ def keras_hub(architecture: str, sampler: str) -> Generator:
         for prefix in (["encoder_", "decoder_"] if architecture == "t5" else [""])
         for each in (_ids(f"{prefix}token_ids"), Input(f"{prefix}padding_mask", "mask", (LENGTH,), "bool"))
     ]
+    if architecture != "t5":
+        return _of_keras_hub(network, sampler, inputs)
     # T5 does not scale its scores, and starts with small queries instead.
-    return _of_keras_hub(network, sampler, inputs, gains=_GAINS | {"query_projector": 1 / 8})
+    gains = _GAINS | {"query_projector": 1 / 8}
+    return _of_keras_hub(network, sampler, inputs, sizes=[Size(3, 28)], gains=gains)
 
 
 def _of_transformers(network: Any, sampler: str, input: Input, size: Size, **options: Any) -> Generator:
