@@ -1,5 +1,6 @@
 """Loops and conditions that write variables or draw random numbers stay in one cluster."""
 
+import contextlib
 import threading
 
 import keras
@@ -8,6 +9,7 @@ import pytest
 import tensorflow as tf
 
 import tfbridge
+from test.bridge.normalize.test_control_flow import dataflow_control
 from test.bridge.normalize.test_writes import X, compare, form  # noqa: F401
 from test.support.bridge import ON_CPU, counted
 
@@ -64,9 +66,78 @@ INITIAL = [X / 2, 1, X[0], X, 0.5]
 
 
 @pytest.mark.usefixtures("form")
-@pytest.mark.parametrize("step", [writes_in_a_loop, nested_writes])
+@pytest.mark.parametrize("step", [writes_in_a_loop, nested_writes, writes_in_branches])
 def test_variables_end_as_in_tensorflow(step):
-    compare(traced(lambda variables, x: step(variables, x, tf.size(x) // 4)), INITIAL, [X], [X + 1])
+    compare(traced(step), INITIAL, [X, 3], [X + 1, 0], [X, 1])
+
+
+def writes_slices(variables, x, n):
+    total, _, _, table, _ = variables
+
+    def turn(i, y):
+        table[i, 1:].assign(y[0, :2])
+        total[i : i + 1].assign(table[:1])
+        return [y + table * total]
+
+    return repeat(n, turn, x)[0]
+
+
+def test_slices_of_variables_are_written_in_a_loop():
+    compare(traced(writes_slices), INITIAL, [X, 3], [X, 0])
+
+
+def in_a_loop(x, n, layer):
+    return repeat(n, lambda i, y: [layer(y * x[i : i + 1] + tf.slice(x, [i, 0], [1, 3]))], x)[0]
+
+
+def in_a_branch(x, n, layer):
+    return tf.cond(n > 1, lambda: layer(x), lambda: x * x)
+
+
+def in_a_loop_in_a_branch(x, n, layer):
+    return in_a_branch(x, n, lambda y: repeat(n, lambda i, z: [layer(z)], y)[0])
+
+
+@pytest.mark.parametrize("place", [in_a_loop, in_a_branch, in_a_loop_in_a_branch])
+def test_the_gradient_of_a_layer_that_writes_a_variable(place, tmp_path):
+    def step(variables, x, n):
+        weight, scale = variables
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = place(x, n, lambda y: tf.tanh(y * weight) * scale.assign(scale * 1.1))
+        return y, tape.gradient(y, [x, weight])
+
+    compare(traced(step), [X[1], 1.0], [X, 3], [X, 1])
+    variables = [tf.Variable(X[1]), tf.Variable(1.0)]
+    function = tf.function(lambda x, n: step(variables, x, n), autograph=False)
+    tfbridge.export(function, tmp_path / "step", [tf.TensorSpec(X.shape), tf.TensorSpec([], tf.int32)])
+    results = tfbridge.load(tmp_path / "step", backend="CPU")(X, 2), function(X, tf.constant(2))
+    for actual, expected in zip(*map(tf.nest.flatten, results), strict=True):
+        np.testing.assert_allclose(actual, expected, rtol=2e-5, atol=2e-6)
+
+
+@pytest.mark.parametrize("use_resource", [True, False])
+def test_a_variable_without_a_value_is_not_read_ahead_of_its_branch(use_resource):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), contextlib.nullcontext() if use_resource else dataflow_control():
+        first = v1.Variable([1.0, 2.0], use_resource=use_resource)
+        doubled = (
+            tf.cond(v1.is_variable_initialized(first), first.read_value, lambda: first.initial_value) * 2
+        )
+        tfbridge.enable(**ON_CPU)
+        with v1.Session() as session, counted(cluster_runs=1):
+            assert session.run(doubled).tolist() == [2, 4]
+
+
+def test_a_loop_in_a_branch_that_is_not_taken_does_not_start():
+    def step(variables, n):
+        def count_down():
+            left, turns = tf.while_loop(lambda left, _: left != 0, lambda left, k: (left - 2, k + 1), (n, 0))
+            return variables[0].assign(turns + left)
+
+        return tf.cond(n % 2 == 0, count_down, lambda: -1)
+
+    compare(traced(step), [0], [4], [3])
 
 
 def test_a_bundle_carries_its_variables_through_a_loop(tmp_path):
@@ -133,9 +204,9 @@ def gathered(draw, outer, inner):
 
 
 def test_a_stateful_op_draws_anew_in_each_turn_and_call(tmp_path):
-    model = traced(lambda x: gathered(lambda: tf.random.normal([], seed=1), tf.size(x), tf.size(x)))
-    x = np.ones(3, "f")
-    tfbridge.export(model, tmp_path / "model", [tf.TensorSpec([None])])
+    model = traced(lambda n: gathered(lambda: tf.random.normal([], seed=1), n, n))
+    x = np.array(3, "int32")
+    tfbridge.export(model, tmp_path / "model", [tf.TensorSpec([], tf.int32)])
     bundle, bridged = tfbridge.load(tmp_path / "model", backend="CPU"), tfbridge.function(model, **ON_CPU)
     with counted(cluster_runs=4):
         ours, exported = ([run(x) for _ in range(2)] for run in (bridged, bundle))
@@ -151,8 +222,8 @@ def test_a_generator_in_a_loop_gives_tensorflows_numbers(kind):
         def draw():
             return keras.random.normal([], seed=seeds) if kind == "Keras" else theirs.normal([])
 
-        function = wrap(traced(lambda x: draw() * gathered(draw, tf.size(x), 2) + draw()))
-        return [function(tf.ones(3)) for _ in range(2)]
+        function = wrap(traced(lambda n: draw() * gathered(draw, n, 2) + draw()))
+        return [function(tf.constant(3)) for _ in range(2)]
 
     with counted(cluster_runs=2):
         actual = calls(lambda function: tfbridge.function(function, **ON_CPU))

@@ -14,18 +14,20 @@ from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.graph_pb2 import GraphDef
 
 from tfbridge.bridge.api.exported_seeds import COUNTER, draw_seeds_from
-from tfbridge.bridge.api.exported_writes import return_writes, variable_names, with_variable_shapes
+from tfbridge.bridge.api.exported_writes import return_writes, variable_names, with_variable_types
 from tfbridge.bridge.cluster.clustering import Fallback
 from tfbridge.bridge.cluster.marking import mark
 from tfbridge.bridge.cluster.rewriting import refuse
 from tfbridge.bridge.graph import kinds
-from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode, alias, placeholder
+from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode, alias, placeholder, type_attr
 from tfbridge.bridge.graph.nodes import format_input, to_array, to_dtype
 from tfbridge.bridge.graph.subgraphs import to_subgraph
+from tfbridge.bridge.graph.terms import Speller
 from tfbridge.bridge.models import tracing
 from tfbridge.bridge.models.cutting import runnable_parts
 from tfbridge.bridge.normalize import Normalizer
 from tfbridge.bridge.normalize.random import seed_draws
+from tfbridge.bridge.normalize.writes.handles import dtype_of_variable
 from tfbridge.ir import Array
 from tfbridge.runtime import bundle
 from tfbridge.runtime.options import Options
@@ -89,8 +91,9 @@ def export(
 
 def _freeze(traced: tracing.Traced) -> tuple[ProtoGraph, dict[str, Array], dict[str, bundle.Written]]:
     """The graph as a bundle holds it, the values of its weights, and those of them that it writes."""
-    graph = Normalizer(traced.library)(with_variable_shapes(traced.graph, traced.captures))
+    graph = Normalizer(traced.library)(with_variable_types(traced.graph, traced.captures))
     _drop_idle_seeds(graph, traced)
+    _measure_values(graph)
     outputs = return_writes(graph, traced.captures)
     dtypes = {handle: graph.nodes[graph.results[at].node].attr["T"].type for handle, at in outputs.items()}
     weights, ports = _bind_weights(graph, traced, dtypes)
@@ -151,6 +154,16 @@ def _drop_idle_seeds(graph: ProtoGraph, traced: tracing.Traced) -> None:
     reads = without.having(("ReadVariableOp",))
     if not any(node.name in used and without.origin(node.inputs[0]).node in seeds for node in reads):
         graph.nodes = without.nodes
+
+
+def _measure_values(graph: ProtoGraph) -> None:
+    """A bundle has a variable's value and no handle, so it takes the shape from that."""
+    for node in graph.having(("VariableShape",)):
+        if enum := dtype_of_variable(graph, graph.origin(node.inputs[0])):
+            value = Speller(graph, node, node.controls).read(node.inputs[0], enum).ref
+            graph.add(
+                node.derive(node.name, "Shape", value, T=type_attr(enum), out_type=node.get("out_type"))
+            )
 
 
 def _bind_weights(

@@ -6,21 +6,21 @@ from collections.abc import Container, Mapping
 from dataclasses import replace
 from typing import Any
 
-from tfbridge.bridge.graph.graph import RESOURCE, ProtoGraph, ProtoNode, alias
+from tfbridge.bridge.graph.graph import RESOURCE, ProtoGraph, ProtoNode, alias, types_attr
 from tfbridge.bridge.graph.nodes import to_dtype
 from tfbridge.bridge.graph.shapes import shape_attrs
 from tfbridge.translate import ForeignType
 
 
-def with_variable_shapes(graph: ProtoGraph, captures: Mapping[str, Any]) -> ProtoGraph:
+def with_variable_types(graph: ProtoGraph, captures: Mapping[str, Any]) -> ProtoGraph:
     """A condition that writes variables becomes a choice between values only if their shapes are known."""
     graph = graph.copy()
     for name, variable in captures.items():
-        if name in graph.nodes and hasattr(variable, "handle") and variable.shape.is_fully_defined():
-            node = graph.nodes[name]
-            graph.add(
-                replace(node, attr={**node.attr, **shape_attrs(tuple(variable.shape), "_handle_shapes")})
-            )
+        if name in graph.nodes and hasattr(variable, "handle"):
+            attr = {**graph.nodes[name].attr, "_handle_dtypes": types_attr([variable.dtype.as_datatype_enum])}
+            if variable.shape.is_fully_defined():
+                attr |= shape_attrs(tuple(variable.shape), "_handle_shapes")
+            graph.add(replace(graph.nodes[name], attr=attr))
     return graph
 
 

@@ -27,16 +27,10 @@ FORWARDS = SWITCHES | ENTERS | {"Identity"}
 DATAFLOW = SWITCHES | MERGES | ENTERS | EXITS | {"NextIteration", "RefNextIteration", "LoopCond"}
 
 REFERENCE_VARIABLES = frozenset({"Variable", "VariableV2"})
-VARIABLE_READS = REFERENCE_VARIABLES | {
-    "DisableCopyOnRead",
-    "IsVariableInitialized",
-    "ReadVariableOp",
-    "VarHandleOp",
-    "VarIsInitializedOp",
-    "VariableShape",
-    "_ReadVariablesOp",
-    "_VarHandlesOp",
-}
+HAS_VALUE = frozenset({"IsVariableInitialized", "VarIsInitializedOp"})
+"""In a graph with one of these, a branch may read a variable that cannot be read before it."""
+_HANDLE_READS = {"DisableCopyOnRead", "ReadVariableOp", "VariableShape", "_ReadVariablesOp"}
+VARIABLE_READS = REFERENCE_VARIABLES | HAS_VALUE | _HANDLE_READS | {"VarHandleOp", "_VarHandlesOp"}
 _WRITE_PREFIXES = (
     "Assign",
     "ResourceApply",

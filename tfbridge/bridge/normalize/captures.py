@@ -21,7 +21,7 @@ def simplify_captures(graph: ProtoGraph) -> None:
     nodes = [node for node in graph.ordered() if node.bodies] if graph.having(kinds.STRUCTURED) else []
     moves: dict[Ref, Ref] = {}
     is_step = bool(nodes) and has_writes(graph)
-    for node in nodes:
+    for node in () if graph.having(kinds.HAS_VALUE) else nodes:
         # A write that is still inside may be to one of the variables that it reads, by another handle.
         if not {RESOURCE, STRING}.isdisjoint(node.input_types()) and not changes_variables(node):
             moves |= _simplify(graph, node, is_step)

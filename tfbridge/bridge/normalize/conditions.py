@@ -13,51 +13,61 @@ from tfbridge.translate import Ref
 
 def raise_conditions(graph: ProtoGraph, keep: Container[str]) -> bool:
     """Raise the innermost conditions, and say whether there were any. Pruning removes what they replace."""
-    if not graph.having(kinds.MERGES):
+    if not graph.having(kinds.MERGES) or graph.having(kinds.HAS_VALUE):
         return False
     contexts = Contexts(graph)
     indexed = {ref.node for node in graph.nodes.values() for ref in node.inputs if ref.output}
-    # Merges with as many Merges before them cannot depend on each other, so one node may stand for them.
-    stages: dict[str, int] = {}
-    groups = defaultdict(list)
     writing = {
         each.predicate
         for node in filter(changes_variables, graph.nodes.values())
         for each in contexts.of(node.name).guard
     }
+    # Merges with as many Merges before them cannot depend on each other, so one node may stand for them.
+    # A write must not be copied, so there only the Merges of its own predicate count.
+    stages = {each: _stages(graph, contexts, each) for each in [None, *writing]}
+    groups = defaultdict(list)
     for node in graph.ordered():
-        stages[node.name] = max((stages[name] for name in graph.forward_sources(node)), default=0)
-        if outcomes := contexts.joins.get(node.name):
-            stages[node.name] += 1
-            if node.op == "Merge" and len(outcomes) == outcomes[0].ways and node.name not in indexed:
-                # A write must not be copied, so one node must stand for all of its condition.
-                stage = 0 if outcomes[0].predicate in writing else stages[node.name]
-                groups[outcomes[0].predicate, contexts.of(node.name), stage].append(node)
+        outcomes = contexts.joins.get(node.name)
+        if outcomes and node.op == "Merge" and len(outcomes) == outcomes[0].ways and node.name not in indexed:
+            stage = stages.get(outcomes[0].predicate, stages[None])[node.name]
+            groups[outcomes[0].predicate, contexts.of(node.name), stage].append(node)
     blocked = {key[:2] for key, merges in groups.items() if any(merge.name in keep for merge in merges)}
-    blocked |= {
-        key[:2]
-        for key, merges in groups.items()
-        if key[0] in writing and not _is_closed(graph, contexts, merges)
-    }
+    for condition in {key[:2] for key in groups}:
+        parts = [merges for key, merges in groups.items() if key[:2] == condition]
+        if condition[0] in writing and not _is_closed(graph, contexts, parts):
+            blocked.add(condition)
     raised = [_raise(graph, contexts, merges) for key, merges in groups.items() if key[:2] not in blocked]
     for node in (node for nodes in raised for node in nodes):
         graph.add(node)
     return any(raised)
 
 
-def _is_closed(graph: ProtoGraph, contexts: Contexts, merges: list[ProtoNode]) -> bool:
-    """Whether these Merges are the only way out of their branches, and none of them waits for another."""
-    outcomes, names = set(contexts.joins[merges[0].name]), {merge.name for merge in merges}
+def _stages(graph: ProtoGraph, contexts: Contexts, predicate: Ref | None) -> dict[str, int]:
+    """For each node, the most Merges on a path up to it: those of one predicate, or of any."""
+    stages: dict[str, int] = {}
+    for node in graph.ordered():
+        outcomes = contexts.joins.get(node.name)
+        counts = outcomes is not None and predicate in (None, outcomes[0].predicate)
+        stages[node.name] = max((stages[name] for name in graph.forward_sources(node)), default=0) + counts
+    return stages
+
+
+def _is_closed(graph: ProtoGraph, contexts: Contexts, parts: list[list[ProtoNode]]) -> bool:
+    """Whether these Merges are the only way out of their branches, and no two parts share an effect."""
+    outcomes, names = set(contexts.joins[parts[0][0].name]), {merge.name for part in parts for merge in part}
     inside = {name for name in graph.nodes if not outcomes.isdisjoint(contexts.of(name).guard)}
     exits = {
         n.name for n in graph.nodes.values() if n.name not in inside and not inside.isdisjoint(n.sources)
     }
-    pending, earlier = [name for merge in merges for name in merge.sources], set()
-    while pending:
-        if (name := pending.pop()) not in earlier:
-            earlier.add(name)
-            pending += graph.forward_sources(graph.nodes[name])
-    return exits <= names and inside.isdisjoint(graph.targets) and names.isdisjoint(earlier)
+    effects = [
+        name
+        for part in parts
+        for name, node in graph.ancestors(
+            (source for merge in part for source in merge.sources), lambda node: node.name not in inside
+        ).items()
+        if name in inside and (is_access(node) or changes_variables(node))
+    ]
+    return exits <= names and inside.isdisjoint(graph.targets) and len(set(effects)) == len(effects)
 
 
 class _Branches:

@@ -32,10 +32,20 @@ def pick_from(b: Translation, size: int, start: Position, length: int, step: int
     return Pick(start if bound(length) else 0, length, step)
 
 
-def sliced(b: Translation, size: int, start: Position | None, stop: Position | None, step: int) -> Pick:
-    """Python's rule for a slice."""
+def sliced(b: Translation, size: int, bounds: slice, length: int | None = None) -> Pick:
+    """Python's rule for a slice. If data decides its ends, it must have any `length` that is given."""
+    start, stop, step = bounds.start, bounds.stop, int(bounds.step)
     if isinstance(start, Value) or isinstance(stop, Value):
-        return _sliced_by_data(b, size, start, stop, step)
+        begin, count = _sliced_by_data(b, size, start, stop, step)
+        if length is None:
+            gap = None if start is None or stop is None else fixed_sum(b, stop, start, -1)
+            length = _length(b, count, -(-size // abs(step)), None if gap is None else -(-gap // step))
+        else:
+            fits = b.apply(Fn.EQ, count, length)
+            b.require(fits, f"the slice must have a size of {length} there, but has ", count)
+        if not isinstance(start, Value):
+            return Pick(sliced(b, size, slice(start, None, step)).start, length, step)
+        return pick_from(b, size, begin, length, step)
     start, stop = (n + size if n is not None and n < 0 else n for n in (start, stop))
     if step > 0:
         start = 0 if start is None or start < 0 else start
@@ -48,28 +58,29 @@ def sliced(b: Translation, size: int, start: Position | None, stop: Position | N
 
 def _sliced_by_data(
     b: Translation, size: int, start: Position | None, stop: Position | None, step: int
-) -> Pick:
+) -> tuple[Value, Value]:
+    """The first place, and the number of places."""
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+
     def inside(end: Position | None, default: int) -> Value:
         if end is None:
             return wide(b, default)
         x = wide(b, end)
-        return clamp(b, b.select(b.apply(Fn.LT, x, 0), b.add(x, size), x), *sorted_ends)
+        return clamp(b, b.select(b.apply(Fn.LT, x, 0), b.add(x, size), x), low, high)
 
-    ends = (0, size) if step > 0 else (size - 1, -1)
-    sorted_ends, sign = ends[:: 1 if step > 0 else -1], 1 if step > 0 else -1
-    first, last = inside(start, ends[0]), inside(stop, ends[1])
-    span = b.apply(Fn.MAX, b.mul(b.sub(last, first), sign), 0)
-    count = b.div(b.add(span, abs(step) - 1), abs(step)) if abs(step) > 1 else span
-    most = -(-size // abs(step))
-    gap = None if start is None or stop is None else fixed_sum(b, stop, start, -1)
-    usual = 0 if gap is None or is_padded(gap) else -(-gap * sign // abs(step))
+    first, last = inside(start, low if step > 0 else high), inside(stop, high if step > 0 else low)
+    span = b.apply(Fn.MAX, b.sub(last, first) if step > 0 else b.sub(first, last), 0)
+    return first, b.div(b.add(span, abs(step) - 1), abs(step)) if abs(step) > 1 else span
+
+
+def _length(b: Translation, count: Value, most: int, usual: int | None) -> int:
+    """x[i:i + 1] is shorter only at the tensor's ends. A call that gets there is run again, exactly."""
     length = b.counted(count, most)
-    # x[i:i + 1] is shorter only at the tensor's ends. A call that gets there is run again, exactly.
-    if 0 < usual <= bound(most) and is_padded(length) and b.sizing.exact is not ALL:
-        at_most(usual, length)
-        length = usual
-    begin = first if isinstance(start, Value) else sliced(b, size, start, None, step).start
-    return pick_from(b, size, begin, length, step)
+    if usual is None or is_padded(usual) or not 0 < usual <= bound(most):
+        return length
+    if is_padded(length) and b.sizing.exact is not ALL and at_most(usual, length):
+        return usual
+    return length
 
 
 def _lowest(b: Translation, pick: Pick) -> Position:

@@ -64,12 +64,12 @@ class _Subscript:
     is_new_axis: bool
     shrinks: bool
 
-    def pick(self, b: Translation, axis: int, size: int) -> Pick:
+    def pick(self, b: Translation, axis: int, size: int, length: int | None) -> Pick:
         start, step = self.start, int(self.bounds.step)
         if step == 0:
             raise Mismatch(f"a stride cannot be 0, but is for dimension {axis}")
         if not self.shrinks:
-            return sliced(b, size, self.bounds.start, self.bounds.stop, step)
+            return sliced(b, size, self.bounds, length)
         if step < 0:
             raise Mismatch(f"a single index needs a positive stride, but has {step} for dimension {axis}")
         fault = f" is out of range for dimension {axis}, which is {size}"
@@ -107,8 +107,10 @@ def _subscripts(
     return subscripts
 
 
-def _resolve(b: Translation, subscripts: list[_Subscript], shape: Shape) -> tuple[list[Pick], Shape]:
-    """The positions picked along each axis, and the result's shape."""
+def _resolve(
+    b: Translation, subscripts: list[_Subscript], shape: Shape, expected: Shape = ()
+) -> tuple[list[Pick], Shape]:
+    """The positions picked along each axis, and the result's shape. Data must give the `expected` one."""
     indexed = sum(not (subscript.is_ellipsis or subscript.is_new_axis) for subscript in subscripts)
     if indexed > len(shape):
         raise Mismatch(f"the slice needs at least rank {indexed}, but the tensor has rank {len(shape)}")
@@ -123,7 +125,8 @@ def _resolve(b: Translation, subscripts: list[_Subscript], shape: Shape) -> tupl
         elif subscript.is_new_axis:
             result.append(1)
         else:
-            picks.append(subscript.pick(b, axis, shape[axis]))
+            length = expected[len(result)] if len(result) < len(expected) else None
+            picks.append(subscript.pick(b, axis, shape[axis], length))
             result += [] if subscript.shrinks else [picks[-1].length]
     return picks, tuple(result)
 
@@ -148,7 +151,7 @@ def strided_slice_grad(
     node: TFNode,
 ) -> Value:
     sizes = host_sizes("shape", shape)
-    picks, sliced_shape = _resolve(b, _subscripts(b, node, begin, end, strides), sizes)
+    picks, sliced_shape = _resolve(b, _subscripts(b, node, begin, end, strides), sizes, dy.shape)
     require_same_shape("dy", dy.shape, "the slice", sliced_shape)
     if not dy.size:
         return b.full(sizes, 0, dy.dtype)

@@ -7,7 +7,7 @@ What it would assign is assigned if it is taken, and else the old value.
 from dataclasses import dataclass, replace
 
 from tfbridge.bridge.graph import kinds
-from tfbridge.bridge.graph.graph import BOOL, RESOURCE, ProtoGraph, ProtoNode, alias
+from tfbridge.bridge.graph.graph import BOOL, RESOURCE, VARIANT, ProtoGraph, ProtoNode, alias
 from tfbridge.bridge.graph.library import result_types
 from tfbridge.bridge.graph.nodes import PartialShape
 from tfbridge.bridge.graph.shapes import InferShape, declared_shape, shape_attrs
@@ -153,6 +153,8 @@ class Chooser:
         condition, *values = node.inputs
         if node.attr["Tcond"].type != BOOL or self._shape(graph, condition) not in ((), None):
             raise Unproven("its predicate is not a scalar of type bool")
+        if VARIANT in [*node.input_types(), *node.output_types()]:
+            raise Unproven("it takes or gives a TensorList or an optional")
         held = {position: variable.shape for position, variable in variables.items()}
         shapes: list[PartialShape] = [
             held.get(i, ()) if enum == RESOURCE else self._operand_shape(graph, node, i)

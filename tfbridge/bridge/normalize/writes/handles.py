@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from tfbridge.bridge.graph import kinds
-from tfbridge.bridge.graph.graph import RESOURCE, ProtoGraph, ProtoNode
+from tfbridge.bridge.graph.graph import RESOURCE, ProtoGraph, ProtoNode, types_attr
 from tfbridge.bridge.graph.library import operands_of
 from tfbridge.bridge.graph.nodes import PartialShape, to_shape
 from tfbridge.bridge.graph.shapes import shape_attrs
@@ -54,15 +54,17 @@ def may_lack_value(graph: ProtoGraph, variable: Ref, accesses: Sequence[ProtoNod
     """Whether these accesses, which are in a loop or a branch, may be what initialises the variable."""
     is_new = graph.nodes[variable.node].op == "VarHandleOp"
     only_assigned = all(node.op == "AssignVariableOp" for node in accesses)
-    return (is_new and only_assigned) or bool(graph.having(("VarIsInitializedOp",)))
+    return (is_new and only_assigned) or bool(graph.having(kinds.HAS_VALUE))
 
 
 def describe_handles(graph: ProtoGraph, node: ProtoNode, body: ProtoGraph) -> None:
-    """Tell a body of the node the shapes and the devices of the variables that it is given."""
+    """Tell a body of the node the types and the devices of the variables that it is given."""
     for (ref, _), name in zip(operands_of(node), body.arguments):
         if (argument := body.nodes[name]).output_types() == [RESOURCE]:
             variable = variable_of(graph, ref)
             attr = {**argument.attr, **shape_attrs(shape_of(graph, variable), "_handle_shapes")}
+            if enum := dtype_of_variable(graph, variable):
+                attr["_handle_dtypes"] = types_attr([enum])
             if WRITTEN_ON in (source := graph.nodes[variable.node]).attr:
                 attr[WRITTEN_ON] = source.attr[WRITTEN_ON]
             body.add(replace(argument, attr=attr))
