@@ -144,6 +144,22 @@ def test_tf32_follows_tensorflows_switch(monkeypatch):
     assert seen == [True, False, was_on]
 
 
+def test_op_determinism_makes_calls_wait_for_tuning(monkeypatch):
+    from tensorflow.python.framework.config import disable_op_determinism
+
+    seen, run, fn = [], Executable.run, new_product()
+    monkeypatch.setattr(
+        Executable, "run", lambda self, *args: seen.append(self.options.deterministic) or run(self, *args)
+    )
+    fn(A)
+    tf.config.experimental.enable_op_determinism()
+    try:
+        fn(A)
+    finally:
+        disable_op_determinism()
+    assert seen == [False, True]
+
+
 def test_sixteen_threads_with_mixed_shapes_compile_once_per_range():
     fn = new_product()
 

@@ -56,7 +56,7 @@ class Memory:
 class Loan:
     """Another library's object. When the last reference goes, it is still held until our work has run."""
 
-    __slots__ = ("__weakref__", "device", "owner")
+    __slots__ = ("device", "owner")
 
     def __init__(self, device: "Device", owner: Any) -> None:
         self.device, self.owner = device, owner

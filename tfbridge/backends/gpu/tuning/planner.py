@@ -166,8 +166,10 @@ class Planner:
             for (kernel, _), name, calls, _ in self._choices:
                 for call in (call for call in calls if isinstance(call, Generated) is generated):
                     self._try(kernel, name, call)
+            if len(self._declined) > before:
+                return True
         self._device.prepare(calls_of(drafted))
-        return len(self._declined) > before
+        return False
 
     def _try(self, kernel: Kernel, name: str, call: Call) -> None:
         give_way()

@@ -55,7 +55,7 @@ def test_tuning_goes_on_without_captures_and_without_cublas(monkeypatch, caplog)
     monkeypatch.setattr(
         device, "time", lambda *args, time=device.time: times.append(time(*args)) or times[-1]
     )
-    (model, reference), x = perceptron(depth=1, device=2), f32[16, 64].draw(0)
+    (model, reference), x = perceptron(depth=1, device=2, deterministic=True), f32[16, 64].draw(0)
     with control.breaking_captures(), control.computing(False):
         model(x)
     assert times and caplog.text.count("cuBLASLt cannot start") == 1

@@ -17,10 +17,11 @@ from cuda.bindings import driver as cu
 
 from tfbridge.backends.gpu.codegen import compiler
 from tfbridge.backends.gpu.devices import dlpack
-from tfbridge.backends.gpu.devices.base import Device, IndexLimits, Launcher, Loan, Memory, Part
+from tfbridge.backends.gpu.devices.base import Device, IndexLimits, Launcher, Memory, Part
 from tfbridge.backends.gpu.devices.cuda import driver, libraries
 from tfbridge.backends.gpu.devices.cuda.driver import Health, check
 from tfbridge.backends.gpu.devices.cuda.kernels import Kernels
+from tfbridge.backends.gpu.devices.cuda.lease import Lease
 from tfbridge.backends.gpu.devices.cuda.pool import Pool
 from tfbridge.backends.gpu.devices.cuda.recording import Recorder
 from tfbridge.backends.gpu.devices.cuda.staging import Staging
@@ -74,7 +75,7 @@ class CudaDevice(Device):
         self._callers_context: Any = None
         self._stream = cu.CUstream(cu.CU_STREAM_LEGACY)
         self._kernels = Kernels(self, disk, as_ptx=self.target.architecture != self.capability)
-        self._library_calls = RecentOrInUse[Call, Loan](MOST_IDLE_LIBRARY_CALLS)
+        self._library_calls = RecentOrInUse[Call, Lease](MOST_IDLE_LIBRARY_CALLS)
         self._kept: collections.deque[tuple[Any, object]] = collections.deque()
         self._profiled = "NVTX_INJECTION64_PATH" in os.environ  # Nsight sets it.
         self._exiting = False
@@ -163,8 +164,8 @@ class CudaDevice(Device):
         if isinstance(call, Generated):
             start = self._kernels.loaded(call.code).starter(call, self._descriptor_room)
             return lambda addresses: start(addresses, recorder.launch_stream)
-        loan = self._library_call(call)
-        return lambda addresses: loan.owner(addresses, recorder.launch_stream)
+        lease = self._library_call(call)
+        return lambda addresses: lease.owner(addresses, recorder.launch_stream)
 
     def annotated(self, launcher: Launcher, name: Callable[[], str]) -> Launcher:
         if not self._profiled:
@@ -246,9 +247,8 @@ class CudaDevice(Device):
         self._descriptors = self._descriptors or self._pool.take(DESCRIPTOR_BYTES)
         return self._descriptors
 
-    def _library_call(self, call: Call) -> Loan:
-        """A loan, so that the library's plan is destroyed after its last run, and in this GPU's context."""
-        return self._library_calls.get_or_make(call, lambda call: Loan(self, self.libraries.starter(call)))
+    def _library_call(self, call: Call) -> Lease:
+        return self._library_calls.get_or_make(call, lambda call: Lease(self, self.libraries.starter(call)))
 
     def _workspace_bytes(self, call: Call) -> int:
         return self._library_call(call).owner.workspace_bytes

@@ -8,8 +8,9 @@ from typing import Any
 from cuda.bindings import driver as cu
 
 from tfbridge.backends.gpu.codegen.compiler import Compilation
-from tfbridge.backends.gpu.devices.base import Device, Loan
+from tfbridge.backends.gpu.devices.base import Device
 from tfbridge.backends.gpu.devices.cuda.driver import check
+from tfbridge.backends.gpu.devices.cuda.lease import Lease
 from tfbridge.backends.gpu.disk_cache import DiskCache
 from tfbridge.backends.gpu.kernel_ir.calls import Generated
 from tfbridge.backends.gpu.kernel_ir.code import TRAILING_POINTERS, Binary, Code
@@ -44,8 +45,7 @@ class LoadedKernel:
             raise BackendError(
                 f"A kernel needs {binary.shared_bytes} bytes of shared memory, more than there is."
             )
-        # A loan, so that it is unloaded after its last run, and in this GPU's context.
-        self._module = Loan(device, _Module(binary.image))
+        self._module = Lease(device, _Module(binary.image))
         self._function = check(cu.cuModuleGetFunction(self._module.owner.handle, b"kernel"))
         self._threads, self._shared_bytes = 32 * binary.warps, binary.shared_bytes
         self._scratch_bytes = binary.scratch_bytes
