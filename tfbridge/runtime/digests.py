@@ -18,11 +18,12 @@ def digest(*items: object) -> bytes:
 
 
 def _spelled(item: Any) -> str:
-    return _speller(type(item))(item)
+    kind: type = type(item)
+    return _speller(kind)(item)
 
 
 def _joined(items: Iterable[Any]) -> str:
-    return ",".join([repr(x) if type(x) in _PLAIN else _speller(type(x))(x) for x in items])
+    return ",".join([repr(x) if type(x) in _PLAIN else _spelled(x) for x in items])
 
 
 def _mapping(item: Mapping[Any, Any]) -> str:

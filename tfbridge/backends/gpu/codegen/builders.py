@@ -44,7 +44,7 @@ class _Forker:
             # In a session of its own it does not hear Ctrl-C, which the caller may mean to survive.
             self.process = subprocess.Popen(
                 [_python(), "-S", "-c", _MAIN, *map(str, sys.path), str(PACKAGE.parent)],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=self._log,
                 stderr=self._log,
                 env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"},

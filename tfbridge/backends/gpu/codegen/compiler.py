@@ -86,10 +86,11 @@ class _Crew:
             try:
                 compilation = self._queue.get(timeout=IDLE_SECONDS if connection else None)
             except Empty:
-                connection = self._closed(connection)
+                self._close(connection)
+                connection = None
                 continue
             if compilation is None:
-                with contextlib.suppress(OSError):
+                with contextlib.suppress(Exception):  # The first compilation will say why.
                     connection = connection or self._builders.connect(self._urgent)
             elif compilation.taken.acquire(blocking=False):
                 connection = self._build(compilation, connection)
@@ -101,14 +102,15 @@ class _Crew:
                 connection.send(compilation.request)
                 outcome = connection.recv()
                 break
-            except (OSError, EOFError) as error:
+            except Exception as error:  # Whatever it is, somebody is waiting for an outcome.
                 cause = f"({str(error) or 'it ended'}). {self._builders.last_words()}".strip()
                 outcome = f"The process that runs Triton gave no answer {cause}"
-                connection = self._closed(connection)
+                self._close(connection)
+                connection = None
         compilation.finish(outcome)
         return connection
 
-    def _closed(self, connection: Connection | None) -> None:
+    def _close(self, connection: Connection | None) -> None:
         if connection:
             self._builders.disconnect(connection)
 

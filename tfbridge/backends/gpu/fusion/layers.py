@@ -40,7 +40,7 @@ class Layers:
     def _expression(self, root: Node) -> tuple[Hashable, dict[Node, int]]:
         """What it computes from the nearest stored values, and the place in that of each node."""
         places, nodes = {root: 0}, [root]
-        shape: list[Hashable] = [type(self._buffers[root])]
+        shape: list[object] = [type(self._buffers[root])]
         for node in nodes:
             if node is not root and node in self._buffers:
                 shape.append((type(self._buffers[node]), node.type))

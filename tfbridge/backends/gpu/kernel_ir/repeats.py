@@ -47,9 +47,9 @@ class Repeat(Kernel):
     def _built(self) -> Kernel:
         return _Copier(self.buffers).kernel(self.like)
 
-    rows = property(lambda self: self._built.rows)  # type: ignore[assignment]
-    reduced = property(lambda self: self._built.reduced)  # type: ignore[assignment]
-    stores = property(lambda self: self._built.stores)  # type: ignore[assignment]
+    rows = property(lambda self: self._built.rows)
+    reduced = property(lambda self: self._built.reduced)
+    stores = property(lambda self: self._built.stores)
 
     @cached_property
     def scalars(self) -> tuple[Scalar, ...]:
@@ -111,10 +111,10 @@ class Repeats:
                 raise
             self._made[key] = made, list(numbers)
             return Repeat.first(made, numbers, origins)
-        made, firsts = self._made[key]
-        if isinstance(made, Exception):
-            raise type(made)(*made.args)
-        return Repeat.of(made, dict(zip(firsts, numbers)), origins)
+        known, firsts = self._made[key]
+        if isinstance(known, Exception):
+            raise type(known)(*known.args)
+        return Repeat.of(known, dict(zip(firsts, numbers)), origins)
 
 
 class _Copier:
