@@ -14,11 +14,13 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 
 import tfbridge
 from tfbridge.backends import background
+from tfbridge.backends.gpu.tuning.tuner import Tuner
 from tfbridge.runtime.bundle import Bundle
 from tfbridge.runtime.options import Options
 from tfbridge.runtime.selection import open_backend
@@ -34,11 +36,11 @@ SIZES = {
     "models/bert_base_f16": Size(64, 384),
     "models/resnet50_f16": Size(64, None),
     "models/unet_f16": Size(8, None),
-    "serving/detector": Size(8, 416),
+    "*/detector": Size(8, 416),
     "training/bert_base_bf16": Size(32, 256),
     "training/resnet50_f16": Size(64, None),
 }
-"""By a model's folder."""
+"""By a pattern for a model's folder."""
 BESIDE_TUNING_SECONDS, TUNED_SECONDS = 2.0, 0.3
 MOST_DIFFERENCE = 0.03
 """Between the results of two programs in half precision."""
@@ -75,8 +77,12 @@ class Ours:
         return {"empty_cache": found, "until_tuned_ms": until_tuned}
 
     def tune(self) -> Row:
+        def in_turn(*arguments: Any, plain: Any = Tuner._time) -> Any:
+            with self._turns.take("timing"):
+                return plain(*arguments)
+
         start = time.perf_counter()
-        with gpu.first_call(partial(self._turns.take, "tuning")):
+        with mock.patch.object(Tuner, "_time", in_turn):
             self._tuning_held.close()
             tfbridge.wait_for_tuning()
         return {"tuning_seconds": time.perf_counter() - start}
@@ -133,7 +139,7 @@ class Xla:
 
 
 def jobs_in(directory: Path) -> list[Job]:
-    return [Job(directory / name, size) for name, size in SIZES.items() if (directory / name).exists()]
+    return [Job(folder, size) for name, size in SIZES.items() for folder in sorted(directory.glob(name))[:1]]
 
 
 def run(jobs: Sequence[Job], with_xla: bool) -> Iterator[Row]:
@@ -201,7 +207,7 @@ def _disagreement(row: Row) -> str | None:
 
 def line(row: Row) -> str:
     if "failure" in row:
-        return f"| {row['test']} | {row['failure']} |"
+        return f"| {row['test']} | {' '.join(row['failure'].split())} |"
     figures = (
         row.get("xla_seconds"),
         row["empty_cache"]["seconds"],
