@@ -42,6 +42,11 @@ class Entry:
         self._plain: Compiled | None = None
         self._compiling = threading.Lock()
 
+    @property
+    def asks(self) -> bool:
+        """Whether it only finds a value, for which the rest of the cluster is then compiled."""
+        return self.sizes is not None and self.sizes.asks is not None
+
     def compiled(self, weights: Weights) -> Compiled:
         """However many threads ask, it is compiled once."""
         outcome = self._variants.known_to_suit(weights)

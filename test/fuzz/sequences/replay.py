@@ -11,7 +11,7 @@ import numpy as np
 
 import tfbridge
 from tfbridge.errors import InputError
-from tfbridge.runtime.ranges import family
+from tfbridge.runtime.ranges import choosing
 from tfbridge.runtime.ranges.route import Route
 
 TOLERANCE = 1e-4
@@ -96,7 +96,7 @@ def hold(sequence, model, refusal=InputError):
     def raise_it(message):
         raise
 
-    with mock.patch.object(Route, "run", watched), mock.patch.object(family.logging, "exception", raise_it):
+    with mock.patch.object(Route, "run", watched), mock.patch.object(choosing.logging, "exception", raise_it):
         for number, call in enumerate(sequence.calls):
             if fault := _fault(model, call, refusal):
                 x, *others = call.inputs

@@ -49,7 +49,7 @@ class Churn:
                 yield port, f"the {'value' if of_value else 'shape'} of its input '{name}'", *shown
         for site, answer in request.sizing.answers.items():
             if not np.array_equal(earlier := last.sizing.answers.get(site, answer), answer):
-                yield site, f"what '{site}' finds in the data", _shown(earlier), _shown(answer)
+                yield site, f"what '{site.rpartition('#')[0]}' finds in the data", _shown(earlier), _shown(answer)
 
 
 def _shown(value: object) -> str:

@@ -1,4 +1,4 @@
-"""What to change in a sizing when a counted size does not fit it."""
+"""How the sizing of counted sizes changes when one does not fit it."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,9 +11,28 @@ LATER_COUNTS = 4
 """Only the first count to outgrow its room is sure. Later ones are believed up to this multiple of it."""
 
 
-def room_for(outgrown: Mapping[str, int]) -> dict[str, int]:
+def with_room(sizing: Sizing, outgrown: Mapping[str, int]) -> Sizing:
     most = LATER_COUNTS * next(iter(outgrown.values()))
-    return {site: rung(min(count, most), 1) for site, count in outgrown.items()}
+    return with_capacities(sizing, {site: rung(min(count, most), 1) for site, count in outgrown.items()})
+
+
+def with_capacities(sizing: Sizing, least: Mapping[str, int]) -> Sizing:
+    larger = {site: size for site, size in least.items() if size > sizing.capacities.get(site, 0)}
+    return replace(sizing, capacities={**sizing.capacities, **larger})
+
+
+def joined(known: Sizing, served: Sizing) -> Sizing:
+    """What later calls begin with, after one that needed `served`."""
+    if served.exact is ALL or known.exact is ALL:
+        return known
+    return replace(with_capacities(known, served.capacities), exact=known.exact | served.exact)
+
+
+def is_within(sizing: Sizing, known: Sizing) -> bool:
+    """Whether a call may begin with it: it has no answers, and nothing that only a wrong call has needed."""
+    if sizing.answers or sizing.exact is ALL or known.exact is ALL or not sizing.exact <= known.exact:
+        return False
+    return all(size <= known.capacities.get(site, 0) for site, size in sizing.capacities.items())
 
 
 def with_exact_sites(sizing: Sizing, need: NeedsExact) -> Sizing:

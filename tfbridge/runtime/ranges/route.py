@@ -1,12 +1,15 @@
 """How the calls of one signature are run."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from tfbridge.errors import BridgeError, InputError, NotProfitable, OutOfMemoryError
 from tfbridge.runtime.compiled import Compiled, Fit, Unserved
 from tfbridge.runtime.programs import Entry
 from tfbridge.runtime.ranges.bounds import Bounds, Point
+from tfbridge.runtime.ranges.choosing import Choice, choose
+from tfbridge.runtime.ranges.counting import with_capacities, with_room
 from tfbridge.runtime.ranges.family import Family
 from tfbridge.runtime.ranges.tightening import Saving
 from tfbridge.runtime.weights import Weights
@@ -14,77 +17,103 @@ from tfbridge.translate import ALL, NeedsExact, Sizing
 
 
 class Route:
-    """The program that they begin with. One without results has written nothing, and leads to the next."""
+    """The program that they begin with."""
 
-    __slots__ = ("_fit", "entry", "family", "point", "savings", "streamed")
+    __slots__ = ("_fit", "entry", "family", "pinned", "point", "savings", "streamed")
 
-    def __init__(self, family: Family, point: Point, streamed: bool, entry: Entry) -> None:
-        self.family, self.point, self.streamed, self.entry = family, point, streamed, entry
+    def __init__(self, family: Family, point: Point, streamed: bool, choice: Choice) -> None:
+        self.family, self.point, self.streamed = family, point, streamed
+        self.entry, self.pinned = choice
         self.savings: list[Saving] = []
         self._fit: Fit | None = None
 
     def run(self, inputs: Sequence[Any], weights: Weights, to_host: bool) -> tuple[Compiled, list[Any]]:
         """The outputs, after the program that gave them."""
-        entry = self.entry
-        compiled = entry.compiled(weights)
+        compiled = self.entry.compiled(weights)
         if compiled.is_final:
             return compiled, compiled.run(inputs, weights, to_host)
+        return _Journey(self, weights).finish(inputs, to_host)
+
+    def fit(self, entry: Entry, compiled: Compiled) -> Fit:
+        if entry is not self.entry:
+            return compiled.fit(self.family.dimensions.given(self.point))
+        self._fit = self._fit or compiled.fit(self.family.dimensions.given(self.point))
+        return self._fit
+
+
+class _Journey:
+    """One call. A program that has no results for it has written nothing, and leads to the next."""
+
+    def __init__(self, route: Route, weights: Weights) -> None:
+        self._route, self._family, self._weights = route, route.family, weights
+        self._pinned = route.pinned
+        self._outgrown: list[Entry] = []
+
+    def finish(self, inputs: Sequence[Any], to_host: bool) -> tuple[Compiled, list[Any]]:
+        entry = self._route.entry
         while True:
-            compiled.bind(weights)  # A lack of room for these is no fault of the bounds.
+            compiled, sizing = entry.compiled(self._weights), entry.request.sizing
+            compiled.bind(self._weights)  # A lack of room for these is no fault of the bounds.
             try:
-                compiled, outputs = self._attempt(entry, compiled, inputs, weights, to_host)
-                if (site := compiled.sizes.asks) is None:
-                    return compiled, outputs
-                entry = self._next(entry.bounds, self.family.answered(entry, site, outputs[0]), weights)
+                compiled, outputs = self._attempt(entry, compiled, inputs, to_host)
             except Unserved as unserved:
                 if unserved.outgrown:
-                    entry = self._next(entry.bounds, self.family.with_room(entry, unserved.outgrown), weights)
+                    self._outgrown.append(entry)
+                    entry = self._next(entry, with_room(sizing, unserved.outgrown))
                 else:
-                    entry = self._all_exact(weights)
-            except OutOfMemoryError:
+                    entry = self._exact()
+            except (OutOfMemoryError, MemoryError):
                 if compiled.sizes.is_exact:
                     raise
-                entry = self._smaller(entry, weights)
-            compiled = entry.compiled(weights)
+                entry = self._smaller(entry)
+            else:
+                if (site := compiled.sizes.asks) is None:
+                    self._teach(entry)
+                    return compiled, outputs
+                entry = self._next(entry, replace(sizing, answers={**sizing.answers, site: outputs[0]}))
 
     def _attempt(
-        self, entry: Entry, compiled: Compiled, inputs: Sequence[Any], weights: Weights, to_host: bool
+        self, entry: Entry, compiled: Compiled, inputs: Sequence[Any], to_host: bool
     ) -> tuple[Compiled, list[Any]]:
-        fit = self._fit if entry is self.entry else None
-        if fit is None and compiled.is_padded:
-            fit = compiled.fit(self.family.dimensions.given(self.point))
-            self._fit = fit if entry is self.entry else self._fit
-        to_host |= compiled.sizes.asks is not None
+        fit, to_host = self._route.fit(entry, compiled), to_host or compiled.sizes.asks is not None
         try:
-            return compiled, compiled.run(inputs, weights, to_host, fit)
+            return compiled, compiled.run(inputs, self._weights, to_host, fit)
         except Unserved as unserved:
             if unserved.outgrown or not compiled.has_premise:
                 raise
         plain = entry.assuming_nothing()
-        return plain, plain.run(inputs, weights, to_host, fit)
+        return plain, plain.run(inputs, self._weights, to_host, fit)
 
-    def _next(self, bounds: Bounds, counting: Sizing, weights: Weights) -> Entry:
-        family = self.family
+    def _next(self, entry: Entry, sizing: Sizing) -> Entry:
+        family = self._family
+        roomy = with_capacities(sizing, family.counting.capacities)
         try:
-            entry = family.ready(bounds, counting, weights)
-            if entry.sizes and entry.sizes.admits(family.dimensions.given(self.point)):
-                return entry
+            if family.admits(
+                following := family.ready(entry.bounds, roomy, self._weights), self._route.point
+            ):
+                return following
         except NeedsExact as need:
-            family.pin(need.causes)
-            return family.choose(self.point, self.streamed, weights)
+            self._pinned |= family.dimensions.positions(need.causes)
         except NotProfitable:
             raise
         except (InputError, BridgeError):
-            if counting.exact is ALL:
+            if sizing.exact is ALL:
                 raise
-        return self._all_exact(weights)
+        return self._exact()
 
-    def _all_exact(self, weights: Weights) -> Entry:
+    def _exact(self) -> Entry:
         """Only this one's errors are those of the model."""
-        return self.family.ready(Bounds.exactly(self.point), Sizing(exact=ALL), weights)
+        return self._family.ready(Bounds.exactly(self._route.point), Sizing(exact=ALL), self._weights)
 
-    def _smaller(self, entry: Entry, weights: Weights) -> Entry:
-        if entry.bounds.is_exact:
-            return self._all_exact(weights)
-        self.family.note_too_large(entry)
-        return self.family.choose(self.point, self.streamed, weights)
+    def _smaller(self, entry: Entry) -> Entry:
+        if entry.bounds.is_exact or self._outgrown:
+            return self._exact()
+        self._family.note_too_large(entry)
+        return choose(self._family, self._route.point, self._route.streamed, self._weights).entry
+
+    def _teach(self, served: Entry) -> None:
+        if served is not self._route.entry:
+            family, sizing = self._family, served.request.sizing
+            family.learn(self._route.point, self._pinned, sizing)
+            if sizing.exact is not ALL and not family.options.deterministic:
+                family.drop(*self._outgrown)

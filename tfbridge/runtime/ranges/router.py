@@ -8,7 +8,9 @@ from tfbridge.backends import background
 from tfbridge.errors import BridgeError, InputError, OutOfMemoryError
 from tfbridge.runtime.compiler import Compiler, Request
 from tfbridge.runtime.programs import Entry, Programs, clock
+from tfbridge.runtime.ranges.choosing import Choice, choose
 from tfbridge.runtime.ranges.churn import Churn
+from tfbridge.runtime.ranges.counting import joined
 from tfbridge.runtime.ranges.dimensions import Dimensions
 from tfbridge.runtime.ranges.family import Family
 from tfbridge.runtime.ranges.route import Route
@@ -46,10 +48,10 @@ class Router:
     def new_route(self, signature: Hashable, request: Request, weights: Weights) -> Route:
         family = self.family(request)
         point, era = family.dimensions.point(request), self.routes.era
-        entry = family.choose(point, request.streamed, weights)
-        route = Route(family, point, request.streamed, entry)
+        route = Route(family, point, request.streamed, choose(family, point, request.streamed, weights))
+        entry = route.entry
         # What follows a question is compiled when it is answered, so a call would wait for a tighter one.
-        may_tighten = not entry.bounds.is_exact and entry.sizes and not entry.sizes.asks
+        may_tighten = not entry.bounds.is_exact and not entry.asks
         if may_tighten and self.tightens:
             seen = family.including(point)
             route.savings = savings(seen, point, family.pinned, entry.bounds, entry.microseconds)
@@ -64,8 +66,10 @@ class Router:
         family = self.family(request)
         point = family.dimensions.point(request)
         entry = family.exact(point, request.streamed, weights)
+        if entry.sizes and not entry.asks:
+            family.counting = joined(family.counting, entry.request.sizing)
         self.routes.forget()
-        return Route(family, point, request.streamed, entry)
+        return Route(family, point, request.streamed, Choice(entry))
 
     def family(self, request: Request) -> Family:
         subgraph = self.compiler.subgraph

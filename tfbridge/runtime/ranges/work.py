@@ -8,7 +8,6 @@ from tfbridge.ir.control import Control
 from tfbridge.ir.types import HALVES
 
 LIKELY_TURNS = 32
-SHARE_OF_PEAK = 0.6
 
 
 def work_of(graph: Graph, tf32: bool) -> float:
@@ -32,5 +31,5 @@ def _work(node: Node, tf32: bool) -> float:
         case _:
             return 0.0
     slowdown = 1 if node.inputs[0].dtype in HALVES else 2 if tf32 else 8
-    computing = operations * slowdown / (SHARE_OF_PEAK * ASSUMED.operations_per_microsecond)
+    computing = operations * slowdown / ASSUMED.operations_per_microsecond
     return computing + node.type.nbytes / ASSUMED.bytes_per_microsecond

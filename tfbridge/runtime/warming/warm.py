@@ -10,6 +10,7 @@ from tfbridge.ir import Shape
 from tfbridge.runtime.compiler import Request
 from tfbridge.runtime.programs import MOST_SPARE_PROGRAMS, Entry
 from tfbridge.runtime.ranges.bounds import Bounds
+from tfbridge.runtime.ranges.choosing import choose
 from tfbridge.runtime.ranges.family import Family
 from tfbridge.runtime.ranges.router import Router
 from tfbridge.runtime.warming.box import Box
@@ -80,7 +81,7 @@ def _exact(visit: Visit) -> Entry:
 def _serving(visit: Visit) -> Entry:
     """The widest program's guards may refuse some sizes. Raises if the model does."""
     family = visit.router.family(visit.request)
-    return family.choose(family.dimensions.point(visit.request), False, visit.weights)
+    return choose(family, family.dimensions.point(visit.request), False, visit.weights).entry
 
 
 def _ranges(lowest: Sequence[Visit], widest: Sequence[Visit]) -> dict[Family, _Range]:
@@ -105,7 +106,8 @@ def _reaching(family: Family, lowest: Request, widest: Visit) -> Entry:
             break
         except NeedsExact as need:
             pinned |= family.dimensions.positions(need.causes)
-    family.seen, family.pinned = seen, frozenset(pinned)
+    family.seen = seen
+    family.learn(point, pinned, entry.request.sizing)
     return entry
 
 
@@ -118,7 +120,7 @@ def _notes(family: Family, router: Router) -> Iterator[str]:
 def _add_corner(family: Family, found: _Range, request: Request) -> None:
     """What follows a question is compiled when it is answered, so such a program is best left wide."""
     widest, point = found.widest, family.dimensions.point(request)
-    if widest.bounds.covers(point) and widest.sizes and not widest.sizes.asks:
+    if widest.bounds.covers(point) and not widest.asks:
         entry = family.entry(Bounds(widest.bounds.least, point), family.counting, is_spare=True)
         if entry is not widest and entry not in found.tighter:
             found.tighter.append(entry)

@@ -45,6 +45,32 @@ def test_a_result_passes_from_one_function_to_the_next_without_leaving(wrap):
     assert_close(y.numpy(), expected)
 
 
+def test_training_with_changing_batches_takes_two_programs_and_moves_only_true_bytes():
+    def trainer():
+        weight = tf.Variable(f32[16, 4].draw(0))
+
+        def step(x):
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_mean(tf.square(y := tf.tanh(x @ weight)))
+            weight.assign_sub(tape.gradient(loss, weight))
+            return y
+
+        return weight, step
+
+    weight, step = trainer()
+    step, batches = (
+        tf.function(step, [tf.TensorSpec([None, 16])]),
+        [f32[n, 16].draw(n) for n in (9, 5, 16, 1, 7)],
+    )
+    with counted(cluster_runs=5, cluster_compiles=2, bytes_to_device=38 * 16 * 4, bytes_to_host=0):
+        results = list(map(step, batches))
+    with tf.device("CPU:0"):
+        expected, plain = trainer()
+        for x, y in zip(batches, results):
+            assert_close(y.numpy(), plain(x).numpy())
+    assert_close(weight.numpy(), expected.numpy())
+
+
 def test_a_large_constant_and_a_variable_of_the_host_s_are_uploaded_once():
     x, c, w = draw([f32[4, 32], f32[32, 32], f32[32, 32]])
     with tf.device("CPU:0"):
