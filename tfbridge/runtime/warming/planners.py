@@ -1,4 +1,4 @@
-"""Plans many of a cluster's programs in other processes. Run as a module, it is such a process."""
+"""Plans many of a cluster's programs in other processes."""
 
 import contextlib
 import os
@@ -12,7 +12,8 @@ from pathlib import Path
 
 from absl import logging
 
-import tfbridge
+from tfbridge.backends.gpu.codegen.builders import python_program
+from tfbridge.backends.gpu.versions import PACKAGE
 from tfbridge.errors import BridgeError, InputError
 from tfbridge.runtime.compiler import Compiler, Request
 from tfbridge.runtime.selection import open_backend
@@ -21,6 +22,7 @@ from tfbridge.translate import NeedsExact
 MOST_PROCESSES = 16
 LEAST_SHARE = 4
 """Fewer plans than this do not pay for starting a process."""
+_MAIN = f"import sys; sys.path[:] = sys.argv[4:]; import {__name__} as it; it.plan_share(*sys.argv[1:4])"
 
 
 def plan_elsewhere(compiler: Compiler, requests: Sequence[Request], granted: Collection[bytes]) -> None:
@@ -33,14 +35,15 @@ def plan_elsewhere(compiler: Compiler, requests: Sequence[Request], granted: Col
         return
     options = replace(compiler.options, backend=compiler.backend.name)
     task = compiler.subgraph, options, compiler.settings, compiler.history, granted, requests
-    path = os.pathsep.join([str(Path(tfbridge.__file__).parents[1]), *filter(None, sys.path)])
     with tempfile.NamedTemporaryFile() as file, contextlib.ExitStack() as running:
         pickle.dump(task, file)
         file.flush()
         processes = []
         for number in range(count):
-            command = [sys.executable, "-m", __name__, file.name, str(number), str(count)]
-            process = subprocess.Popen(command, env=os.environ | {"PYTHONPATH": path}, stderr=subprocess.PIPE)
+            command = [python_program(), "-c", _MAIN, file.name, number, count, *sys.path, PACKAGE.parent]
+            process = subprocess.Popen(
+                list(map(str, command)), stdin=subprocess.DEVNULL, stderr=subprocess.PIPE
+            )
             processes.append(running.enter_context(process))
             running.callback(process.kill)
         for process in processes:
@@ -49,14 +52,10 @@ def plan_elsewhere(compiler: Compiler, requests: Sequence[Request], granted: Col
                 logging.log_first_n(logging.WARNING, message, 1, complaint.decode(errors="replace")[-2000:])
 
 
-def _plan_share(path: str, number: int, count: int) -> None:
+def plan_share(path: str, number: str, count: str) -> None:
     subgraph, options, settings, history, granted, requests = pickle.loads(Path(path).read_bytes())
     compiler = Compiler(subgraph, options, open_backend(options), settings)
     compiler.history.update(history)
-    for request in requests[number::count]:
+    for request in requests[int(number) :: int(count)]:
         with contextlib.suppress(NeedsExact, InputError, BridgeError):
             compiler.store_plan(request, lambda assumption: assumption.key in granted, tuned=False)
-
-
-if __name__ == "__main__":
-    _plan_share(sys.argv[1], *map(int, sys.argv[2:]))

@@ -29,7 +29,7 @@ _MAIN = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as builders;
 _WARM_UP = Code("def kernel():\n    await_previous()\n", (), 1)
 
 
-def _python() -> str:
+def python_program() -> str:
     """Where Python is embedded in a server, `sys.executable` is that server."""
     if Path(sys.executable or "").name.startswith("python"):
         return sys.executable
@@ -43,7 +43,7 @@ class _Forker:
         with theirs:
             # In a session of its own it does not hear Ctrl-C, which the caller may mean to survive.
             self.process = subprocess.Popen(
-                [_python(), "-S", "-c", _MAIN, *map(str, sys.path), str(PACKAGE.parent)],
+                [python_program(), "-S", "-c", _MAIN, *map(str, sys.path), str(PACKAGE.parent)],
                 stdin=theirs.fileno(),
                 stdout=self._log,
                 stderr=self._log,
