@@ -41,6 +41,11 @@ class _Choice(NamedTuple):
     numbers: set[int]
 
 
+class _Draft(NamedTuple):
+    launches: Launches
+    choices: list[_Choice]
+
+
 class _Contest(NamedTuple):
     """The candidates of a kernel that is to be timed."""
 
@@ -68,7 +73,7 @@ class Planner:
         self._declined: set[tuple[str, str]] = set()
         self._choices: list[_Choice] = []
         self._levels: list[dict[str, _Contest]] = []
-        self._drafted: list[Launches] | None = None
+        self._drafts: dict[int, _Draft] = {}
 
         self._firsts: dict[Hashable, _Placed] = {}
         """A kernel that repeats an earlier one, as in a later layer, takes that one's launches."""
@@ -94,12 +99,12 @@ class Planner:
         for contest in (contest for level in self._levels for contest in level.values()):
             self._device.anticipate(x.call for each in self._entrants(contest).values() for x in each)
         if not self._levels:
-            self._drafted = self._draft()
+            self._draft()
 
     def plan(self) -> list[Planned]:
         """After `begin`, the launches of each kernel, all compiled and known to run on the device."""
         self._tune()
-        drafted = self._draft() if self._drafted is None else self._drafted
+        drafted = self._draft()
         while self._decline_what_cannot_run(drafted):
             drafted = self._draft()
         for (kernel, site), name, _, numbers in () if self._in_haste else self._choices:
@@ -119,12 +124,16 @@ class Planner:
 
     def _draft(self) -> list[Launches]:
         """The launches of each distinct kernel, by what is known so far. Each starts to compile at once."""
-        self._choices = []
-        drafted = []
-        for placed in self._firsts.values():
-            drafted.append(self._launches(placed))
-            self._device.anticipate(calls_of(drafted[-1:]))
-        return drafted
+        for at, placed in enumerate(self._firsts.values()):
+            if at not in self._drafts or any(map(self._is_declined, self._drafts[at].choices)):
+                self._choices = []
+                self._drafts[at] = _Draft(launches := self._launches(placed), self._choices)
+                self._device.anticipate(calls_of([launches]))
+        self._choices = [choice for draft in self._drafts.values() for choice in draft.choices]
+        return [draft.launches for draft in self._drafts.values()]
+
+    def _is_declined(self, choice: _Choice) -> bool:
+        return (self._key(choice.placed.kernel), choice.name) in self._declined
 
     def choose(self, kernel: Kernel, site: Site, options: Offer) -> str:
         borrowed = site.borrowed(volume(kernel.axes))
