@@ -142,3 +142,13 @@ def test_an_unknown_fusion_stays():
         x = tf.constant(np.eye(2, dtype="float32"))
         y = fused("_FusedMatMul", a=x, b=x, args=[x], fused_ops=["Novelty"])
     assert [each.op for each in rewritten(graph, y).fallbacks] == ["_FusedMatMul"]
+
+
+def test_a_sum_that_grappler_keeps_in_a_temporary_variable_is_an_add_n():
+    def build(x, y):
+        variable = tf.raw_ops.TemporaryVariable(shape=[3], dtype=x.dtype, var_name="sum")
+        start = tf.raw_ops.Assign(ref=variable, value=tf.zeros_like(x))
+        with tf.control_dependencies([tf.raw_ops.AssignAdd(ref=start, value=z * z) for z in (x, y, x + y)]):
+            return tf.raw_ops.DestroyTemporaryVariable(ref=start, var_name="sum") * x
+
+    check_rewrite(build, f32[3], f32[3])

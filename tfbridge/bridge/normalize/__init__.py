@@ -16,6 +16,7 @@ from tfbridge.bridge.normalize.frames import raise_frames
 from tfbridge.bridge.normalize.fused import expand_fused_ops
 from tfbridge.bridge.normalize.generators import split_generators
 from tfbridge.bridge.normalize.random import pass_seeds_in, split_random_ops
+from tfbridge.bridge.normalize.sums import restore_sums
 from tfbridge.bridge.normalize.variables import free_weights, split_gathers
 from tfbridge.bridge.normalize.writes.choices import Chooser
 from tfbridge.bridge.normalize.writes.duplicates import replace_unique
@@ -54,6 +55,7 @@ class Normalizer:
         graph.prune()
         place_writes(graph)
         expand_fused_ops(graph, keep)
+        restore_sums(graph, keep)
         split_gathers(graph, keep)
         split_random_ops(graph, keep)
         is_step = is_step or has_writes(graph)
