@@ -156,6 +156,12 @@ ENTRY(cuLaunchKernelEx, const Configuration *configuration, Module *function, vo
   return 0;
 }
 
+/* Graphs with conditional nodes begin here. The stand-in has none, so the host watches each turn of a loop. */
+ENTRY(cuGraphCreate, Graph **graph, unsigned flags) {
+  CALL_IN_CONTEXT;
+  return NOT_SUPPORTED;
+}
+
 ENTRY(cuStreamBeginCapture, void *handle, int mode) {
   CALL_IN_CONTEXT;
   Stream *stream;

@@ -223,3 +223,29 @@ def test_a_profile_counts_the_turns(backend):
     assert [each.turns for each in found.loops] == [5, 4]
     assert {each.runs for each in found.launches} == {1, 4, 5}
     assert all(len(each.microseconds) == len(each.program.launches) for each in found.launches)
+
+
+def filling_in_place(b, rows, limit):
+    """Its only carried value is patched, so its turns are all alike."""
+
+    def body(b, rows, limit):
+        count = b.cast(b.reduce(Combine.SUM, rows, [0], keep_dims=False), I32)
+        return b.dynamic_update(rows, b.full([1], 1, F32), {0: count}), b.apply(
+            Fn.LT, b.cast(count, F32), limit
+        )
+
+    return tuple(loop(b, body, [b.mul(rows, 0)], [limit]))
+
+
+@on_both_devices
+@pytest.mark.parametrize(
+    ("function", "limits"), [(halving, [2**-12, 2**-9, 2**-8]), (filling_in_place, [12, 9, 8])]
+)
+def test_the_device_soon_repeats_turns_by_itself(backend, function, limits, monkeypatch):
+    graph, (x, _) = build(function, f32[40], f32[()])
+    (_, run), device = compiled(backend, graph, [x, x[0]]), device_of(backend)
+    run(x, np.float32(limits[0]))
+    monkeypatch.setattr(device, "await_flag", None)
+    for limit in map(np.float32, limits):
+        for result, wanted in zip(run(x, limit), evaluate(graph, [x, limit]), strict=True):
+            assert_close(result, wanted)

@@ -39,6 +39,15 @@ class Part(NamedTuple):
     """Whether the part before it computes for longer than even a slow copy takes."""
 
 
+class Repetition(NamedTuple):
+    """Turns that run in rotation, until one leaves a bool false or they have counted an int64 down to 0."""
+
+    turns: Sequence[Callable[[], None]]
+    """One or two."""
+    flag: int
+    counter: int
+
+
 class Memory:
     """An allocation, freed with its last reference."""
 
@@ -210,6 +219,10 @@ class Device(Exclusive):
     def record(self, work: Callable[[], None]) -> Callable[[], None]:
         """A cheaper way to do `work`'s launches again."""
         return work
+
+    def record_loop(self, repetition: Repetition) -> Callable[[], None] | None:
+        """What starts all of it, if the device can run it without the host."""
+        return None
 
     def await_flag(self, work: Callable[[int], None]) -> bool:
         """Start work that writes a bool to the given address, and wait for that but not for the rest."""

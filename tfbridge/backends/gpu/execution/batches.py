@@ -11,9 +11,10 @@ from tfbridge.backends.gpu.kernel_ir.calls import ALIGNMENT
 from tfbridge.backends.gpu.outline.tasks import Counting, Loop
 from tfbridge.ir import Array
 
+LAUNCH_MICROSECONDS = 2
 MOST_LAUNCHES = 128
 MOST_MICROSECONDS = 2000
-"""Of one batch, as far as the kernels' sizes tell. Ctrl-C and other threads wait for two."""
+"""Of one batch. Ctrl-C and other threads wait for two."""
 TURNS_AHEAD = 1024
 """The host works out the counters for so many at once."""
 REMEMBERED = 16
@@ -78,12 +79,16 @@ class Batches:
         return table, [each[-1:] for each in values], goes_on
 
 
-def _longest_batch(program: GpuProgram) -> int:
+def _microseconds_of(program: GpuProgram) -> float:
+    """Roughly, as far as its kernels' sizes tell."""
     target, kernels = program.device.target, set(program.kernel_of_launch)
-    microseconds = sum(
-        kernel.bytes_moved / target.bytes_per_microsecond
-        + kernel.operations / target.operations_per_microsecond
-        for kernel in kernels
+    moving = sum(kernel.bytes_moved for kernel in kernels) / target.bytes_per_microsecond
+    multiplying = sum(kernel.operations for kernel in kernels) / target.operations_per_microsecond
+    return moving + multiplying + LAUNCH_MICROSECONDS * max(len(program.launches), 1)
+
+
+def _longest_batch(program: GpuProgram) -> int:
+    most = min(
+        MOST_LAUNCHES // max(len(program.launches), 1), int(MOST_MICROSECONDS / _microseconds_of(program))
     )
-    most = min(MOST_LAUNCHES // max(len(program.launches), 1), int(MOST_MICROSECONDS / (microseconds + 1)))
     return 1 << max(most, 1).bit_length() - 1

@@ -14,6 +14,7 @@ from tfbridge.backends.gpu.execution.padding import fill_start
 from tfbridge.backends.gpu.execution.program import GpuProgram
 from tfbridge.backends.gpu.execution.replays import Bases, Replayer
 from tfbridge.backends.gpu.execution.slots import plan_slots
+from tfbridge.backends.gpu.execution.watching import Watch
 from tfbridge.backends.gpu.kernel_ir.calls import ALIGNMENT
 from tfbridge.backends.gpu.outline.tasks import (
     Branching,
@@ -27,6 +28,7 @@ from tfbridge.backends.gpu.outline.tasks import (
     every_task,
 )
 from tfbridge.backends.padding import Trim
+from tfbridge.interruption import interruptible
 from tfbridge.ir import Array
 
 HOLDING_SECONDS = 0.05
@@ -51,6 +53,11 @@ class OutlinedProgram:
         self.reads = list(numbers)
         self.replayers = {x: Replayer(self.device, programs[x.number].starts, ()) for x in sections}
         self.batches: dict[Loop, Batches] = {}
+        self.watches = {
+            loop: Watch(programs[loop.last.number])
+            for loop in tasks
+            if isinstance(loop, Loop) and isinstance(loop.goes_on, Slot) and len(loop.body) == 1
+        }
 
         # The block holds the sections' temporary buffers, the counters' tables, the slots, and last inputs.
         self.nbytes = max((programs[section.number].scratch_bytes for section in sections), default=0)
@@ -109,12 +116,14 @@ class Walk:
 
     def take(self, tasks: Sequence[Task]) -> None:
         pauses = self._tasks(tasks)
-        while True:
-            with self._device:
-                deadline = time.monotonic() + HOLDING_SECONDS
-                if not any(time.monotonic() > deadline for _ in pauses):
-                    return
-            time.sleep(PAUSE_SECONDS)
+        with interruptible() as raise_if_interrupted:
+            while True:
+                with self._device:
+                    deadline = time.monotonic() + HOLDING_SECONDS
+                    if not any(time.monotonic() > deadline for _ in pauses):
+                        return
+                raise_if_interrupted()
+                time.sleep(PAUSE_SECONDS)
 
     def _tasks(self, tasks: Sequence[Task]) -> Iterator[None]:
         """Yields wherever the device may be left to others."""
@@ -143,19 +152,25 @@ class Walk:
             self._swap(loop)
 
     def _watched(self, loop: Loop, flag: Slot) -> Iterator[None]:
-        """The host hears whether to go on as soon as a turn knows it, and queues the next."""
+        """Until the device can repeat the turns by itself, the host hears from each whether to go on."""
 
         def finish_turn(address: int) -> None:
             self._addresses[flag] = address
             self._launch(loop.last)
             self._addresses[flag] = home
 
-        home = self._addresses[flag]
+        home, watch, rotation = self._addresses[flag], self._program.watches.get(loop), []
+        for _ in range(2 if loop.twins else 1):
+            rotation.append(self.bases(loop.last))
+            self._swap(loop)
         goes_on = bool(self._values([loop.starts])[0])
+        taken = 0
         while goes_on:
             yield from self._tasks(loop.body[:-1])
-            goes_on = self._device.await_flag(finish_turn)
-            self._after_turns(loop, 1)
+            repeated = watch.repeat(rotation, home) if watch and taken % len(rotation) == 0 else None
+            count, goes_on = repeated or (1, self._device.await_flag(finish_turn))
+            self._after_turns(loop, count)
+            taken += count
             yield
 
     def _counted(self, loop: Loop, counting: Counting) -> Iterator[None]:

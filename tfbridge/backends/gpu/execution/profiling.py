@@ -57,8 +57,7 @@ class _TimedWalk(Walk):
 
     def _after_turns(self, loop: Loop, count: int) -> None:
         self.loops[loop].turns += count
-        if count > 1:
-            self.runs[loop.last] += count
+        self.runs[loop.last] = self.loops[loop].turns
         super()._after_turns(loop, count)
 
 

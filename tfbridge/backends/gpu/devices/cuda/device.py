@@ -17,13 +17,14 @@ from cuda.bindings import driver as cu
 
 from tfbridge.backends.gpu.codegen import compiler
 from tfbridge.backends.gpu.devices import dlpack
-from tfbridge.backends.gpu.devices.base import Device, IndexLimits, Launcher, Memory, Part
+from tfbridge.backends.gpu.devices.base import Device, IndexLimits, Launcher, Memory, Part, Repetition
 from tfbridge.backends.gpu.devices.cuda import driver, libraries
+from tfbridge.backends.gpu.devices.cuda.conditions import LoopRecorder
 from tfbridge.backends.gpu.devices.cuda.driver import Health, check
 from tfbridge.backends.gpu.devices.cuda.kernels import Kernels
 from tfbridge.backends.gpu.devices.cuda.lease import Lease
 from tfbridge.backends.gpu.devices.cuda.pool import Pool
-from tfbridge.backends.gpu.devices.cuda.recording import Recorder
+from tfbridge.backends.gpu.devices.cuda.recording import Recorder, attempted
 from tfbridge.backends.gpu.devices.cuda.staging import Staging
 from tfbridge.backends.gpu.disk_cache import DiskCache
 from tfbridge.backends.gpu.kernel_ir.calls import Call, Generated, Launch
@@ -84,6 +85,7 @@ class CudaDevice(Device):
         try:
             self._make_current()
             self._recorder = Recorder(self._stream, self.release)
+            self._loop_recorder = LoopRecorder(self._recorder, self._context)
             self._pool = Pool(index, self._stream)
         finally:
             self._restore_current()
@@ -178,6 +180,9 @@ class CudaDevice(Device):
         if self._profiled:
             return work  # A replay would have no ranges.
         return self._recorder.record(work)
+
+    def record_loop(self, repetition: Repetition) -> Callable[[], None] | None:
+        return None if self._profiled else attempted(partial(self._loop_recorder.record, repetition))
 
     def time(self, launches: Sequence[Launch], budget: float, limits: IndexLimits) -> float:
         launches = list(map(self.with_workspace, launches))

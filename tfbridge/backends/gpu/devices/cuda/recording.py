@@ -1,7 +1,8 @@
 """Captures launches in CUDA graphs, which replay them with less work for the host."""
 
+import contextlib
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -28,6 +29,17 @@ class _Recording:
         check(cu.cuGraphLaunch(self._executable, self._stream))
 
 
+def attempted(record: Callable[[], Callable[[], None]]) -> Callable[[], None] | None:
+    for _ in range(ATTEMPTS):
+        try:
+            return record()
+        except BackendError as error:
+            if Health.failure:
+                raise
+            logging.vlog(1, "tfbridge could not record a CUDA graph: %s", error)
+    return None
+
+
 class Recorder:
     def __init__(self, stream: Any, release: Callable[[Any], None]) -> None:
         self.launch_stream = self._stream = stream
@@ -38,14 +50,12 @@ class Recorder:
 
     def record(self, work: Callable[[], None]) -> Callable[[], None]:
         """A replay of `work`, or else `work` itself: a fault of its own then shows when it runs."""
-        for _ in range(ATTEMPTS):
-            try:
-                return self._capture(work)
-            except BackendError as error:
-                if Health.failure:
-                    raise
-                logging.vlog(1, "tfbridge could not record a CUDA graph: %s", error)
-        return work
+
+        def attempt() -> Callable[[], None]:
+            with self.captured(work) as graph:
+                return self.instantiated(graph)
+
+        return attempted(attempt) or work
 
     def discard(self) -> None:
         """End the capture that an error or an interrupt has left open, if there is one."""
@@ -54,7 +64,12 @@ class Recorder:
             if status == SUCCESS:
                 cu.cuGraphDestroy(graph)
 
-    def _capture(self, work: Callable[[], None]) -> _Recording:
+    def instantiated(self, graph: Any) -> Callable[[], None]:
+        return _Recording(graph, self._stream, self._release)
+
+    @contextlib.contextmanager
+    def captured(self, work: Callable[[], None]) -> Iterator[Any]:
+        """A CUDA graph of `work`'s launches."""
         try:
             self.launch_stream = self._captured
             if (begun := cu.cuStreamBeginCapture(self._captured, _RELAXED))[0] != SUCCESS:
@@ -65,7 +80,7 @@ class Recorder:
         finally:
             self.discard()
         try:
-            return _Recording(graph, self._stream, self._release)
+            yield graph
         finally:
             cu.cuGraphDestroy(graph)
 

@@ -2,13 +2,14 @@
 
 import bisect
 import ctypes
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 import numpy as np
 
 from tfbridge.backends.gpu.devices import dlpack
-from tfbridge.backends.gpu.devices.base import GRAIN, POISON, Device, Launcher, Memory
+from tfbridge.backends.gpu.devices.base import GRAIN, POISON, Device, Launcher, Memory, Repetition
 from tfbridge.backends.gpu.devices.interpreter.kernels import InterpretedKernel
 from tfbridge.backends.gpu.devices.interpreter.libraries import LIBRARY_CALLS, at_address
 from tfbridge.backends.gpu.devices.interpreter.routines import ROUTINE_CALLS
@@ -18,6 +19,7 @@ from tfbridge.backends.gpu.recent import RecentOrInUse
 from tfbridge.backends.gpu.target import ASSUMED
 from tfbridge.counters import count
 from tfbridge.ir import Array, TensorType
+from tfbridge.ir.types import BOOL, I64
 
 WORKSPACE_BYTES = 1024
 """Each library call spoils this much, so that a workspace that overlaps a tensor shows."""
@@ -65,6 +67,17 @@ class InterpreterDevice(Device):
 
     def read(self, tensors: Sequence[tuple[int, TensorType]]) -> list[Array]:
         return [at_address(address, type).copy() for address, type in tensors]
+
+    def record_loop(self, repetition: Repetition) -> Callable[[], None]:
+        def repeat() -> None:
+            count = at_address(repetition.counter, TensorType(I64, ()))
+            for turn in itertools.cycle(repetition.turns):
+                turn()
+                count -= 1
+                if not count or not at_address(repetition.flag, TensorType(BOOL, ())):
+                    return
+
+        return repeat
 
     def prepare(self, calls: Iterable[Call]) -> None:
         for call in calls:
