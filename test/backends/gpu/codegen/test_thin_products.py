@@ -5,7 +5,12 @@ import pytest
 from test.backends.gpu.execution.test_control import body_kernels, check_calls
 from test.support.control import loop
 from test.support.kernels import build, check, dot, on_both_devices
-from test.support.numbers import bf16, f32
+from test.support.numbers import bf16, f16, f32
+from tfbridge.backends.gpu.candidates import thin
+from tfbridge.backends.gpu.codegen import building
+from tfbridge.backends.gpu.codegen.source import Numbers
+from tfbridge.backends.gpu.lowering.pipeline import lower
+from tfbridge.backends.gpu.target import A10, H100
 from tfbridge.ir import Fn
 from tfbridge.ir.types import I32
 
@@ -36,6 +41,43 @@ def test_the_whole_product_may_be_needed_too(backend):
         return z, b.sub(*slices(b, z, 2))
 
     check(backend, both, f32[3, 32], f32[32, 48], f32[48], kernels=["reduced product"])
+
+
+@on_both_devices
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize(
+    ("spec", "rows", "depth", "tf32"),
+    [
+        (bf16, 1, 2304, False),
+        (f32, 1, 50, True),
+        (bf16, 8, 192, False),
+        (f16, 11, 72, False),
+        (f32, 9, 80, True),
+    ],
+)
+def test_a_few_rows_take_whole_columns(backend, spec, rows, depth, tf32, transposed, monkeypatch):
+    monkeypatch.setattr(thin, "LEAST_ELEMENTS", 0)
+
+    def layer(b, x, residual, w):
+        return b.add(b.product(x, "ik", w, "jk" if transposed else "kj", "ij"), residual)
+
+    operands = spec[rows, depth], spec[rows, 37], spec[(37, depth) if transposed else (depth, 37)]
+    check(backend, layer, *operands, weights=1, tf32=tf32, choices=["thin"])
+
+
+def test_only_a_weight_is_transposed(monkeypatch):
+    monkeypatch.setattr(thin, "LEAST_ELEMENTS", 0)
+    (kernel,) = lower(build(dot, bf16[1, 64], bf16[64, 64])[0]).kernels
+    assert not thin.thin_offer(kernel, False, H100)
+
+
+@pytest.mark.parametrize("target", [A10, H100], ids=lambda target: str(target.architecture))
+@pytest.mark.parametrize("rows", [1, 8])
+def test_they_compile_for_real_chips(target, rows):
+    (kernel,) = lower(build(gated, bf16[rows, 1024], bf16[1024, 64], weights=1)[0]).kernels
+    (candidate,) = thin.thin_offer(kernel, False, target).values()
+    binary = building.build(candidate(Numbers())[-1].call.code, target.architecture, as_ptx=False)
+    assert binary.shared_bytes <= target.shared_bytes
 
 
 def test_a_product_of_many_rows_stays_apart():

@@ -106,10 +106,12 @@ def _survey(kernel: Kernel) -> tuple[Kernel | None, Reach] | None:
         Combine.MIN, apply(Fn.SELECT, mask.visible, Position(I32, place), literal(volume(keys), I32))
     )
     end = along_keys(Combine.MAX, apply(Fn.SELECT, mask.visible, Position(I32, place + 1), zero))
-    all_clear = apply(Fn.EQ, along_keys(Combine.SUM, cast(mask.clear, I32)), apply(Fn.SUB, end, first))
-    reach = Reach(first, end, apply(Fn.SELECT, all_clear, end, zero))
     if over_a_cache:
-        return None, reach
+        return None, Reach(first, end, None)
+    all_clear = apply(Fn.EQ, along_keys(Combine.SUM, cast(mask.clear, I32)), apply(Fn.SUB, end, first))
     rows = [axis for axis in batch + queries if axis in mask.visible.axes]
-    stores = [Store(Buffer(TensorType(I32, (volume(rows),))), position(rows), x) for x in reach]
+    stores = [
+        Store(Buffer(TensorType(I32, (volume(rows),))), position(rows), x)
+        for x in (first, end, apply(Fn.SELECT, all_clear, end, zero))
+    ]
     return make_kernel(rows, keys, stores), Reach(*(load(store.buffer, store.offset) for store in stores))

@@ -20,7 +20,7 @@ def packable(found: Roles) -> Load | None:
     return min(plain, key=lambda x: volume(x.axes), default=None)
 
 
-def _rounded(x: Scalar) -> Scalar:
+def to_nearest_tf32(x: Scalar) -> Scalar:
     raised = apply(Fn.ADD, apply(Bitcast(I32), x), literal(1 << DROPPED_BITS - 1, I32))
     nearest = apply(Bitcast(F32), apply(Fn.AND, raised, literal(-1 << DROPPED_BITS, I32)))
     return apply(Fn.SELECT, apply(Fn.EQ, x, x), nearest, x)
@@ -32,7 +32,7 @@ def packed_steps(kernel: Kernel, tiling: ProductTiling, numbers: Numbers) -> lis
     assert operand
     axes = [axis for axis in found.batch + found.rows + found.columns + found.depth if axis in operand.axes]
     buffer = Buffer(TensorType(F32, (volume(axes),)))
-    copy = make_kernel(axes, (), [Store(buffer, position(axes), _rounded(operand))])
+    copy = make_kernel(axes, (), [Store(buffer, position(axes), to_nearest_tf32(operand))])
     x, y = (load(buffer, position(axes)) if each is operand else each for each in contraction.operands)
     changed = Contraction(contraction.dtype, x, y, contraction.over, contraction.convolved)
     product = kernel.swapped(lambda scalar: changed if scalar is contraction else scalar)

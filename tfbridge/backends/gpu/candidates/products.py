@@ -16,6 +16,7 @@ from tfbridge.backends.gpu.candidates.steps import (
     composed,
     written,
 )
+from tfbridge.backends.gpu.candidates.thin import thin_offer
 from tfbridge.backends.gpu.codegen.copied_products import copied_tilings, write_copied_product
 from tfbridge.backends.gpu.codegen.matrices import roles
 from tfbridge.backends.gpu.codegen.products import ProductTiling, product_tilings, write_product
@@ -51,7 +52,7 @@ def product_offer(kernel: Kernel, tf32: bool, target: Target) -> Offer:
     if found.x.dtype in EIGHT_BITS and suits_tensor_cores(kernel):
         return eight_bit_offer(kernel, tf32, target)
     tf32 &= found.x.dtype == F32
-    offer: Offer = {}
+    offer = thin_offer(kernel, tf32, target) if kernel.kind is Kind.PRODUCT else {}
     if not suits_tensor_cores(kernel) or not (found.rows and found.columns):
         offer |= loop_offer(kernel.without_contractions(), target, contract=True)
     if suits_tensor_cores(kernel):

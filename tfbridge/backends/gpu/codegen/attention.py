@@ -48,7 +48,11 @@ class Reach(NamedTuple):
 
     first: Scalar
     end: Scalar
-    clear_end: Scalar
+    clear_end: Scalar | None
+    """None where a tile takes no longer with its mask."""
+
+    def rebuilt(self, change: Change) -> "Reach":
+        return Reach(*map(change.scalar, self[:2]), self.clear_end and change.scalar(self.clear_end))
 
 
 class _Writer:
@@ -67,7 +71,7 @@ class _Writer:
             backwards = Change({axes[1]: axes[1].index * -1 + (axes[1].extent - 1)})
             mapping = {axis: backwards.index(index) for axis, index in mapping.items()}
         self.kernel = kernel.substituted(mapping)
-        self._reach = reach and Reach(*map(Change(mapping).scalar, reach))
+        self._reach = reach and reach.rebuilt(Change(mapping))
         self._parts, self._tf32 = read_attention(self.kernel), tf32
         blocks = 1, tiling.queries, side(axes[2].extent), tiling.keys, side(axes[4].extent)
         self._batch, self._queries, self._width, self._keys, self._depth = map(Dim, axes, blocks)
@@ -128,15 +132,17 @@ class _Writer:
 
         first = source.let(f"tl.minimum({over_queries('min', reach.first)} // {block}, {tiles})")
         end = source.let(f"tl.maximum(({over_queries('max', reach.end)} + {block - 1}) // {block}, {first})")
-        clear_first = source.let(f"({over_queries('max', reach.first)} + {block - 1}) // {block}")
-        clear = source.let(
-            f"tl.maximum({over_queries('min', reach.clear_end)} // {block} - {clear_first}, 0)"
-        )
+        clear_first, clear = first, "0"
+        if reach.clear_end:
+            clear_first = source.let(f"({over_queries('max', reach.first)} + {block - 1}) // {block}")
+            clear_end = over_queries("min", reach.clear_end)
+            clear = source.let(f"tl.maximum({clear_end} // {block} - {clear_first}, 0)")
         if self._part.tiles > 1:
             # A part that had no visible tile would take its hidden ones.
             visible = f"tl.maximum(tl.maximum({clear}, {end} - {first} - {clear}), 1)"
             self._sharing = source.let(f"tl.minimum({self._sharing}, {visible})")
-        self._walk("0", clear, lambda turn: f"{clear_first} + {turn}", mask)
+        if reach.clear_end:
+            self._walk("0", clear, lambda turn: f"{clear_first} + {turn}", mask)
 
         def around_the_clear(turn: str) -> str:
             return f"({first} + {turn} + tl.where({first} + {turn} < {clear_first}, 0, {clear})) % {tiles}"
@@ -159,12 +165,10 @@ class _Writer:
             return Tile(self.source, [self._queries], zero_fill=True), [self._queries.block]
         keys, queries = self._keys.axis, self._queries
         at_once = SURVEYED_AT_ONCE // (4 if queries.axis in reach.first.axes else 1)
-        stores = tuple(Store(Buffer(TensorType(x.dtype, ())), ZERO, x) for x in reach)
+        stores = tuple(Store(Buffer(TensorType(x.dtype, ())), ZERO, x) for x in reach if x)
         survey = Kernel((self._batch.axis, queries.axis), (keys,), stores)
-        return reduced_tile(self.source, survey, [queries, Dim(keys, side(keys.extent, at_once))]), [
-            queries.block,
-            1,
-        ]
+        dims = [queries, Dim(keys, side(keys.extent, at_once))]
+        return reduced_tile(self.source, survey, dims), [queries.block, 1]
 
     def _take_tile(self, clear: Mask | None = None) -> None:
         """With `clear`, the tile is known to lie inside the keys and to be unchanged by that mask."""

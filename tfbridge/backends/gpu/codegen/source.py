@@ -127,6 +127,10 @@ class Source:
         self._numbers.seen.update(dim.axis.extent for dim in dims)
         if (fixed := self._numbers.fixed) is not None:
             self._elastic = {dim.axis for dim in dims if dim.axis.extent not in fixed and dim.axis.extent > 1}
+        return self.block_number
+
+    @property
+    def block_number(self) -> str:
         return self.let("tl.program_id(0).to(tl.int64)" if self.wide else "tl.program_id(0)")
 
     def open_whole(self, dims: Sequence[Dim]) -> None:

@@ -63,6 +63,12 @@ def _sliced(product: Kernel, consumer: Kernel) -> Kernel:
     return Kernel(rows, (number, *split.reduced), tuple(stores), product.origins)
 
 
+def slice_number(pick: Reduction) -> int:
+    condition = pick.operand.operands[0]
+    assert isinstance(condition, Inside)
+    return -condition.guard[0].position.constant
+
+
 def is_sliced(kernel: Kernel) -> bool:
     def picks(reduction: Reduction) -> bool:
         return [type(x) for x in reduction.operand.operands] == [Inside, Contraction, Literal]
