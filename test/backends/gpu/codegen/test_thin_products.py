@@ -1,14 +1,18 @@
 """Products of a few rows, alone and with work that combines slices of their columns."""
 
+import functools
+import random
+
 import pytest
 
 from test.backends.gpu.execution.test_control import body_kernels, check_calls
 from test.support.control import loop
-from test.support.kernels import build, check, dot, on_both_devices
+from test.support.kernels import build, check, check_graph, dot, on_both_devices
 from test.support.numbers import bf16, f16, f32
 from tfbridge.backends.gpu.candidates import thin
 from tfbridge.backends.gpu.codegen import building
 from tfbridge.backends.gpu.codegen.source import Numbers
+from tfbridge.backends.gpu.fusion import sliced_products
 from tfbridge.backends.gpu.lowering.pipeline import lower
 from tfbridge.backends.gpu.target import A10, H100
 from tfbridge.ir import Fn
@@ -100,3 +104,30 @@ def test_a_turn_of_an_lstm_is_one_kernel(backend):
     graph, arrays = build(lstm, f32[3, 16], f32[5, 3, 16], f32[5, 3, 64], f32[16, 64], weights=1)
     arrays[-1] /= 8
     assert len(set(body_kernels(check_calls(backend, graph, arrays)))) == 1
+
+
+def random_gates(rng):
+    """Slices along any axis of a product of any layout, which may overlap, leave gaps or run backwards."""
+    sizes = dict(zip("abjlk", (rng.choice([1, 2, 3, 4, 6]) for _ in range(5))))
+    count, axis = rng.randint(2, 4), rng.choice("ajl")
+    width, sizes[axis] = sizes[axis], sizes[axis] * count + (rng.random() < 0.1)
+    x, w, out = ("".join(rng.sample(labels, len(labels))) for labels in ("abk", "jlk", "abjl"))
+    ranges = [range(at * width, (at + 1) * width) for at in range(count)]
+    ranges = rng.choice([*[ranges] * 4, [range(at, count * width, count) for at in range(count)]])
+    if rng.random() < 0.2:
+        ranges[-1] = rng.choice([ranges[-1][::-1], range(1, width + 1)])
+
+    def function(b, first, second):
+        z = b.product(first, x, second, w, out)
+        parts = [b.slice_axis(z, out.index(axis), picked) for picked in rng.sample(ranges, count)]
+        return functools.reduce(lambda total, part: b.sub(b.apply(Fn.TANH, total), part), parts)
+
+    operands = (f32[tuple(sizes[label] for label in labels)] for labels in (x, w))
+    return build(function, *operands, weights=rng.randint(0, 1))
+
+
+def test_random_gates(monkeypatch, request):
+    monkeypatch.setattr(sliced_products, "LEAST_SIDE", 1)
+    seeds = range(max(request.config.getoption("seeds") // 6, 6))
+    schedules = (check_graph("INTERPRETER", *random_gates(random.Random(n)), choices=[0]) for n in seeds)
+    assert "reduced product" in [kernel.kind for schedule in schedules for kernel in schedule.kernels]

@@ -16,5 +16,14 @@ def test_with_tensorflow(tmp_path):
 
 
 def test_without_tensorflow(tmp_path):
-    names = "choosing.py", "bundles.py", "caches.py", "failures.py", "interrupts.py", "misuses.py", "state.py"
+    names = (
+        "choosing.py",
+        "bundles.py",
+        "caches.py",
+        "failures.py",
+        "interrupts.py",
+        "loops.py",
+        "misuses.py",
+        "state.py",
+    )
     stand_in.run_tests([BATCHES / name for name in names], [75, 90, 86], tmp_path)

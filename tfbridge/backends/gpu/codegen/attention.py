@@ -52,7 +52,8 @@ class Reach(NamedTuple):
     """None where a tile takes no longer with its mask."""
 
     def rebuilt(self, change: Change) -> "Reach":
-        return Reach(*map(change.scalar, self[:2]), self.clear_end and change.scalar(self.clear_end))
+        clear_end = self.clear_end and change.scalar(self.clear_end)
+        return Reach(change.scalar(self.first), change.scalar(self.end), clear_end)
 
 
 class _Writer:
