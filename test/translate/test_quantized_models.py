@@ -80,6 +80,19 @@ def test_keras_dense_and_einsum_layers(mode, planned):
     check(both, f32[2, 3, 200], f32[2, 3, 256])
 
 
+@pytest.mark.parametrize(("mode", "bits"), [("int8", 8), ("int4", 4), ("float8", 8)])
+def test_weights_stay_narrow_inside_a_loop(mode, bits, planned):
+    layer = quantized(keras.layers.Dense(384, "tanh"), (1, 384), mode)
+
+    def repeated(x, turns):
+        return tf.while_loop(lambda i, x: i < turns, lambda i, x: (i + 1, layer(x)), (0, x))[1]
+
+    prepared = planned(repeated, f32[1, 384], np.int32(2))
+    assert products(prepared) == [MODES[mode]]
+    assert held_bytes(prepared) < 1.25 * 384**2 * bits / 8
+    check(repeated, f32[1, 384], np.int32(1))
+
+
 def test_weights_alone_in_int8_and_with_one_scale_for_each_column(planned):
     configs = keras.quantizers.Int8QuantizationConfig, keras.quantizers.Int4QuantizationConfig
     eight = quantized(keras.layers.Dense(6), (2, 50), config=configs[0](activation_quantizer=None))
