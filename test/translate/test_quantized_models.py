@@ -125,6 +125,21 @@ def test_groups_out_of_order_are_not_taken_for_runs(planned):
     check(layer, f32[1, 256])
 
 
+@pytest.mark.parametrize(("zero", "product"), [(3.0, "packed 8"), (2.5, "float32"), (300.0, "float32")])
+def test_a_zero_that_is_a_float_must_be_a_small_integer(zero, product, planned):
+    codes, zeros = (
+        tf.Variable(RNG.integers(0, 256, (4, 8, 3), np.uint8)),
+        tf.Variable(tf.fill([4, 1, 3], zero)),
+    )
+    scales = weight(4, 1, 3)
+
+    def grouped(x):
+        return x @ tf.reshape((tf.cast(codes, tf.float32) - zeros) * scales, [32, 3])
+
+    assert products(planned(grouped, f32[2, 32])) == [product]
+    check(grouped, f32[2, 32])
+
+
 def weight(*shape):
     return tf.Variable(RNG.standard_normal(shape).astype(np.float32))
 

@@ -12,6 +12,8 @@ from tfbridge.ir import (
     Control,
     Convolution,
     DType,
+    Fn,
+    Gather,
     Graph,
     Level,
     Node,
@@ -20,12 +22,12 @@ from tfbridge.ir import (
     While,
 )
 from tfbridge.ir.control import all_nodes
-from tfbridge.ir.types import BF16, E4M3, F32, HALVES, I8, I32
+from tfbridge.ir.types import BF16, E4M3, F32, F64, HALVES, I8, I32
 from tfbridge.passes.analysis.labels import swapped
 from tfbridge.passes.engine.rebuild import Copies
 from tfbridge.passes.optimizations.assumptions import Judge, trust_weights
 from tfbridge.passes.optimizations.convolutions import fold_padding
-from tfbridge.passes.optimizations.quantized.context import Context
+from tfbridge.passes.optimizations.quantized.context import Context, between
 from tfbridge.passes.optimizations.quantized.eight_bits import multiply_codes
 from tfbridge.passes.optimizations.quantized.levels import narrow_levels
 from tfbridge.passes.optimizations.quantized.operands import BYTES, Quantized, read_quantized
@@ -56,7 +58,7 @@ def fold_quantization(
             return None
         if not all(x.size for x in (node, *operands)) or all(map(context.is_static, operands)):
             return None
-        x, y = map(read_quantized, operands)
+        x, y = (_usable(b, context, read_quantized(each)) for each in operands)
         if (
             x
             and y
@@ -107,6 +109,15 @@ def _fold_inside(
     return replace(
         folded, inputs=[copies[x] for x in inner.inputs], weights=[copies[x] for x in inner.weights]
     )
+
+
+def _usable(b: Builder, context: Context, found: Quantized | None) -> Quantized | None:
+    if not found or not found.zero or found.zero.source.dtype in BYTES:
+        return found
+    zero = found.zero.source
+    zero = b.cast(zero.inputs[0] if isinstance(zero.op, Gather) else zero, F64)
+    is_whole = b.apply(Fn.EQ, b.apply(Fn.RINT, zero), zero)
+    return found if context.grants(b, is_whole, between(b, -128, zero, 255)) else None
 
 
 def _dequantizes(node: Node) -> bool:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from tfbridge.ir import Builder, Cast, DType, Elementwise, Fn, Level, Node, Op, Reshape, Shape, Value
 from tfbridge.ir.types import E4M3, F16, FLOATS, I8, I32, U8
 from tfbridge.passes.analysis.rearrangement import Rearrangement
-from tfbridge.passes.engine.splats import splat_value
 from tfbridge.passes.simplify.view_chains import CHAIN_OPS, emit_chain
 
 BYTES = frozenset({I8, U8})
@@ -48,7 +47,7 @@ class Quantized:
     codes: Viewed
     """Bytes, float8 numbers, or a Level."""
     zero: Viewed | None = None
-    """Integers from -128 to 255, of any dtype."""
+    """It is of use only if it holds integers from -128 to 255."""
     scale: Viewed | None = None
     divides: bool = False
     """Whether the scale is a divisor."""
@@ -80,9 +79,9 @@ def read_quantized(value: Value, steps: int = MOST_STEPS) -> Quantized | None:
         case Node(view, [x]) if isinstance(view, CHAIN_OPS):
             found = read(x)
             return found and found.then(view)
-        case Node(Elementwise(Fn.SUB), [x, y]) if zero := _small_integers(y):
+        case Node(Elementwise(Fn.SUB), [x, y]):
             if (found := read(x)) and not (found.zero or found.scale) and found.dtype in BYTES:
-                return replace(found, zero=zero)
+                return replace(found, zero=_zero(y))
         case Node(Elementwise(Fn.MUL | Fn.DIV as fn), [x, y]) if value.dtype in FLOATS:
             orders = [(x, y), (y, x)] if fn is Fn.MUL else [(x, y)]
             for codes, scale in orders:
@@ -98,11 +97,8 @@ def _is_scaled(value: Value) -> bool:
     return value.op in (Elementwise(Fn.MUL), Elementwise(Fn.DIV))
 
 
-def _small_integers(value: Value) -> Viewed | None:
+def _zero(value: Value) -> Viewed:
+    """The bytes themselves, if it is cast from some."""
     found = Viewed.of(value)
-    if (number := splat_value(found.source)) is not None:
-        return found if -128 <= float(number) <= 255 and float(number).is_integer() else None
-    if not isinstance(found.source.op, Cast):
-        return None
-    inner = Viewed.of(found.source.inputs[0])
-    return inner.then(*found.views) if inner.source.dtype in BYTES else None
+    inner = Viewed.of(found.source.inputs[0]) if isinstance(found.source.op, Cast) else found
+    return inner.then(*found.views) if inner is not found and inner.source.dtype in BYTES else found
