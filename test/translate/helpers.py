@@ -40,9 +40,11 @@ def allowed_dtypes(op):
 
 
 def as_dtypes(enums):
-    return {
-        DTYPE_BY_NAME[name] for enum in enums if (name := tf.as_dtype(enum).name) in DTYPE_BY_NAME
-    } & DTYPES
+    """qint8 and its kin count as plain integers only for the ops that take nothing else."""
+    names = [tf.as_dtype(enum).name for enum in enums]
+    if all(name.startswith("q") for name in names):
+        names = [name.removeprefix("q") for name in names]
+    return {DTYPE_BY_NAME[name] for name in names if name in DTYPE_BY_NAME} & DTYPES
 
 
 def floats_of(op):

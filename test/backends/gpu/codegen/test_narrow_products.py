@@ -42,6 +42,25 @@ def test_every_float8_is_read_and_every_half_rounds_to_one(backend, dtype):
     check(backend, lambda b, x: b.cast(b.cast(x, dtype), F32), floats, tolerance=0, choices=[0])
 
 
+def clipped_to_float8(b, x):
+    return b.cast(b.apply(Fn.MAX, b.apply(Fn.MIN, x, 448), -448), E4M3)
+
+
+@on_both_devices
+@pytest.mark.parametrize("dtype", [F16, F32], ids=str)
+def test_clipping_to_float8_keeps_nan(backend, dtype):
+    x = np.array([np.nan, np.inf, -np.inf, 470, -6e4, 440, -0.0, 0.3], dtype)
+    check(backend, lambda b, x: b.cast(clipped_to_float8(b, x), F32), x, tolerance=0, choices=[0])
+
+
+@on_both_devices
+def test_a_float8_layer_that_gives_float8(backend):
+    """Its sums are coarser, which small integers do not show."""
+    x, w = (integers(I8, *shape, low=-2, high=2).astype(F32).astype(E4M3) for shape in [(70, 260), (260, 24)])
+    layer = lambda b, x, w: clipped_to_float8(b, dot(b, x, w))  # noqa: E731
+    check(backend, layer, x, w, weights=1, tf32=True, tolerance=0, kernels=["product"])
+
+
 @on_both_devices
 @pytest.mark.parametrize("rows", [1, 3, 40])
 def test_an_int8_layer_is_one_kernel_from_bytes_to_bytes(backend, rows):

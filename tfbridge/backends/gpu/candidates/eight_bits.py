@@ -40,16 +40,16 @@ from tfbridge.ir.types import E4M3, I8
 FEW_ROWS = 4
 """Up to here, plain arithmetic keeps up with the memory that the weights come from."""
 TILINGS = [
-    ProductTiling(128, 128, 128, 8, 3),
-    ProductTiling(128, 128, 128, 4, 3),
     ProductTiling(128, 64, 128, 4, 3),
+    ProductTiling(128, 128, 128, 4, 3),
+    ProductTiling(128, 128, 128, 8, 3),
     ProductTiling(64, 128, 128, 4, 3),
     ProductTiling(64, 64, 128, 4, 4),
     ProductTiling(64, 32, 256, 4, 4),
     ProductTiling(16, 32, 512, 4, 4),
 ]
 MOST_TILINGS = 5
-ROW_SHAPES = [(4, 1), (8, 1), (4, 2), (2, 2), (2, 4)]
+ROW_SHAPES = [(4, 1), (8, 1), (4, 2), (2, 2), (8, 2)]
 """The columns of a block, and a thread's loads for each."""
 MOST_ROW_WARPS = 8
 

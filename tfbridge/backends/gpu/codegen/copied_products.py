@@ -80,7 +80,7 @@ def write_copied_product(kernel: Kernel, tiling: ProductTiling, target: Target, 
             )
             more = f"tl.dot({left}, {right}, {total})"
             if x.dtype in EIGHT_BITS:
-                more = eight_bit_dot(left, right, total, x.dtype, tf32=True)
+                more = eight_bit_dot(left, right, total, kernel, tf32=True)
             source.line(f"{total} = {more}")
         result.define(contraction, total)
         for store in kernel.stores:

@@ -4,12 +4,15 @@ from collections.abc import Callable
 
 from tfbridge.backends.gpu.codegen.functions import convert, pointer_type, spell_literal, type_name
 from tfbridge.backends.gpu.kernel_ir.code import BYTES_POINTER, E4M3_POINTER
+from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, volume
 from tfbridge.backends.gpu.kernel_ir.narrow import Field
-from tfbridge.backends.gpu.kernel_ir.scalars import Apply, Literal, Scalar, arguments_of, literal
+from tfbridge.backends.gpu.kernel_ir.scalars import Apply, Contraction, Literal, Scalar, arguments_of, literal
 from tfbridge.ir import Cast, DType, Fn
 from tfbridge.ir.types import E4M3, E5M2, F16, F32, FLOAT8S, I8, U8
 
 _NAMES = {E4M3: "e4m3", E5M2: "e5m2"}
+LARGEST_E4M3 = 448
+DEEPEST_COARSE_SUM = 1024
 _ROUNDER = 1.5 * 2**23
 """Adding it rounds a small float32 to an integer, and leaves that in the low bits."""
 
@@ -23,6 +26,8 @@ def spell_eight_bits(scalar: Scalar, name_of: Callable[[Scalar], str]) -> str | 
     match scalar:
         case Literal(dtype) if dtype in FLOAT8S:
             return f"eights.to_{_NAMES[dtype]}({spell_literal(literal(float(scalar.value), F32))})"
+        case Apply(dtype, Cast(), [x]) if dtype == E4M3 and (unclipped := _before_clipping(x)):
+            return f"eights.clipped_e4m3({name_of(unclipped)})"
         case Apply(dtype, Cast(), [x]) if {dtype, x.dtype} & FLOAT8S:
             text, source = (
                 (_widened(name_of(x), x.dtype), F16) if x.dtype in FLOAT8S else (name_of(x), x.dtype)
@@ -41,6 +46,16 @@ def spell_eight_bits(scalar: Scalar, name_of: Callable[[Scalar], str]) -> str | 
     return None
 
 
+def _before_clipping(x: Scalar) -> Scalar | None:
+    """What is clipped to just the range of e4m3, as the chip's conversion does by itself."""
+    for fn, end in (Fn.MAX, -LARGEST_E4M3), (Fn.MIN, LARGEST_E4M3):
+        match arguments_of(x, fn):
+            case [x, Literal() as limit] if limit.value == end and x.dtype in (F16, F32):
+                continue
+        return None
+    return x
+
+
 def _field(word: str, number: str, zero: str, bits: int) -> str:
     """The field stays where it is in its half of the word, as the digits of a float whose exponent makes its
     lowest bit worth one. That takes two quick instructions, where a conversion alone would take eight."""
@@ -54,10 +69,13 @@ def _widened(x: str, dtype: DType) -> str:
     return f"eights.from_{_NAMES[dtype]}({x})"
 
 
-def eight_bit_dot(x: str, y: str, total: str, dtype: DType, tf32: bool) -> str:
+def eight_bit_dot(x: str, y: str, total: str, kernel: Kernel, tf32: bool) -> str:
     """The chip sums float8 about as exactly as TF32 multiplies, so the same switch allows it."""
+    dtype = kernel.every(Contraction)[0].x.dtype
     if dtype == I8:
         return f"tl.dot({x}, {y}, {total}, out_dtype=tl.int32)"
     if dtype == E4M3 and tf32:
-        return f"eights.dot({x}, {y}, {total})"
+        keeps_few_digits = all(store.value.dtype in FLOAT8S for store in kernel.stores)
+        coarse = keeps_few_digits and volume(kernel.reduced) <= DEEPEST_COARSE_SUM
+        return f"eights.{'coarse_dot' if coarse else 'dot'}({x}, {y}, {total})"
     return f"tl.dot({_widened(x, dtype)}, {_widened(y, dtype)}, {total})"

@@ -165,7 +165,7 @@ def write_product(
             right = dot_operand(source, y, [batch, depth, columns])
             done = [isinstance(operand, Load) and operand.buffer is rounded for operand in (x, y)]
             if x.dtype in EIGHT_BITS:
-                more = eight_bit_dot(left, right, total, x.dtype, tf32)
+                more = eight_bit_dot(left, right, total, kernel, tf32)
             elif tiling.in_thirds:
                 more = f"thirds.dot({left}, {right}, {total})"
             else:

@@ -15,6 +15,11 @@ def to_e4m3(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def clipped_e4m3(x: tl.tensor) -> tl.tensor:
+    return x.to(tl.float8e4nv)
+
+
+@triton.jit
 def from_e4m3(x: tl.tensor) -> tl.tensor:
     return x.to(tl.float16)
 
@@ -23,6 +28,11 @@ def from_e4m3(x: tl.tensor) -> tl.tensor:
 def dot(x: tl.tensor, y: tl.tensor, total: tl.tensor) -> tl.tensor:
     """The tensor cores keep about 14 bits of a sum, so each tile's is added to the total in float32."""
     return tl.dot(x, y, total, max_num_imprecise_acc=x.shape[-1])
+
+
+@triton.jit
+def coarse_dot(x: tl.tensor, y: tl.tensor, total: tl.tensor) -> tl.tensor:
+    return tl.dot(x, y, total)
 
 
 @triton.jit

@@ -36,6 +36,12 @@ def to_e4m3(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def clipped_e4m3(x: tl.tensor) -> tl.tensor:
+    wide = x.to(tl.float32)
+    return to_e4m3(tl.where(wide > 448, 448.0, tl.where(wide < -448, -448.0, wide)))
+
+
+@triton.jit
 def from_e4m3(x: tl.tensor) -> tl.tensor:
     bits = x.to(tl.uint16)
     magnitude = tl.where(bits & 0x7F == 0x7F, 0x7E00, (bits & 0x7F) << 7).to(tl.uint16)
@@ -45,6 +51,11 @@ def from_e4m3(x: tl.tensor) -> tl.tensor:
 @triton.jit
 def dot(x: tl.tensor, y: tl.tensor, total: tl.tensor) -> tl.tensor:
     return tl.dot(from_e4m3(x), from_e4m3(y), total)
+
+
+@triton.jit
+def coarse_dot(x: tl.tensor, y: tl.tensor, total: tl.tensor) -> tl.tensor:
+    return dot(x, y, total)
 
 
 @triton.jit
