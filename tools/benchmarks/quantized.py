@@ -9,25 +9,29 @@ import numpy as np
 
 import tfbridge
 from tfbridge.backends.base import Settings
+from tfbridge.backends.gpu.execution.profiling import profile
 from tfbridge.runtime.bundle import Bundle, Contents
 from tools.benchmarks import gpu
 from tools.benchmarks.timing import Contender, race
 from tools.models import quantized, stored
 
 Row = dict[str, Any]
+GENERATED_TOKENS = 128
 
 
 class Form(NamedTuple):
     load: Callable[[Path], Contents]
     stored_as: str
     limit: float = 0.0
-    """The most that its first output may differ from that of the first form."""
+    """The most that its last output may differ from that of the first form."""
 
 
 class Contest(NamedTuple):
     size: stored.Size
     forms: Mapping[str, Form]
     """Half precision first."""
+    tokens: int = 1
+    """How many a call generates. Its time, with the prompt's, is shared among them."""
 
 
 def _stored(name: str, limit: float = 0.0) -> Form:
@@ -52,6 +56,7 @@ CONTESTS = {
     "llama_token": Contest(
         stored.Size(1),
         {"bfloat16": _llama("bfloat16"), "int8": _llama("int8", 0.2), "int4": _llama("int4", 0.1)},
+        tokens=GENERATED_TOKENS,
     ),
 }
 
@@ -64,8 +69,7 @@ def export(directory: Path, name: str) -> None:
 
 
 def run(directory: Path, name: str) -> Iterator[Row]:
-    """Batch 1 is timed as latency, larger batches back to back."""
-    (size, forms), contenders, rows, expected = CONTESTS[name], {}, {}, None
+    (size, forms, tokens), contenders, rows, expected = CONTESTS[name], {}, {}, None
     for label, form in forms.items():
         contenders[label], rows[label], result = _prepared(directory, form, size)
         expected = result if expected is None else expected
@@ -73,9 +77,7 @@ def run(directory: Path, name: str) -> Iterator[Row]:
         rows[label] |= {"test": f"{name} {size}", "form": label, "error": error}
         if not error <= form.limit:
             rows[label]["failure"] = f"the error against half precision is {error:.2g}, above {form.limit}"
-    times = {
-        label: float(np.median(each)) for label, each in race(contenders, latency=size.batch == 1).items()
-    }
+    times = {label: float(np.median(each)) / tokens for label, each in race(contenders).items()}
     for label, row in rows.items():
         yield row | {"microseconds": times[label], "speedup": next(iter(times.values())) / times[label]}
 
@@ -88,13 +90,22 @@ def _prepared(directory: Path, form: Form, size: stored.Size) -> tuple[Contender
     tfbridge.wait_for_tuning()
     model(*inputs)
     backend.device.peak_bytes = held = gpu.held_bytes()
-    result = np.asarray(model(*inputs)[0]).astype(np.float64)
+    result = np.asarray(model(*inputs)[-1]).astype(np.float64)
     row = {
         "weight_bytes": held - before - sum(x.nbytes for x in inputs),
         "peak_bytes": backend.device.peak_bytes - before,
     }
     compiled = model._executable.compiled(inputs, model._weights)
-    row["launches"] = gpu.timed_launches(compiled.program, inputs, compiled.bind(model._weights))
+    row["launches"] = [
+        {
+            "kernel": str(kernel),
+            "call": type(launch.call).__name__,
+            "microseconds": round(time, 2),
+            "runs": runs,
+        }
+        for program, times, runs in profile(compiled.program, inputs, compiled.bind(model._weights)).launches
+        for kernel, launch, time in zip(program.kernel_of_launch, program.launches, times)
+    ]
     return Contender(partial(model, *inputs), gpu.wait), row, result
 
 
