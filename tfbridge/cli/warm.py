@@ -17,6 +17,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 from absl import flags
 
 import tfbridge
@@ -127,7 +128,7 @@ class Visitor:
             if [array.shape for array in example.arrays] == shapes:
                 with example.blamed():
                     return self._visits(self._run(example.arrays))
-        arrays = [x[(*map(slice, shape), ...)] for x, shape in zip(self.widest.arrays, shapes)]
+        arrays = [np.asarray(x[tuple(map(slice, shape))]) for x, shape in zip(self.widest.arrays, shapes)]
         if self.is_bundle:  # Its inputs are its one cluster's.
             return self._visits(
                 [replace(x, inputs=arrays + x.inputs[len(arrays) :]) for x in self.last_calls]

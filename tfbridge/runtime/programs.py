@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import TypeAlias
 
 from tfbridge.errors import BridgeError, OutOfMemoryError
@@ -46,6 +46,9 @@ class Entry:
     def asks(self) -> bool:
         """Whether it only finds a value, for which the rest of the cluster is then compiled."""
         return self.sizes is not None and self.sizes.asks is not None
+
+    def has_room_for(self, counts: Mapping[str, int]) -> bool:
+        return self.sizes is not None and all(counts.get(x.name, 0) <= x.most for x in self.sizes.counted)
 
     def compiled(self, weights: Weights) -> Compiled:
         """However many threads ask, it is compiled once."""

@@ -33,6 +33,15 @@ def test_room_that_a_count_has_needed_stays(tmp_path):
             assert_close(model(VALUES, ids_up_to(last)), sums(VALUES, ids_up_to(last)))
 
 
+def test_a_call_that_outgrows_its_program_takes_a_wider_one_that_has_the_room(tmp_path):
+    model = exported(tmp_path, sums, *SPECS)
+    model(VALUES, ids_up_to(2))
+    model(VALUES[:3], ids_up_to(7000)[1:])
+    for _ in range(2):
+        with counted(cluster_compiles=0):
+            assert_close(model(VALUES, ids_up_to(6000)), sums(VALUES, ids_up_to(6000)))
+
+
 def test_under_determinism_a_count_gets_the_same_room_whatever_came_before(tmp_path):
     model = exported(tmp_path, sums, *SPECS, deterministic=True)
     programs = []

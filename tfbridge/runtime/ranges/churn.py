@@ -45,11 +45,18 @@ class Churn:
             ranged = {x.axis for x in request.sizing.bounds if (x.port, x.of_value) == (port, of_value)}
             is_alike = old.dtype == new.dtype and len(was) == len(now)
             if not is_alike or not ranged.issuperset(np.flatnonzero(np.not_equal(was, now)).tolist()):
-                shown = map(_shown, (last.values[port], request.values[port])) if of_value else (old, new)
-                yield port, f"the {'value' if of_value else 'shape'} of its input '{name}'", *shown
+                before, after = (
+                    map(_shown, (last.values[port], request.values[port])) if of_value else (old, new)
+                )
+                yield port, f"the {'value' if of_value else 'shape'} of its input '{name}'", before, after
         for site, answer in request.sizing.answers.items():
             if not np.array_equal(earlier := last.sizing.answers.get(site, answer), answer):
-                yield site, f"what '{site.rpartition('#')[0]}' finds in the data", _shown(earlier), _shown(answer)
+                yield (
+                    site,
+                    f"what '{site.rpartition('#')[0]}' finds in the data",
+                    _shown(earlier),
+                    _shown(answer),
+                )
 
 
 def _shown(value: object) -> str:

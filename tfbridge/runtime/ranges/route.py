@@ -1,6 +1,6 @@
 """How the calls of one signature are run."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -48,6 +48,7 @@ class _Journey:
         self._route, self._family, self._weights = route, route.family, weights
         self._pinned = route.pinned
         self._outgrown: list[Entry] = []
+        self._room: dict[str, int] = {}
 
     def finish(self, inputs: Sequence[Any], to_host: bool) -> tuple[Compiled, list[Any]]:
         entry = self._route.entry
@@ -57,11 +58,7 @@ class _Journey:
             try:
                 compiled, outputs = self._attempt(entry, compiled, inputs, to_host)
             except Unserved as unserved:
-                if unserved.outgrown:
-                    self._outgrown.append(entry)
-                    entry = self._next(entry, with_room(sizing, unserved.outgrown))
-                else:
-                    entry = self._exact()
+                entry = self._roomier(entry, unserved.outgrown) if unserved.outgrown else self._exact()
             except (OutOfMemoryError, MemoryError):
                 if compiled.sizes.is_exact:
                     raise
@@ -83,6 +80,21 @@ class _Journey:
                 raise
         plain = entry.assuming_nothing()
         return plain, plain.run(inputs, self._weights, to_host, fit)
+
+    def _roomier(self, entry: Entry, counts: Mapping[str, int]) -> Entry:
+        """A wider program that is ready may have the room."""
+        family, route = self._family, self._route
+        sizing = with_room(entry.request.sizing, counts)
+        self._outgrown.append(entry)
+        self._room |= sizing.capacities
+        for other in () if sizing.answers or sizing.exact is ALL else family.covering(route.point, False):
+            if (
+                other.has_room_for(counts)
+                and other not in self._outgrown
+                and family.admits(other, route.point)
+            ):
+                return other
+        return self._next(entry, sizing)
 
     def _next(self, entry: Entry, sizing: Sizing) -> Entry:
         family = self._family
@@ -113,7 +125,7 @@ class _Journey:
 
     def _teach(self, served: Entry) -> None:
         if served is not self._route.entry:
-            family, sizing = self._family, served.request.sizing
+            family, sizing = self._family, with_capacities(served.request.sizing, self._room)
             family.learn(self._route.point, self._pinned, sizing)
             if sizing.exact is not ALL and not family.options.deterministic:
                 family.drop(*self._outgrown)

@@ -63,9 +63,9 @@ def warm(box: Box, visit: Callable[[list[Shape]], Sequence[Visit]]) -> Warmed:
             for each in visit(shapes):
                 if (family := each.router.family(each.request)) in timed:
                     _add_corner(family, timed[family], each.request)
-    for each in timed.values():
-        _build_tighter(each)
-        entries += each.tighter
+    for found in timed.values():
+        _build_tighter(found)
+        entries += found.tighter
     return _finish([*lowest, *widest], entries, notes)
 
 

@@ -12,8 +12,9 @@ from tfbridge.ir import Array, TensorType
 def fill_start(device: Device, address: int, nbytes: int, array: Array | DeviceArray) -> None:
     """Put an input at the start of a port of `nbytes`."""
     used = array.nbytes
-    if used and isinstance(array, DeviceArray):
-        device.copy(address, array.address, used)
+    if isinstance(array, DeviceArray):
+        if used:
+            device.copy(address, array.address, used)
     elif used:
         device.write(address, array)
     if device.poisons and used < nbytes:
