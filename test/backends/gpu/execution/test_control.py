@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from test.support.control import branch, loop, random_nest
-from test.support.kernels import build, device_of, dot, on_both_devices
+from test.support.kernels import build, device_of, dot, held_bytes, on_both_devices
 from test.support.numbers import assert_close, c64, draw, f32
 from tfbridge.backends.base import Settings, WeightSet, arranged
 from tfbridge.backends.gpu.execution import outlined
@@ -249,3 +249,14 @@ def test_the_device_soon_repeats_turns_by_itself(backend, function, limits, monk
     for limit in map(np.float32, limits):
         for result, wanted in zip(run(x, limit), evaluate(graph, [x, limit]), strict=True):
             assert_close(result, wanted)
+
+
+@on_both_devices
+def test_a_finished_loop_s_memory_gives_way_to_other_arrays(backend):
+    graph, arrays = build(halving, f32[10_000], np.float32(100))
+    _, run = compiled(backend, graph, arrays)
+    before = held_bytes(backend)
+    run(*arrays)
+    limit = device_of(backend).held_bytes + arrays[0].nbytes // 2
+    assert limit > before + 3 * arrays[0].nbytes
+    open_backend(Options(backend=backend)).upload(arrays[0], Settings(memory_limit=limit))

@@ -2,6 +2,7 @@
 
 import abc
 import collections
+import contextlib
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
@@ -112,6 +113,13 @@ class Device(Exclusive):
             self._restore_current()
 
     def allocate(self, nbytes: int) -> Memory:
+        if self._spare:
+            with contextlib.suppress(OutOfMemoryError):
+                return self._allocate_within_limit(nbytes)
+            self._spare = None
+        return self._allocate_within_limit(nbytes)
+
+    def _allocate_within_limit(self, nbytes: int) -> Memory:
         self._free_released()
         if self.limit is not None and self.held_bytes + nbytes > self.limit:
             raise OutOfMemoryError(
