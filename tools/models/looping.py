@@ -10,7 +10,7 @@ from keras import layers, ops
 
 from tools.models import large
 from tools.models.definition import LargeModel, Step
-from tools.models.large import Weights, rms_norm
+from tools.models.large import PLAIN, Uses, Weights, rms_norm
 from tools.models.recipes import Input, Size
 
 DEPTH, GROUP_SIZE = 64, 4
@@ -27,10 +27,12 @@ def _llama_sizes(small: bool) -> tuple[int, int, int, int]:
     return (2, 256, 100, 3) if small else (16, 2048, 128_256, 128)
 
 
-def _llama_pass(weights: Weights, tokens: Any, start: Any, caches: Sequence[Any]) -> tuple[Any, list[Any]]:
+def _llama_pass(
+    weights: Weights, tokens: Any, start: Any, caches: Sequence[Any], uses: Uses
+) -> tuple[Any, list[Any]]:
     """The logits that follow `tokens`, and the caches with their keys and values from row `start` on."""
     (batch, length), (_, groups, room, _) = tokens.shape, caches[0].shape
-    x = tf.gather(weights["embeddings"], tf.reshape(tokens, [-1]))
+    x = uses.embed(weights["embeddings"], tf.reshape(tokens, [-1]))
     positions = start + tf.range(length)
     angles = tf.cast(positions, tf.float32)[:, None] * FREQUENCIES
     turn = [tf.cast(f(angles), x.dtype) for f in (tf.cos, tf.sin)]
@@ -43,30 +45,35 @@ def _llama_pass(weights: Weights, tokens: Any, start: Any, caches: Sequence[Any]
         with tf.name_scope(f"layer{n}"):
             w = {path.split("/")[1]: x for path, x in weights.items() if path.startswith(f"layer{n}/")}
             y = rms_norm(x, w["attention_norm"])
-            query = _rotated(heads(y @ w["query"], groups, GROUP_SIZE), *turn)
-            rows = _rotated(heads(y @ w["key"], groups), *turn), heads(y @ w["value"], groups)
+            query = _rotated(heads(uses.project(y, w["query"]), groups, GROUP_SIZE), *turn)
+            rows = (
+                _rotated(heads(uses.project(y, w["key"]), groups), *turn),
+                heads(uses.project(y, w["value"]), groups),
+            )
             keys, values = (
                 ops.slice_update(c, [0, 0, start, 0], new) for c, new in zip(caches[2 * n :], rows)
             )
             scores = tf.cast(tf.einsum("bghqd,bgkd->bghqk", query, keys), tf.float32) * DEPTH**-0.5
             shares = tf.cast(tf.nn.softmax(tf.where(visible, scores, -1e9)), x.dtype)
             context = tf.einsum("bghqk,bgkd->bqghd", shares, values)
-            x += tf.reshape(context, x.shape) @ w["output"]
+            x += uses.project(tf.reshape(context, x.shape), w["output"])
             y = rms_norm(x, w["feed_norm"])
-            x += (tf.nn.silu(y @ w["gate"]) * (y @ w["up"])) @ w["down"]
+            x += uses.project(tf.nn.silu(uses.project(y, w["gate"])) * uses.project(y, w["up"]), w["down"])
         filled += [keys, values]
     last = rms_norm(tf.reshape(x, [batch, length, -1])[:, -1], weights["norm"])
-    return tf.matmul(last, weights["embeddings"], transpose_b=True), filled
+    return uses.score(last, weights["embeddings"]), filled
 
 
-def _generate(weights: Weights, token: Any, start: int, caches: Sequence[Any], count: int) -> list[Any]:
+def _generate(
+    weights: Weights, token: Any, start: int, caches: Sequence[Any], count: int, uses: Uses = PLAIN
+) -> list[Any]:
     """Greedily, one pass a token. Each turn looks for the end of the text, whose id no model has."""
 
     def goes_on(i: Any, token: Any, *_: Any) -> Any:
         return (i < count) & tf.reduce_any(token != vocabulary)
 
     def turn(i: Any, token: Any, text: Any, _: Any, caches: Any) -> tuple[Any, ...]:
-        logits, caches = _llama_pass(weights, token[:, None], start + i, caches)
+        logits, caches = _llama_pass(weights, token[:, None], start + i, caches, uses)
         token = tf.argmax(logits, -1, tf.int32)
         return i + 1, token, ops.slice_update(text, [0, i], token[:, None]), logits, caches
 
@@ -81,14 +88,14 @@ def _generate(weights: Weights, token: Any, start: int, caches: Sequence[Any], c
     return list(tf.while_loop(goes_on, turn, first)[2:4])
 
 
-def llama_after_prompt(small: bool = False) -> LargeModel:
+def llama_after_prompt(small: bool = False, uses: Uses = PLAIN) -> LargeModel:
     """Llama 3.2 1B reads a prompt and generates. It returns the tokens and the last logits."""
     (layer_count, width, vocabulary, count), length = _llama_sizes(small), 4 if small else 32
 
     def function(weights: Weights, prompt: Any) -> list[Any]:
         empty = tf.zeros([1, width // DEPTH // GROUP_SIZE, length + count, DEPTH], tf.bfloat16)
-        logits, caches = _llama_pass(weights, prompt, 0, [empty] * 2 * layer_count)
-        return _generate(weights, tf.argmax(logits, -1, tf.int32), length, caches, count)
+        logits, caches = _llama_pass(weights, prompt, 0, [empty] * 2 * layer_count, uses)
+        return _generate(weights, tf.argmax(logits, -1, tf.int32), length, caches, count, uses)
 
     inputs = [Input("prompt", "ids", (length,), "int32", vocabulary=vocabulary)]
     step = large.llama_token(layer_count, width, vocabulary)

@@ -2,9 +2,9 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import ml_dtypes
@@ -15,7 +15,7 @@ import tfbridge
 from tfbridge.runtime.quantization.calibration import calibrate
 from tfbridge.runtime.quantization.layers import find_layers
 from tfbridge.runtime.quantization.placement import Placement
-from tools.models import catalog, large, quantized, stored
+from tools.models import catalog, large, looping, quantized, stored
 from tools.models.definition import Model
 from tools.models.exporting import leave_out_variables
 from tools.models.large_exporting import make_weights_of_last_inputs
@@ -69,12 +69,12 @@ def _store(model: Model, folder: Path, in_float8: Path | None = None) -> None:
         store(in_float8)
 
 
-def export_llama(directory: Path, **sizes: int) -> None:
+def export_llama(directory: Path, small: bool = False) -> None:
     for mode in quantized.LLAMA_MODES:
-        _export_llama(directory / f"llama_{mode}", mode, sizes)
+        _export_llama(directory / f"llama_{mode}", mode, small)
 
 
-def _export_llama(folder: Path, mode: str, sizes: dict[str, int]) -> None:
+def _export_llama(folder: Path, mode: str, small: bool) -> None:
     """With Keras's own layers, of which one of each shape is enough, since they are handed their weights."""
 
     @functools.cache
@@ -89,11 +89,11 @@ def _export_llama(folder: Path, mode: str, sizes: dict[str, int]) -> None:
         return layer
 
     uses = large.Uses(lambda x, w: w(x), lambda w, tokens: w(tokens), lambda x, w: w(x, reverse=True))
-    model = large.llama_token(**sizes, uses=uses)
+    model = looping.llama_after_prompt(small, uses)
     layers = {name: layer_for(s, name == "embeddings") for name, s in model.weights.items() if len(s) == 2}
     parts, specs = (
         [],
-        [tf.TensorSpec(x.shape_at(model.size._replace(batch=1)), x.dtype, x.name) for x in model.inputs],
+        [tf.TensorSpec(x.shape_at(model.size), x.dtype, x.name) for x in model.inputs],
     )
     for seed, (name, shape) in enumerate(model.weights.items()):
         step = 2.0 ** round(math.log2(distribution(name, shape, model.gains)[1] / quantized.CODE_SPREAD))
@@ -104,9 +104,11 @@ def _export_llama(folder: Path, mode: str, sizes: dict[str, int]) -> None:
 
     def stateless(*arguments: Any) -> list[Any]:
         rest, weights = iter(arguments[len(model.inputs) :]), {}
-        for name in model.weights:
+        for name, shape in model.weights.items():
             layer = layers.get(name)
-            weights[name] = _with(layer, [next(rest) for _ in _variables(layer)]) if layer else next(rest)
+            weights[name] = (
+                _Bound(layer, [next(rest) for _ in _variables(layer)], shape) if layer else next(rest)
+            )
         return model.function(weights, *arguments[: len(model.inputs)])
 
     folder.mkdir(parents=True, exist_ok=True)
@@ -122,6 +124,13 @@ def _variables(layer: Any) -> list[Any]:
     return [*layer.trainable_variables, *layer.non_trainable_variables]
 
 
-def _with(layer: Any, values: Sequence[Any]) -> Callable[..., Any]:
-    count = len(layer.trainable_variables)
-    return lambda x, **options: layer.stateless_call(values[:count], values[count:], x, **options)[0]
+class _Bound(NamedTuple):
+    """A layer with the weights of one matrix of this shape."""
+
+    layer: Any
+    values: Sequence[Any]
+    shape: tuple[int, ...]
+
+    def __call__(self, x: Any, **options: Any) -> Any:
+        count = len(self.layer.trainable_variables)
+        return self.layer.stateless_call(self.values[:count], self.values[count:], x, **options)[0]
