@@ -172,6 +172,12 @@ def test_a_bundle_takes_the_parts_of_its_inputs(name, tmp_path):
         assert_same(bundle(*map(np.asarray, tf.nest.flatten(inputs, expand_composites=True))), stock(*inputs))
 
 
+@pytest.mark.parametrize("name", COUNTS_FROM_DATA_ALONE)
+def test_a_program_on_each_backend(name):
+    program, _, draw = PROGRAMS[name]()
+    check(program, *draw(np.random.default_rng(2), 19))
+
+
 @pytest.mark.parametrize("combiner", ["sum", "mean", "sqrtn"])
 def test_every_combiner_with_and_without_weights(combiner):
     table = weight(ROWS, WIDTH)

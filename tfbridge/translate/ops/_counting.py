@@ -38,11 +38,11 @@ def within(b: Translation, size: int, length: int | None = None) -> Value:
     return b.apply(Fn.LT, b.iota([bound(size) if length is None else length], 0), b.constant(size, I32))
 
 
-def fitted(b: Builder, x: Value, leading: Shape, fill: Operand = 0) -> Value:
+def fitted(b: Builder, x: Value, leading: Shape) -> Value:
     """Cut or lengthened, so that its shape begins with `leading`."""
     wanted = leading + x.shape[len(leading) :]
     x = b.slice(x, [range(min(pair)) for pair in zip(x.shape, wanted)])
-    return b.pad(x, [0] * x.rank, [size - own for size, own in zip(wanted, x.shape)], fill)
+    return b.pad(x, [0] * x.rank, [size - own for size, own in zip(wanted, x.shape)])
 
 
 def require_equal(rule: str, size: int, other: int) -> None:
@@ -163,10 +163,10 @@ def require_none(b: Translation, faulty: Value, before: str, details: Value, aft
     b.require(b.apply(Fn.NOT, faulty), before, total(b, Combine.MAX, shown), after)
 
 
-def require_below(b: Translation, noun: str, indices: Value, size: int, where: str = "") -> None:
+def require_below(b: Translation, noun: str, indices: Value, size: int) -> None:
     """Fail the call if an index reaches `size`."""
     reaches = b.apply(Fn.GE, b.cast(indices, I64), b.constant(size, I64))
-    require_none(b, reaches, f"{noun} ", indices, _not_in(size, where))
+    require_none(b, reaches, f"{noun} ", indices, _not_in(size, ""))
 
 
 def checked_indices(

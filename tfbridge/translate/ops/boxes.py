@@ -209,6 +209,6 @@ def combined_non_max_suppression(
         chosen = take(b, b.reshape(corners, (batch, kinds * bound(size), 4)), sources, 1, batch_dims=1)
         chosen = b.select(c.for_rows(b, b.apply(Fn.GE, labels, 0), chosen), chosen, 0)
     shown = b.apply(Fn.LT, b.iota((batch, best), 1), c.for_rows(b, valid, kept))
-    results = clip(b, chosen, 0, 1) if clip_boxes else chosen, kept, b.cast(labels, F32)
+    results = [clip(b, chosen, 0, 1) if clip_boxes else chosen, kept, b.cast(labels, F32)]
     results = [c.fitted(b, b.select(c.for_rows(b, shown, x), x, 0), (batch, length)) for x in results]
     return [b.padded(x, (images, *x.shape[1:])) for x in (*results, valid)]

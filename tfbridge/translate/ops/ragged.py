@@ -1,8 +1,10 @@
 """Ops on ragged tensors, which are flat values and, for each ragged axis, where each row starts."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from tfbridge.ir import Array, Builder, Combine, DType, Fn, Value
 from tfbridge.ir.types import F32, F64, FLOATS, I32, I64, U64
@@ -19,7 +21,8 @@ LIKELY_IMBALANCE = 4
 """How many times the mean length the longest row is expected to have at most."""
 
 
-class _Rows(NamedTuple):
+@dataclass(frozen=True)
+class _Rows:
     """One ragged axis. Padded rows are empty."""
 
     count: int
@@ -35,22 +38,22 @@ class _Rows(NamedTuple):
         return b.apply(Fn.MAX, c.total(b, Combine.MAX, self.lengths), 0)
 
 
-def _from_splits(b: Translation, name: str, splits: Value, items: int, start: str = "") -> _Rows:
-    """Rows within so many items. `start` is "0" if they must begin there, and "all" if they must take all."""
+def _from_splits(
+    b: Translation, name: str, splits: Value, items: int, from_first: bool, to_last: bool
+) -> _Rows:
+    """Rows within so many items, which may have to begin with the first of those and end with the last."""
     require_rank(name, splits, 1)
     if splits.size < 1:
         raise Mismatch(f"{name} cannot be empty")
     size, count = b.size_of(splits, 0), b.size_of(splits, 0) - 1
     edges = b.cast(b.filled(splits, 0), I64)
     first, last, limit = c.column(b, edges, 0), c.total(b, Combine.MAX, edges), b.constant(items, I64)
-    rule = "start at 0" if start else "start at 0 or later"
-    b.require(b.apply(Fn.EQ if start else Fn.GE, first, 0), f"{name} must {rule}, but starts at ", first)
+    rule = "start at 0" if from_first else "start at 0 or later"
+    b.require(b.apply(Fn.EQ if from_first else Fn.GE, first, 0), f"{name} must {rule}, but starts at ", first)
     falls = c.both(b, c.within(b, size), b.apply(Fn.LT, edges, c.previous(b, edges, first)))
     c.require_none(b, falls, f"{name} must be sorted, but ", edges, " follows a larger split")
-    rule = f"end at {items}" if start == "all" else f"end at {items} or earlier"
-    b.require(
-        b.apply(Fn.EQ if start == "all" else Fn.LE, last, limit), f"{name} must {rule}, but ends at ", last
-    )
+    rule = f"end at {items}" if to_last else f"end at {items} or earlier"
+    b.require(b.apply(Fn.EQ if to_last else Fn.LE, last, limit), f"{name} must {rule}, but ends at ", last)
     # Faulty splits must not ask for room.
     edges = b.cast(b.apply(Fn.MIN, b.apply(Fn.MAX, edges, 0), limit), I32)
     starts, ends = (b.part(edges, 0, start, edges.size - 1) for start in (0, 1))
@@ -69,12 +72,12 @@ def _from_row_ids(b: Translation, name: str, ids: Value, count: int, items: int)
 
 
 def _nested(
-    b: Translation, name: str, splits: Sequence[Value], values: Value, start: str = ""
+    b: Translation, name: str, splits: Sequence[Value], values: Value, takes_all: bool = False
 ) -> list[_Rows]:
     require_min_rank("the values", values, 1)
     items, levels = b.size_of(values, 0), []
     for number in reversed(range(len(splits))):
-        levels.append(_from_splits(b, f"{name}[{number}]", splits[number], items, start))
+        levels.append(_from_splits(b, f"{name}[{number}]", splits[number], items, takes_all, takes_all))
         items = levels[-1].count
     return levels[::-1]
 
@@ -166,7 +169,7 @@ def ragged_gather(
 
 @translates("RaggedTensorToSparse", variadic="rt_nested_splits")
 def ragged_to_sparse(b: Translation, rt_nested_splits: list[Value], rt_dense_values: Value) -> list[Value]:
-    levels = _nested(b, "rt_nested_splits", rt_nested_splits, rt_dense_values, start="all")
+    levels = _nested(b, "rt_nested_splits", rt_nested_splits, rt_dense_values, takes_all=True)
     shape = c.shape_of(b, rt_dense_values)
     size = math.prod(shape)
     items, *indices = c.coordinates(b, b.iota([bound(size)], 0), [b.constant(n, I32) for n in shape])
@@ -187,9 +190,8 @@ def ragged_to_sparse(b: Translation, rt_nested_splits: list[Value], rt_dense_val
 
 def _unknown_partitions(attrs: Mapping[str, Any]) -> str | None:
     kinds = list(attrs["row_partition_types"])
-    later = kinds[1:] if kinds[0] in ("FIRST_DIM_SIZE", "ROW_SPLITS") else kinds[:0]
-    is_known = (later or kinds == ["ROW_SPLITS"]) and set(later) <= {"ROW_SPLITS", "VALUE_ROWIDS"}
-    is_known = is_known and len(kinds) == attrs["num_row_partition_tensors"]
+    pattern = "(ROW_SPLITS|FIRST_DIM_SIZE(?= ))( ROW_SPLITS| VALUE_ROWIDS)*"
+    is_known = re.fullmatch(pattern, " ".join(kinds)) and len(kinds) == attrs["num_row_partition_tensors"]
     return None if is_known else f"TensorFlow cannot handle the row_partition_types {kinds}"
 
 
@@ -213,7 +215,7 @@ def _partitions(b: Translation, kinds: Sequence[str], tensors: Sequence[Value], 
     first = int(kinds[0] == "FIRST_DIM_SIZE")
     counts = [row_count(number) for number in range(first, len(kinds) + 1)]
     return [
-        _from_splits(b, name, x, items, start="0")
+        _from_splits(b, name, x, items, from_first=True, to_last=False)
         if kind == "ROW_SPLITS"
         else _from_row_ids(b, name, x, count, items)
         for name, kind, x, count, items in zip(
