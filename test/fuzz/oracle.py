@@ -193,6 +193,8 @@ class Oracle:
         results = _execute(op, values, step.attrs)
         tolerance = max((x.tolerance for x in flat(inputs)), default=0)
         rounding = rounding_of(op) if any(map(_is_inexact, results)) else Rounding.MOVES
+        if op == "Sign" and results[0].dtype in COMPLEX:
+            rounding = Rounding.FUNCTION
         is_product = rounding is Rounding.PRODUCT and not op.startswith("Mul")
         lowered = self.lowered_to if is_product and results[0].dtype == F32 else None
         for result in filter(_is_inexact, results):

@@ -24,6 +24,10 @@ def test_resize(op):
     check(lambda x: [raw[op](x, size, **flag) for size in SIZES for flag in flags], f32[IMAGES])
 
 
+def test_the_area_of_one_row_with_aligned_corners():
+    check(lambda x: [raw.ResizeArea(x, size, True) for size in SIZES], f32[2, 1, 3, 1])
+
+
 def test_a_pixel_that_is_not_finite_stays_in_its_area():
     image = np.ones((1, 40, 7, 1), F32)
     image[0, 14, 3], image[0, 30, 0] = INF, NAN

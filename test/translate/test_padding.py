@@ -143,3 +143,8 @@ def test_a_program_declines_sizes_that_break_what_it_assumed(fn, shapes):
     with calls() as heard:
         check(fn, *(Random(np.float32, shape) for shape in shapes), dynamic=True)
     assert run_padded(*heard[0], {Given(port, 1) for port in range(len(shapes))})[0] is None
+
+
+def test_a_transform_takes_any_number_of_frames():
+    tried, padded = padded_axes(lambda x: raw.IRFFT(raw.RFFT(x, [DEPTH]) * 1j, [DEPTH]), SEQUENCES)
+    assert padded == tried

@@ -66,6 +66,7 @@ def test_scatter_with_repeated_places(op):
         ("LowerBound", [f32[2, 3], f32[3, 3]], ["rows", "2 vs 3"]),
         ("UpperBound", [f32[3], f32[1, 3]], ["rank 2"]),
         ("NthElement", [f32[2, 3], np.int32(3)], ["dimension 1, which is 3", "but is 3"]),
+        ("NthElement", [f32[2, 3], np.int32(-1)], ["but is -1"]),
         ("CumulativeLogsumexp", [f32[2], np.int32(1)], ["axis 1 is out of range"]),
         ("TensorScatterMax", [f32[2], np.array([[2]], I32), f32[1]], ["index 2 is not in [0, 2)"]),
     ],

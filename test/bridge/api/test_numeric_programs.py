@@ -84,7 +84,7 @@ def test_every_method_of_resize():
 AUGMENTATIONS = {
     "AutoContrast": (),
     "CenterCrop": (5, 6),
-    "Equalization": (),
+    "Equalization": ((0, 255), 4),
     "RandomBrightness": (0.3,),
     "RandomColorDegeneration": (0.5,),
     "RandomColorJitter": ((0, 255), 0.2, 0.2, 0.2, 0.2),

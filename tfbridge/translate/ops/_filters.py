@@ -47,7 +47,7 @@ def bicubic_taps(old: int, new: int, align_corners: bool, half_pixel_centers: bo
 
 
 def area_taps(old: int, new: int, align_corners: bool) -> Taps:
-    scale = pixel_scale(old, new, align_corners)
+    scale = pixel_scale(old, new, align_corners and old > 1)
     edges = np.arange(new + 1, dtype=F32)[:, None] * scale
     start, end = edges[:-1], edges[1:]
     counts = (np.ceil(end) - np.floor(start)).astype(int)[:, 0]
@@ -56,8 +56,7 @@ def area_taps(old: int, new: int, align_corners: bool) -> Taps:
     covered = np.where(
         pixels < start, np.where(is_last, scale, pixels + 1 - start), np.where(is_last, end - pixels, 1)
     )
-    with np.errstate(all="ignore"):
-        return Taps(pixels[:, 0], covered / scale, counts)
+    return Taps(pixels[:, 0], covered / scale, counts)
 
 
 def _lanczos(radius: int, x: Array) -> Array:

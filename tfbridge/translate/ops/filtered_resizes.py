@@ -63,10 +63,7 @@ def resize_bicubic(
 
 @translates("ResizeArea", dtypes=_PIXELS, host_inputs=("size",))
 def resize_area(b: Builder, images: Value, size: Array, *, align_corners: bool) -> Value:
-    each_axis = [area_taps(*sizes, align_corners) for sizes in _old_and_new(images, size)]
-    resized = _resized(b, images, each_axis)
-    # One pixel with aligned corners has no area, and the mean of nothing is NaN.
-    return resized if all(taps.counts.any() for taps in each_axis) else b.full(resized.shape, np.nan, F32)
+    return _resized(b, images, (area_taps(*sizes, align_corners) for sizes in _old_and_new(images, size)))
 
 
 def _unknown_kernel(attrs: Mapping[str, Any]) -> str | None:

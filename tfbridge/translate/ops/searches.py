@@ -21,7 +21,7 @@ from tfbridge.translate.registry import translates
 
 def _bisect(b: Builder, rows: Value, values: Value, after_equals: bool) -> Value:
     """For each value, how many elements of its sorted row come before it."""
-    remaining = rows.shape[1]
+    remaining = int(rows.shape[1])
     found = b.full(values.shape, 0, index_dtype(remaining + 1))
     while remaining and values.size:
         step = (remaining + 1) // 2
@@ -68,7 +68,8 @@ def _first(b: Builder, x: Value, count: int, largest: bool) -> Value:
 def nth_element(b: Builder, input: Value, n: Array, *, reverse: bool) -> Value:
     require_min_rank("input", input, 1)
     place, axis = host_int("n", n), input.rank - 1
-    if not 0 <= place < (length := input.shape[axis]):
+    length = input.shape[axis]
+    if not 0 <= place < length:
         raise Mismatch(f"n must be from 0 to less than dimension {axis}, which is {length}, but is {place}")
     if 2 * place >= length:
         place, reverse = length - 1 - place, not reverse

@@ -8,7 +8,7 @@ from tfbridge.ir import Array, Builder, Fn, Fourier, Shape, Value
 from tfbridge.ir.types import COMPLEX, component
 from tfbridge.translate.mismatch import Mismatch
 from tfbridge.translate.nodes import TFNode
-from tfbridge.translate.ops._shared import host_sizes, require_min_rank, reverse
+from tfbridge.translate.ops._shared import host_sizes, require_min_rank
 from tfbridge.translate.registry import translates
 
 
@@ -66,7 +66,9 @@ def _cropped(b: Builder, input: Value, needed: Shape) -> Value:
                 f"fft_length needs dimension {axis} to be at least {least}, but it is {input.shape[axis]}",
                 hint="The functions of tf.signal pad their input first.",
             )
-    return b.slice(input, list(map(range, input.shape[:first] + needed))) if input.size else input
+        if input.size:
+            input = b.part(input, axis, 0, least)
+    return input
 
 
 _REAL_TRANSFORM: dict[str, Any] = {
@@ -101,13 +103,13 @@ def inverse_real_transform(b: Builder, input: Value, fft_length: Array, *, node:
 def _of_a_real_signal(b: Builder, spectrum: Value, lengths: Shape) -> Value:
     """Without what TensorFlow ignores: the first and the middle frequency are their own mirror images."""
     count, paired = spectrum.shape[-1], (lengths[-1] + 1) // 2
-    edges = []
-    for frequencies in range(1), range(paired, count):
-        edge = mirrored = b.slice_axis(spectrum, -1, frequencies)
-        for axis in range(spectrum.rank - len(lengths), spectrum.rank - 1):
-            first, rest = (
-                b.slice_axis(mirrored, axis, part) for part in (range(1), range(1, edge.shape[axis]))
+    edges, last = [], spectrum.rank - 1
+    for start, end in (0, 1), (paired, count):
+        edge = mirrored = b.part(spectrum, last, start, end - start)
+        for axis in range(spectrum.rank - len(lengths), last):
+            others = edge.shape[axis] - 1
+            mirrored = b.concat(
+                [b.part(mirrored, axis, 0, 1), b.part(mirrored, axis, others, others, -1)], axis
             )
-            mirrored = b.concat([first, reverse(b, rest, [axis])], axis)
         edges.append(b.add(b.mul(edge, 0.5), b.mul(b.apply(Fn.CONJ, mirrored), 0.5)))
-    return b.concat([edges[0], b.slice_axis(spectrum, -1, range(1, paired)), edges[1]], -1)
+    return b.concat([edges[0], b.part(spectrum, last, 1, paired - 1), edges[1]], -1)
