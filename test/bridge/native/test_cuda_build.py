@@ -193,7 +193,7 @@ def test_a_call_that_the_bridge_fails_goes_to_xla_too(monkeypatch):
     # XLA clamps the index, where TensorFlow's own kernel would refuse it.
     function = tf.function(lambda x, i: tf.gather(x @ x, i, name="clamped"), jit_compile=True)
     expected = function(X, tf.constant([9]))
-    monkeypatch.setattr("tfbridge.runtime.preparation.translate", fail)
+    monkeypatch.setattr("tfbridge.runtime.preparation.translate_sized", fail)
     tfbridge.enable(**ON_CPU)
     with counted(cluster_runs=0, runtime_fallbacks=1):
         assert_close(function(X, tf.constant([9])), expected.numpy())

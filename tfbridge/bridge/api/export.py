@@ -15,6 +15,7 @@ from tensorflow.core.framework.graph_pb2 import GraphDef
 
 from tfbridge.bridge.api.exported_seeds import COUNTER, draw_seeds_from
 from tfbridge.bridge.api.exported_writes import return_writes, variable_names, with_variable_types
+from tfbridge.bridge.cluster import front_ends
 from tfbridge.bridge.cluster.clustering import Fallback
 from tfbridge.bridge.cluster.marking import mark
 from tfbridge.bridge.cluster.rewriting import refuse
@@ -123,7 +124,9 @@ def _where_to_cut(
     """A cut within the caller's own, if one is found that a trial accepts."""
     refused = _cut(whole, inputs, outputs)
     graph, weights, _ = _freeze(refused)
-    parts = runnable_parts(graph, {each.node for each in _faults(graph)}, weights)
+    # A user can feed the end of a text front end, and hardly its middle.
+    front_end = front_ends.bookkeeping(graph, mark(graph, any_device=True))
+    parts = runnable_parts(graph, {*front_end, *(each.node for each in _faults(graph))}, weights)
     # The model's own inputs need no name. One that the caller's cut made keeps the name that it was given.
     given = dict(zip(refused.graph.arguments, refused.input_names))
     for part in itertools.islice(parts, _MOST_CUTS_TRIED):
