@@ -8,8 +8,9 @@ from typing import Any
 from tensorflow.core.framework import types_pb2
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 
-from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode, constant_attrs, type_attr
+from tfbridge.bridge.graph.graph import ProtoGraph, ProtoNode, type_attr
 from tfbridge.bridge.graph.nodes import op_def
+from tfbridge.bridge.graph.terms import Speller, Term
 from tfbridge.translate import Ref
 
 
@@ -18,30 +19,29 @@ class UnknownFusion(Exception):
 
 
 class Unfusing:
-    """Collects the parts of one fused node."""
+    """Spells the parts of one fused node. Those of an expansion that is given up are pruned."""
 
     def __init__(self, graph: ProtoGraph, fused: ProtoNode) -> None:
         self._graph, self.fused = graph, fused.provisional(divisible=True)
-        self.parts: list[ProtoNode] = []
+        self.parts: list[Ref] = []
 
     def __call__(self, op: str, *operands: Ref | float, **attr: AttrValue) -> Ref:
         """Add an op. It takes the fused node's attributes where their names agree."""
         definition = op_def(op)
         if definition is None:
             raise UnknownFusion
-        inputs = [x if isinstance(x, Ref) else self.constant(x, self.fused.attr["T"].type) for x in operands]
+        enum = self.fused.attr["T"].type
+        s = Speller(self._graph, self.fused, () if self.parts else self.fused.controls)
+        inputs = [Term(s, x if isinstance(x, Ref) else self.constant(x, enum), enum) for x in operands]
         shared = {
             each.name: self.fused.attr[each.name] for each in definition.attr if each.name in self.fused.attr
         }
-        name = self._graph.fresh(f"{self.fused.name}/{op}")
-        # A constant waits for the part before it, which puts it in the same loop frame.
-        controls = self.fused.controls if not self.parts else () if inputs else (self.parts[0].name,)
-        self.parts.append(self.fused.derive(name, op, *inputs, controls=controls, **shared | attr))
-        return Ref(name)
+        self.parts.append(s.add(op, enum, *inputs, **shared | attr).ref)
+        return self.parts[-1]
 
     def constant(self, value: Any, enum: int = types_pb2.DT_INT32) -> Ref:
-        assert self.parts, "the first part must read an input"
-        return self("Const", **constant_attrs(value, enum))
+        """It waits for the first part, which puts it in the same loop frame."""
+        return Speller(self._graph, self.fused, [self.parts[0].node]).constant(value, enum).ref
 
     def text(self, key: str) -> list[str]:
         return [step.decode(errors="replace") for step in self.fused.get(key).list.s]
@@ -163,9 +163,8 @@ def expand_fused_ops(graph: ProtoGraph, keep: Container[str]) -> None:
             EXPANDERS[node.op](expansion)
         except (UnknownFusion, StopIteration):
             continue
-        *parts, last = expansion.parts
-        for part in [*parts, replace(last, name=node.name)]:
-            graph.add(part)
+        first, last = expansion.parts[0].node, expansion.parts[-1].node
+        graph.add(replace(graph.nodes.pop(last), name=node.name))
         # Only a batch norm has further outputs: its statistics.
-        moves |= {Ref(node.name, i): Ref(parts[0].name, i) for i in range(1, len(node.output_types()))}
+        moves |= {Ref(node.name, i): Ref(first, i) for i in range(1, len(node.output_types()))}
     graph.redirect(moves)

@@ -27,11 +27,13 @@ def operand_waits(graph: ProtoGraph, node: ProtoNode) -> list[str]:
 
     Grappler drops a control edge from a write where an operand comes after that write anyway.
     """
-    return [
-        graph.add(alias(node, graph.fresh(f"{node.name}/operand"), [ref], [enum])).node
-        for ref, enum in zip(node.inputs, node.input_types())
-        if enum not in (RESOURCE, STRING, VARIANT)
-    ]
+    waits = []
+    for ref, enum in zip(node.inputs, node.input_types()):
+        if enum not in (RESOURCE, STRING, VARIANT):
+            waits.append(graph.add(alias(node, graph.fresh(f"{node.name}/operand"), [ref], [enum])).node)
+        elif enum == VARIANT and graph.nodes[ref.node].op not in kinds.DATAFLOW:
+            waits.append(ref.node)
+    return waits
 
 
 def split_gathers(graph: ProtoGraph, keep: Container[str]) -> None:
