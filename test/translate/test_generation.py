@@ -27,6 +27,13 @@ def test_a_loop_gives_tensorflows_tokens(step, choose):
     assert len(np.unique(tokens)) > 6
 
 
+def test_even_a_small_decoder_pays_for_its_trip():
+    step, given = Decoder().with_one_cache, tf.constant(GIVEN)
+    function = tf.function(lambda tokens: generate(step, greedy, tokens, given), autograph=False)
+    with counted(cluster_runs=1):
+        tfbridge.function(function, backend="CPU", offload="profitable")(tf.constant(TOKENS))
+
+
 @pytest.mark.parametrize("jit_compile", [False, True])
 def test_a_sampler_goes_on_from_call_to_call(jit_compile):
     def calls(wrap, jit_compile):

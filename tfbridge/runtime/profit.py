@@ -29,6 +29,8 @@ from tfbridge.ir import (
 from tfbridge.passes.analysis.dependence import weight_only
 
 HOST_OP = 0.1
+HOST_OP_IN_LOOP = 1.0
+"""In a loop, TensorFlow's executor tracks each op's frame and turn."""
 HOST_PRODUCT = 1.0
 """What a product or a convolution takes besides, however small it is."""
 HOST_TURN = 3.0
@@ -127,7 +129,7 @@ def _host_time(nodes: Sequence[Node], cores: int) -> float:
     return HOST_OP + HOST_PRODUCT * bool(operations) + _spread(one_core, cores)
 
 
-def _work(graph: Graph) -> Times:
+def _work(graph: Graph, in_loop: bool = False) -> Times:
     """The time of the ops on the host, and that of the kernels on the GPU."""
     # What follows from shapes and constants is folded on both sides. Work on weights only the GPU saves.
     varying = {*graph.inputs, *graph.weights}
@@ -136,15 +138,16 @@ def _work(graph: Graph) -> Times:
             varying.add(node)
     work = [n for n in graph.nodes if n in varying and not isinstance(n.op, Control | Parameter | Result)]
     cores, once = host_cores(), weight_only(graph)
-    host = sum(_host_time(list(op), cores) for _, op in itertools.groupby(work, lambda node: node.origins))
+    ops = [list(op) for _, op in itertools.groupby(work, lambda node: node.origins)]
+    host = sum(_host_time(op, cores) + HOST_OP_IN_LOOP * in_loop for op in ops)
     kernels = 1 + sum(_is_heavy(node) and node not in once for node in work)
-    inner = [_inner_work(node.op) for node in graph.nodes if isinstance(node.op, Control)]
+    inner = [_inner_work(node.op, in_loop) for node in graph.nodes if isinstance(node.op, Control)]
     return Times(host + sum(x.host for x in inner), GPU_KERNEL * kernels + sum(x.trip for x in inner))
 
 
-def _inner_work(op: Control) -> Times:
+def _inner_work(op: Control, in_loop: bool) -> Times:
     """A loop's turns, or the mean of the branches."""
-    each = list(map(_work, op.graphs))
+    each = [_work(graph, in_loop or isinstance(op, While)) for graph in op.graphs]
     host, gpu = HOST_TURN + fmean(x.host for x in each), fmean(x.trip for x in each)
     if not isinstance(op, While):
         return Times(host, gpu + GPU_DECISION)
