@@ -48,7 +48,7 @@ class _Ours:
         contents = stored.load_contents(job.directory, name, self.variables)
         bundle = Bundle(contents, backend="CPU" if job.small else "GPU", precision="tf32")
         inputs = self.inputs if job.small else [gpu.backend().upload(x, Settings()) for x in self.inputs]
-        self.contender = Contender(partial(bundle, *inputs), np.shape if job.small else gpu.wait)
+        self.contender = Contender(partial(bundle, *inputs), (lambda _: None) if job.small else gpu.wait)
 
     def results(self) -> list[np.ndarray]:
         return [np.asarray(x) for x in self.contender.call()]

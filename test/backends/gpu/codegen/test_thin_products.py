@@ -10,13 +10,14 @@ from test.support.control import loop
 from test.support.kernels import build, check, check_graph, dot, on_both_devices
 from test.support.numbers import bf16, f16, f32
 from tfbridge.backends.gpu.candidates import thin
+from tfbridge.backends.gpu.candidates.offers import LAST_RESORT, candidates
 from tfbridge.backends.gpu.codegen import building
 from tfbridge.backends.gpu.codegen.source import Numbers
 from tfbridge.backends.gpu.fusion import sliced_products
 from tfbridge.backends.gpu.lowering.pipeline import lower
 from tfbridge.backends.gpu.target import A10, H100
-from tfbridge.ir import Fn
-from tfbridge.ir.types import I32
+from tfbridge.ir import Builder, Fn, TensorType
+from tfbridge.ir.types import BF16, I32
 
 
 def slices(b, x, count):
@@ -67,6 +68,17 @@ def test_a_few_rows_take_whole_columns(backend, spec, rows, depth, tf32, transpo
 
     operands = spec[rows, depth], spec[rows, 37], spec[(37, depth) if transposed else (depth, 37)]
     check(backend, layer, *operands, weights=1, tf32=tf32, choices=["thin"])
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "alone"), [(1, 2048, True), (8, 4096, True), (8, 512, False), (9, 2048, False)]
+)
+def test_a_decoder_s_large_products_are_not_timed(rows, columns, alone):
+    b = Builder()
+    x, w = (b.parameter("p", TensorType(BF16, shape)) for shape in [(rows, 2048), (2048, columns)])
+    (kernel,) = lower(b.finish([x], [dot(b, x, w)], [w])).kernels
+    first, *others = candidates(kernel, False, H100)
+    assert first.startswith("thin") and (others == [LAST_RESORT]) == alone
 
 
 def test_only_a_weight_is_transposed(monkeypatch):

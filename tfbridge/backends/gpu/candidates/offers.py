@@ -12,7 +12,7 @@ from tfbridge.backends.gpu.candidates.loops import loop_offer
 from tfbridge.backends.gpu.candidates.products import dot_offer, product_offer, suits_tensor_cores
 from tfbridge.backends.gpu.candidates.routines import routine_candidate
 from tfbridge.backends.gpu.candidates.steps import Offer, composed, written
-from tfbridge.backends.gpu.candidates.thin import thin_offer
+from tfbridge.backends.gpu.candidates.thin import streams_weight, thin_offer
 from tfbridge.backends.gpu.codegen.attention import attention_steps
 from tfbridge.backends.gpu.codegen.attention_gradients import gradient_tilings, write_gradient
 from tfbridge.backends.gpu.codegen.attention_tiling import SMALLEST_ATTENTION_TILING
@@ -41,10 +41,14 @@ def candidates(kernel: Kernel, tf32: bool, target: Target) -> Offer:
     loops = written(_smallest_loops, kernel, target)
     dots = written(write_product, kernel, SMALLEST_PRODUCT_TILING, tf32)
     match kernel.kind:
+        case Kind.PRODUCT if streams_weight(kernel, target):
+            offer, last = thin_offer(kernel, tf32, target), dots
         case Kind.PRODUCT | Kind.CONVOLUTION:
             offer, last = product_offer(kernel, tf32, target), dots if suits_tensor_cores(kernel) else loops
         case Kind.REDUCED_PRODUCT if is_sliced(kernel):
-            offer, last = thin_offer(kernel, tf32, target) | {"apart": composed(apart, kernel)}, dots
+            offer, last = thin_offer(kernel, tf32, target), dots
+            if not streams_weight(kernel, target):
+                offer["apart"] = composed(apart, kernel)
         case Kind.REDUCED_PRODUCT:
             offer, last = dot_offer(kernel, tf32, target) | {"apart": composed(apart, kernel)}, dots
         case Kind.ATTENTION:

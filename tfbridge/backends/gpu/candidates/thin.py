@@ -19,6 +19,8 @@ from tfbridge.ir.types import F32, HALVES
 LEAST_ELEMENTS = 1 << 18
 MOST_TRANSPOSING_ROWS = 16
 """With more, other candidates are too close to be worth a second copy of the weight."""
+MOST_STREAMING_ROWS = 8
+STREAMED_DEPTH, LEAST_STREAMED_DEPTH = 256, 2048
 
 # Depths are for a half type.
 ONE_ROW = [ThinTiling(1, 4, 2048, 4, 1)]
@@ -41,6 +43,24 @@ def thin_offer(kernel: Kernel, tf32: bool, target: Target) -> Offer:
         return {}
     tilings = (_fitted(each, found, target) for each in _family(found, packs))
     return {f"thin {x}": partial(_steps, kernel, found, x, tf32, packs) for x in tilings}
+
+
+def streams_weight(kernel: Kernel, target: Target) -> bool:
+    """Whether it is a decoder's product, for which the thin candidate is the only one.
+
+    Timing would find the weight in the L2 cache, where a call never does, and so choose worse.
+    """
+    found = read_thin(kernel)
+    if not found or not isinstance(found.matrix.buffer, WeightBuffer) or found.matrix.dtype not in HALVES:
+        return False
+    columns, depth = volume(found.slices + found.columns), volume(found.depth)
+    fills = 8 * columns // FEW_ROWS[0].columns >= 7 * target.multiprocessors
+    return (
+        volume(found.rows) <= MOST_STREAMING_ROWS
+        and fills
+        and depth % STREAMED_DEPTH == 0
+        and depth >= LEAST_STREAMED_DEPTH
+    )
 
 
 def _family(found: Thin, packs: bool) -> list[ThinTiling]:
