@@ -65,7 +65,7 @@ def test_a_copy_of_the_cache_serves_other_weights_without_planning(open_gpu, pla
     wait_for_tuning()
     gpu = open_gpu(folder=shutil.copytree(tmp_path / "here", tmp_path / "there"))
     planned.clear()
-    again = call(w=W / 2, deterministic=True, memory_limit=1 << 30)
+    again = call(w=W / 2, memory_limit=1 << 30)
     wait_for_tuning()
     assert planned == [] and gpu.device.timed == 0 and calls_of(again) == calls_of(model)
 

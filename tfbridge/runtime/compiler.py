@@ -56,7 +56,7 @@ class _Planned(NamedTuple):
 
 
 _NOT_PLANNED_BY: dict[str, Any] = {
-    name: getattr(Options, name) for name in ("backend", "strict", "device", "memory_limit", "deterministic")
+    name: getattr(Options, name) for name in ("backend", "strict", "device", "memory_limit")
 }
 
 

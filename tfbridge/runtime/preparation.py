@@ -8,7 +8,7 @@ from tfbridge.errors import NotProfitable
 from tfbridge.ir import Array, Graph, TensorType
 from tfbridge.ir.collector import collector_paused
 from tfbridge.ir.types import DTYPE_BY_NAME
-from tfbridge.passes import Judge, optimize, split_weight_work, trust_weights
+from tfbridge.passes import Judge, optimize, order_sums, split_weight_work, trust_weights
 from tfbridge.passes.optimizations.pipeline import Observer
 from tfbridge.runtime import profit
 from tfbridge.runtime.checks import Checks
@@ -53,5 +53,7 @@ def prepare(
         raise NotProfitable(f'With offload="profitable", {reason}.')
     half = DTYPE_BY_NAME[options.precision] if options.precision in ("float16", "bfloat16") else None
     optimized = optimize(translated, half, observe, judge)
+    if options.deterministic:
+        optimized = order_sums(optimized)
     checks = Checks(optimized)
     return Prepared(translated, sizes, optimized, checks, *split_weight_work(checks.with_verdict()))
