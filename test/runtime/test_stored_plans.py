@@ -13,6 +13,7 @@ from test.support.clusters import PLAIN, bundle, constant
 from test.support.numbers import assert_close, f16, f32
 from tfbridge import wait_for_tuning
 from tfbridge.backends import background
+from tfbridge.backends.gpu import backend
 from tfbridge.backends.gpu.backend import GpuBackend
 from tfbridge.errors import InputError
 from tfbridge.ir import Combine, Fn
@@ -80,6 +81,22 @@ def test_a_process_that_ended_before_its_tuning_leaves_that_to_the_next(open_gpu
         assert planned == [] and calls_of(model) == first
     wait_for_tuning()
     assert any(is_gemm(each) and each.algorithm == 1 for each in calls_of(model))
+
+
+def test_a_plan_for_which_a_library_compiles_is_loaded_in_the_background(open_gpu, planned, monkeypatch):
+    monkeypatch.setattr(backend, "is_slow_to_load", lambda each: is_gemm(each) and each.algorithm == 1)
+    open_gpu()
+    with background.urgent():
+        first = calls_of(model := call())
+    wait_for_tuning()
+    tuned = calls_of(model)
+    open_gpu()
+    planned.clear()
+    with background.urgent():
+        model = call()
+        assert calls_of(model) == first != tuned == calls_of(call(deterministic=True))
+    wait_for_tuning()
+    assert calls_of(model) == tuned and planned == []
 
 
 @pytest.mark.parametrize(

@@ -149,6 +149,11 @@ def is_current() -> bool:
     return _state.compiles.is_current() or _state.tunings.is_current()
 
 
+def is_unhurried() -> bool:
+    """Whether this thread is one of the background's, and nobody waits for it."""
+    return is_current() and not _state.waiters
+
+
 def is_tuning() -> bool:
     """Whether this thread is the one that tunes."""
     return _state.tunings.is_current()

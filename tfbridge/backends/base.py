@@ -72,6 +72,10 @@ class Plan(Protocol):
     def is_final(self) -> bool:
         """False if tuning may give a faster one."""
 
+    @property
+    def loads_slowly(self) -> bool:
+        """Whether loading it may take as long as a compile."""
+
 
 class Store(Protocol):
     """Keeps plans for other processes that run the same source on the same kind of chip."""

@@ -94,6 +94,8 @@ class Compiler:
         tuned = self.options.deterministic
         with background.urgent():
             if found := self._find(request, judge, tuned):
+                if found.plan.stopgap and not tuned:
+                    found = found._replace(plan=replace(found.plan, main=found.plan.stopgap))
                 try:
                     return self._load(found)
                 except OutOfMemoryError:
@@ -190,7 +192,8 @@ class Compiler:
         else:
             prepared = prepared or self._prepare(request, hearing.replayed())
             main = self.backend.plan(prepared.main, self._settings_of(request, prepared), self.history, True)
-            self._stored.keep(request, hearing, replace(plan, main=main))
+            stopgap = plan.main if main.loads_slowly else None
+            self._stored.keep(request, hearing, replace(plan, main=main, stopgap=stopgap))
         if runner := serving():
             runner.hand_over(self.backend.load(main, self.settings))
 

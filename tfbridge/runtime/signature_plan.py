@@ -24,6 +24,8 @@ class SignaturePlan:
     """By the output's position."""
     output_bytes: int
     """At the bounds, if there are any."""
+    stopgap: Plan | None = None
+    """If `main` loads slowly, the first choice that serves meanwhile."""
 
     @classmethod
     def of(cls, prepared: Prepared, main: Plan, derived: Derived, settings: Settings) -> "SignaturePlan":

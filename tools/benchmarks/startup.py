@@ -88,7 +88,8 @@ class Ours:
         return {"tuning_seconds": time.perf_counter() - start}
 
     def when_tuned(self) -> Row:
-        return {"tuned_ms": statistics.median(self._call_times(TUNED_SECONDS))}
+        milliseconds = statistics.median(self._call_times(TUNED_SECONDS))
+        return {"tuned_ms": milliseconds} | ({} if self._contents.variables else {"answers": self._answers()})
 
     def from_warm_cache(self) -> Row:
         return {"warm_cache": self._first_call()}
@@ -109,6 +110,9 @@ class Ours:
             "imported_triton": "triton" in sys.modules,
             "answers": list(map(Answer.of, results)),
         }
+
+    def _answers(self) -> list[Answer]:
+        return list(map(Answer.of, self._model(*self._resident)))
 
     def _call_times(self, seconds: float) -> list[float]:
         times, end = [], time.perf_counter() + seconds
@@ -194,7 +198,8 @@ def _without_answers(row: Row) -> Row:
 
 def _disagreement(row: Row) -> str | None:
     """The first choice and the tuned program have both run from the same start."""
-    pairs = list(zip(row["empty_cache"]["answers"], row["warm_cache"]["answers"]))
+    first = row["empty_cache"]["answers"]
+    pairs = [*zip(first, row["warm_cache"]["answers"]), *zip(first, row.get("answers", ()))]
     if "detector" in row["test"]:  # Rounding changes which boxes are kept.
         return None if all(np.isfinite(x.samples).all() for pair in pairs for x in pair) else "not finite"
     row["difference"] = max(relative_error([x.samples], [Answer.of(y.samples)]) for x, y in pairs)

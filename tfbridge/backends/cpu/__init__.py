@@ -57,6 +57,7 @@ class CpuProgram:
 class CpuPlan(NamedTuple):
     program: CpuProgram
     is_final: bool = True
+    loads_slowly: bool = False
 
 
 class CpuBackend:

@@ -1,7 +1,7 @@
 """The GPU backend, over either kind of device."""
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from tfbridge.backends.gpu.execution.program import GpuProgram
 from tfbridge.backends.gpu.execution.streaming import StreamedProgram, paying_part
 from tfbridge.backends.gpu.execution.strided_inputs import packing_kernel
 from tfbridge.backends.gpu.fusion.schedule import Schedule
-from tfbridge.backends.gpu.kernel_ir.calls import ALIGNMENT
+from tfbridge.backends.gpu.kernel_ir.calls import ALIGNMENT, Call, is_slow_to_load
 from tfbridge.backends.gpu.lowering.pipeline import lower
 from tfbridge.backends.gpu.outline.cutting import has_control, outline_of
 from tfbridge.backends.gpu.outline.tasks import Outline
@@ -38,6 +38,14 @@ class GpuPlan:
     """Without its graphs."""
     parts: tuple[int, Sequence[bool]] | None = None
     """If it is streamed: in how many parts, and which inputs are cut."""
+
+    @property
+    def calls(self) -> Iterator[Call]:
+        return calls_of(launches for section in self.sections for _, launches in section.kernels)
+
+    @property
+    def loads_slowly(self) -> bool:
+        return any(map(is_slow_to_load, self.calls))
 
 
 class _Drafted(NamedTuple):
@@ -72,7 +80,7 @@ class GpuBackend:
         else:
             part = paying_part(graph, self.device.target) if settings.streamed and not graph.updates else None
             drafts = [self._drafted(part.graph if part else graph, settings, cluster)]
-        is_final = tuned or not any(each.planner.needs_timing() for each in drafts)
+        is_final = tuned or not any(each.planner.is_slow_to_tune() for each in drafts)
         for each in () if is_final else drafts:
             each.planner.hasten()
         sections = _planned(drafts)
@@ -87,8 +95,7 @@ class GpuBackend:
 
     def load(self, plan: GpuPlan, settings: Settings) -> Program:
         self.device.require_usable()
-        launches = [launches for section in plan.sections for _, launches in section.kernels]
-        self.device.prepare(calls_of(launches))
+        self.device.prepare(plan.calls)
         programs = [
             GpuProgram(
                 self.device, x, {at: self._constant(op, settings) for at, op in x.constants.items()}, settings

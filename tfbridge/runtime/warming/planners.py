@@ -12,7 +12,7 @@ from pathlib import Path
 
 from absl import logging
 
-from tfbridge.backends.gpu.codegen.builders import python_program
+from tfbridge.backends.gpu.processes import python_program
 from tfbridge.backends.gpu.versions import PACKAGE
 from tfbridge.errors import BridgeError, InputError
 from tfbridge.runtime.compiler import Compiler, Request

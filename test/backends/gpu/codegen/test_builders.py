@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 
 import pytest
 
@@ -39,6 +40,6 @@ def test_idle_builders_end(crews, monkeypatch):
 
 
 def test_builders_that_cannot_start_say_why(crews, monkeypatch):
-    monkeypatch.setattr(builders, "_MAIN", "import a_module_that_is_missing")
+    monkeypatch.setattr(builders, "command_for", lambda _: [sys.executable, "-m", "a_module_that_is_missing"])
     failure = compiled(1)
     assert isinstance(failure, BackendError) and "a_module_that_is_missing" in str(failure)

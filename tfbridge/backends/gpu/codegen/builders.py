@@ -10,30 +10,20 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 import threading
 from multiprocessing.connection import Connection
-from pathlib import Path
 
 from tfbridge.backends.gpu.kernel_ir.code import Binary, Code
+from tfbridge.backends.gpu.processes import command_for
 from tfbridge.backends.gpu.target import ASSUMED
-from tfbridge.backends.gpu.versions import PACKAGE
 from tfbridge.errors import BackendError
 
 NICENESS = 5
 """Of tuning's builders. With much more, a busy machine would never finish it."""
 QUOTED_BYTES = 2000
 
-_MAIN = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as builders; builders.serve()"
 _WARM_UP = Code("def kernel():\n    await_previous()\n", (), 1)
-
-
-def python_program() -> str:
-    """Where Python is embedded in a server, `sys.executable` is that server."""
-    if Path(sys.executable or "").name.startswith("python"):
-        return sys.executable
-    return str(Path(sys.base_exec_prefix, "bin", "python{}.{}".format(*sys.version_info)))
 
 
 class _Forker:
@@ -43,7 +33,7 @@ class _Forker:
         with theirs:
             # In a session of its own it does not hear Ctrl-C, which the caller may mean to survive.
             self.process = subprocess.Popen(
-                [python_program(), "-S", "-c", _MAIN, *map(str, sys.path), str(PACKAGE.parent)],
+                command_for(serve),
                 stdin=theirs.fileno(),
                 stdout=self._log,
                 stderr=self._log,

@@ -11,7 +11,6 @@ ALIGNMENT = 16
 """Every buffer starts at a multiple of this many bytes."""
 
 
-
 class Pointer(NamedTuple):
     buffer: Buffer
     offset: int = 0
@@ -132,6 +131,11 @@ class Algebra:
 
 
 Call: TypeAlias = Generated | Gemm | Convolve | Attend | Transform | Algebra
+
+
+def is_slow_to_load(call: Call) -> bool:
+    """Whether a library compiles for it, in every process."""
+    return isinstance(call, Convolve | Attend) and call.may_compile
 
 
 @dataclass(frozen=True)

@@ -85,8 +85,12 @@ class Planner:
             site = cluster.part((name, seen[name]))
             self._firsts.setdefault(self._fingerprint(kernel)[:2], _Placed(kernel, site))
 
-    def needs_timing(self) -> bool:
-        return any(self._is_unsettled(*placed) for placed in self._firsts.values())
+    def is_slow_to_tune(self) -> bool:
+        """Whether the tuned plan must wait for a timing, or for a library that compiles."""
+        firsts = self._firsts.values()
+        return any(
+            self._is_unsettled(*x) or (self._winner(x.kernel) or "").endswith(COMPILED) for x in firsts
+        )
 
     def hasten(self) -> None:
         """Time nothing, and have as little as possible to compile. Later signatures learn nothing from it."""
@@ -139,10 +143,11 @@ class Planner:
         borrowed = site.borrowed(volume(kernel.axes))
         if borrowed and borrowed.endswith(COMPILED):
             borrowed = None
-        guessed = None
+        winner, guessed = self._winner(kernel), None
         if self._in_haste and self._worth_timing(kernel):
             guessed = first_choice(kernel, options, self._settings.tf32, self._device.target)
-        return next(name for name in (self._winner(kernel), borrowed, guessed, *options) if name in options)
+            winner = None if winner and winner.endswith(COMPILED) else winner
+        return next(name for name in (winner, borrowed, guessed, *options) if name in options)
 
     def _worth_timing(self, kernel: Kernel) -> bool:
         return worth_timing(kernel, self._settings.repeated)

@@ -32,8 +32,7 @@ class Blas:
     def __init__(self, most_workspace_bytes: int) -> None:
         self.handle, self.most_workspace_bytes = lt.create(), most_workspace_bytes
 
-    @staticmethod
-    def version() -> str:
+    def version(self) -> str:
         version = lt.get_version()
         return f"{version // 10000}.{version // 100 % 100}.{version % 100}"
 

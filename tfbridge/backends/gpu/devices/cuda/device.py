@@ -15,10 +15,11 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver as cu
 
+from tfbridge.backends import background
 from tfbridge.backends.gpu.codegen import compiler
 from tfbridge.backends.gpu.devices import dlpack
 from tfbridge.backends.gpu.devices.base import Device, IndexLimits, Launcher, Memory, Part, Repetition
-from tfbridge.backends.gpu.devices.cuda import driver, libraries
+from tfbridge.backends.gpu.devices.cuda import driver, libraries, rehearsals
 from tfbridge.backends.gpu.devices.cuda.conditions import LoopRecorder
 from tfbridge.backends.gpu.devices.cuda.driver import Health, check
 from tfbridge.backends.gpu.devices.cuda.kernels import Kernels
@@ -27,7 +28,7 @@ from tfbridge.backends.gpu.devices.cuda.pool import Pool
 from tfbridge.backends.gpu.devices.cuda.recording import Recorder, attempted
 from tfbridge.backends.gpu.devices.cuda.staging import Staging
 from tfbridge.backends.gpu.disk_cache import DiskCache
-from tfbridge.backends.gpu.kernel_ir.calls import Call, Generated, Launch
+from tfbridge.backends.gpu.kernel_ir.calls import Call, Generated, Launch, is_slow_to_load
 from tfbridge.backends.gpu.recent import RecentOrInUse
 from tfbridge.backends.gpu.target import TARGETS, Target, target_of
 from tfbridge.backends.gpu.versions import generators
@@ -69,8 +70,10 @@ class CudaDevice(Device):
         self.target = _target(device)
         self.identity = f"{self.name} {self.target} {libraries.versions()} {generators()}"
         self.libraries = libraries.Libraries(disk)
-        if disk.is_empty():
+        if is_new := disk.is_empty():
             self.expect_compiles()
+        if likely := [name for name in rehearsals.SLOW_TO_START if is_new or self.libraries.was_used(name)]:
+            background.submit(partial(rehearsals.warm_up, index, likely))
         self.dlpack_device = dlpack.CUDA, index
         self._context = check(cu.cuDevicePrimaryCtxRetain(device))
         self._callers_context: Any = None
@@ -158,7 +161,12 @@ class CudaDevice(Device):
         self._kernels.begin(call.code for call in calls if isinstance(call, Generated))
 
     def prepare(self, calls: Iterable[Call]) -> None:
-        for compilation in self._kernels.begin(call.code for call in calls if isinstance(call, Generated)):
+        wanted = list(calls)
+        compilations = self._kernels.begin(call.code for call in wanted if isinstance(call, Generated))
+        slow = {call for call in wanted if is_slow_to_load(call) and not self._library_calls.get(call)}
+        if slow and background.is_unhurried():
+            rehearsals.compile_elsewhere(self.dlpack_device[1], list(slow))
+        for compilation in compilations:
             compilation.result()
 
     def launcher(self, call: Call) -> Launcher:

@@ -1,14 +1,11 @@
 """CUDA's libraries. Each starts at its first use."""
 
-import contextlib
 import importlib.metadata
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from absl import logging
 
-from tfbridge.backends import background
 from tfbridge.backends.gpu.disk_cache import DiskCache
 from tfbridge.backends.gpu.kernel_ir.calls import Algebra, Call, Gemm, Transform
 from tfbridge.errors import BackendError
@@ -40,13 +37,13 @@ def versions() -> str:
     return " ".join(f"{name}={installed_version(name)}" for name in DISTRIBUTIONS)
 
 
-def _start_blas() -> Any:
+def start_blas() -> Any:
     from tfbridge.backends.gpu.devices.cuda.blas import Blas
 
     return Blas(MOST_WORKSPACE_BYTES)
 
 
-def _start_dnn() -> Any:
+def start_dnn() -> Any:
     from tfbridge.backends.gpu.devices.cuda.dnn import Dnn
 
     return Dnn(MOST_WORKSPACE_BYTES)
@@ -93,32 +90,11 @@ class Library:
             raise BackendError(f"{self.name} failed ({type(error).__name__}: {error}).") from error
 
 
-def _load_blas() -> None:
-    from tfbridge.backends.gpu.devices.cuda.blas import Blas
-
-    Blas.version()
-
-
-def _load_dnn() -> None:
-    importlib.import_module("tfbridge.backends.gpu.devices.cuda.dnn")
-
-
-_SLOW_TO_LOAD = {"cuBLASLt": _load_blas, "cuDNN": _load_dnn}
-
-
-def _load(name: str) -> None:
-    with contextlib.suppress(Exception):  # Its first use will fail too, and say why.
-        _SLOW_TO_LOAD[name]()
-
-
 class Libraries:
     def __init__(self, disk: DiskCache) -> None:
-        """Those that earlier processes have used begin to load, while the caller goes on to open the GPU."""
         self._disk = disk
-        self._noted = {name for name in _SLOW_TO_LOAD if disk.get("used", name)}
-        for name in sorted(self._noted):
-            background.submit(partial(_load, name))
-        self.blas, self.dnn = Library("cuBLASLt", _start_blas), Library("cuDNN", _start_dnn)
+        self._noted: set[str] = set()
+        self.blas, self.dnn = Library("cuBLASLt", start_blas), Library("cuDNN", start_dnn)
         self.fft = Library("cuFFT", _start_fft, "Fourier transforms cannot run on the GPU.")
         self.solver = Library("cuSOLVER", _start_solver, "Decompositions and solves cannot run on the GPU.")
 
@@ -130,3 +106,7 @@ class Libraries:
             self._noted.add(library.name)
             self._disk.put("used", library.name, data=b"yes")
         return starter
+
+    def was_used(self, name: str) -> bool:
+        """By any process that shares the disk cache."""
+        return bool(self._disk.get("used", name))
