@@ -28,7 +28,7 @@ def network(tmp_path_factory):
         x = tf.nn.max_pool2d(tf.nn.relu(tf.nn.conv2d(x, stem, 2, "SAME")), 2, 1, "VALID")
         x = tf.nn.relu(tf.nn.conv2d(x, left, 1, "SAME") + 0.1 + tf.nn.conv2d(x, right, 1, "SAME"))
         x = tf.reduce_mean(x + tf.nn.conv2d(x, last, 1, "SAME"), [1, 2])
-        x = tf.matmul(tf.concat([x[:, :1] * 0 + 60, x], 1), spiky, transpose_b=True, name="spiky")
+        x = tf.matmul(tf.concat([x[:, :1] * 0 + 6000, x], 1), spiky, transpose_b=True, name="spiky")
         return {"scores": tf.einsum("...c,cde->...de", x, head)}
 
     path = tmp_path_factory.mktemp("network") / "network.safetensors"
@@ -78,6 +78,22 @@ def test_a_saved_model_in_float16_with_its_weights_first():
     np.savez("x.npz", f32[40, 3].draw(0))
     (error,) = result("quantize", model, "out", "--inputs", "x.npz")["errors"].values()
     assert 0 < error < 0.02
+
+
+@pytest.mark.parametrize("equation", ["bc,cd->bd", "dec,bc->bde"])
+def test_a_few_large_channels_do_not_drown_the_others(equation):
+    sizes = np.where(np.arange(64) < 2, 100, 1).astype(np.float32)
+    matrix = weights(64, 6).numpy() / sizes[:, None]
+    kernel = tf.Variable(matrix if equation.startswith("bc") else matrix.T.reshape(2, 3, 64))
+
+    def layer(x):
+        return tf.einsum(equation, *[x, kernel][:: 1 if equation.startswith("bc") else -1])
+
+    tfbridge.export(layer, "layer.safetensors", [spec(None, 64)])
+    np.savez("x.npz", f32[20, 64].draw(0) * sizes)
+    (error,) = result("quantize", "layer.safetensors", "out", "--inputs", "x.npz")["errors"].values()
+    assert error < 0.02
+    assert "products in int8" in command("explain", "out").out
 
 
 def test_a_rare_outlier_is_clipped_only_where_that_pays():

@@ -41,9 +41,8 @@ from tfbridge.ir.comparison import distance
 from tfbridge.runtime import bundle
 from tfbridge.runtime.quantization.calibration import calibrate
 from tfbridge.runtime.quantization.layers import Layer, find_layers
-from tfbridge.runtime.quantization.placement import Placement
 from tfbridge.runtime.quantization.rewriting import quantized
-from tfbridge.translate import Ref, Subgraph
+from tfbridge.translate import Subgraph
 
 BATCH = 8
 """Samples run so many at a time, since calibration holds every layer's input."""
@@ -192,8 +191,7 @@ class _Trial:
     ) -> None:
         self._contents, self._batches, self._options = contents, batches, options
         self._expected = self._outputs(contents, len(batches))
-        tensors = Placement(contents.subgraph, layers).every_tensor
-        self._limits: dict[Ref, float] = calibrate(contents, tensors, batches, options)
+        self._limits = calibrate(contents, layers, batches, options)
 
     def with_int8(self, layers: Sequence[Layer]) -> bundle.Contents:
         return quantized(self._contents, layers, self._limits)

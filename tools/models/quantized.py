@@ -33,8 +33,10 @@ class Part(NamedTuple):
     step: float
 
 
-def save_limits(directory: Path, name: str, limits: Mapping[Ref, float]) -> None:
-    (directory / name / _LIMITS).write_text(json.dumps(list(limits.items())))
+def save_limits(directory: Path, name: str, limits: Mapping[Ref, np.ndarray]) -> None:
+    (directory / name / _LIMITS).write_text(
+        json.dumps([(ref, limit.tolist()) for ref, limit in limits.items()])
+    )
 
 
 def save_parts(folder: Path, parts: Mapping[str, Part]) -> None:
@@ -47,7 +49,9 @@ def load_in_int8(directory: Path, name: str) -> bundle.Contents:
         stored.load_contents(directory, name),
         json.loads((directory / name / _LIMITS).read_text()),
     )
-    return quantized(contents, find_layers(contents), {Ref(*ref): limit for ref, limit in limits})
+    return quantized(
+        contents, find_layers(contents), {Ref(*ref): np.array(limit, np.float32) for ref, limit in limits}
+    )
 
 
 def load_llama(directory: Path, mode: str) -> bundle.Contents:

@@ -14,7 +14,6 @@ import tensorflow as tf
 import tfbridge
 from tfbridge.runtime.quantization.calibration import calibrate
 from tfbridge.runtime.quantization.layers import find_layers
-from tfbridge.runtime.quantization.placement import Placement
 from tools.models import catalog, large, looping, quantized, stored
 from tools.models.definition import Model
 from tools.models.exporting import leave_out_variables
@@ -34,8 +33,9 @@ def export_resnet(directory: Path) -> None:
         stored.load_contents(directory, "resnet50"),
         stored.draw_inputs(directory, "resnet50", 4),
     )
-    tensors = Placement(contents.subgraph, find_layers(contents)).every_tensor
-    quantized.save_limits(directory, "resnet50", calibrate(contents, tensors, [samples], {"backend": "CPU"}))
+    quantized.save_limits(
+        directory, "resnet50", calibrate(contents, find_layers(contents), [samples], {"backend": "CPU"})
+    )
 
 
 def export_bert(directory: Path) -> None:

@@ -9,10 +9,13 @@ from tfbridge.errors import InputError
 from tfbridge.ir import Array
 from tfbridge.ir.types import F32
 from tfbridge.runtime.bundle import Contents
-from tfbridge.runtime.quantization.layers import giving
+from tfbridge.runtime.quantization.balancing import balanced
+from tfbridge.runtime.quantization.layers import Layer, giving
+from tfbridge.runtime.quantization.placement import Placement
+from tfbridge.runtime.quantization.rounding import LARGEST_CODE
 from tfbridge.translate import Ref
 
-LARGEST_CODE = 127
+SAMPLED_ROWS = 512
 _BINS = 0x7F80
 """A magnitude's bin is the upper half of its float32, so each is under 1% wide. Infinity would be next."""
 _TRIED = np.geomspace(1, 1 / 32, 64)
@@ -20,17 +23,37 @@ _TRIED = np.geomspace(1, 1 / 32, 64)
 
 
 def calibrate(
-    contents: Contents, tensors: Sequence[Ref], batches: Iterable[Sequence[Array]], options: Mapping[str, Any]
-) -> dict[Ref, float]:
-    """For each tensor, the magnitude that the largest code is to stand for."""
+    contents: Contents,
+    layers: Sequence[Layer],
+    batches: Iterable[Sequence[Array]],
+    options: Mapping[str, Any],
+) -> dict[Ref, Array]:
+    """For each tensor that the layers may need rounded, the magnitude that the largest code stands for.
+
+    It is one number, or one for each place along the last axis.
+    """
+    placement = Placement(contents.subgraph, layers)
+    tensors = placement.every_tensor
     model, counts = giving(contents, tensors, **options), np.zeros((len(tensors), _BINS), np.int64)
+    peaks: dict[Ref, Array] = {}
+    samples: dict[Ref, Array] = {}
     for batch in batches:
         for ref, row, values in zip(tensors, counts, model(*batch)):
-            bins = np.abs(values.astype(F32, copy=False)).reshape(-1).view(np.uint32) >> 16
+            sizes = np.abs(values.astype(F32, copy=False))
+            bins = sizes.reshape(-1).view(np.uint32) >> 16
             if bins.max(initial=0) >= _BINS:
                 raise InputError(f"On these inputs {ref.node!r} holds NaN or infinity, and so has no range.")
             row += np.bincount(bins, minlength=_BINS)
-    return dict(zip(tensors, map(best_limit, counts)))
+            if ref in placement.by_channel and values.size:
+                peaks[ref] = np.maximum(peaks.get(ref, 0), sizes.reshape(-1, sizes.shape[-1]).max(0))
+                samples.setdefault(ref, _some_rows(values))
+    limits = {ref: np.array(best_limit(row), F32) for ref, row in zip(tensors, counts)}
+    return limits | {x: balanced(limits[x], peaks[x], samples[x], placement.by_channel[x]) for x in peaks}
+
+
+def _some_rows(values: Array) -> Array:
+    rows = values.reshape(-1, values.shape[-1])
+    return np.random.default_rng(0).permutation(rows)[:SAMPLED_ROWS].astype(F32)
 
 
 def best_limit(counts: Array) -> float:

@@ -45,6 +45,20 @@ class Layer:
         flags = ("transpose_a", "transpose_b") if self.node.op == "MatMul" else ("adj_x", "adj_y")
         return (rank - (1 if first != attrs[flags[self.weight_position]] else 2),)
 
+    @property
+    def sums_channels(self) -> bool:
+        """Whether it is a product that sums along its input's last axis, and no other."""
+        attrs = self.node.attrs
+        if self.node.op == "Einsum":
+            operands, output = attrs["equation"].split("->")
+            labels, own = operands.split(",")[:: 1 if self.weight_position else -1]
+            summed = [label for label in own.replace("...", "") if label not in output]
+            return summed == [labels[-1]] and labels.count(labels[-1]) == 1
+        if self.node.op in CONVOLUTIONS:
+            return False
+        flags = ("transpose_a", "transpose_b") if self.node.op == "MatMul" else ("adj_x", "adj_y")
+        return attrs[flags[1 - self.weight_position]] != bool(self.weight_position)
+
 
 def static_names(subgraph: Subgraph) -> set[str]:
     """The nodes and ports that follow from weights and constants alone."""

@@ -31,6 +31,15 @@ class Placement:
                     held = held or [0]
                     self._spare.add(self.origin(node.inputs[0]))
                 self.reads.update((node.name, at) for at in held)
+        readers: dict[Ref, list[Layer]] = {}
+        for each in layers:
+            readers.setdefault(self.origin(each.input), []).append(each)
+        self.by_channel = {
+            ref: group
+            for ref, group in readers.items()
+            if ref not in self._spare and all(each.sums_channels and each.input == ref for each in group)
+        }
+        """The tensors that may have a scale for each channel, with the layers that read them."""
 
     @property
     def every_tensor(self) -> list[Ref]:

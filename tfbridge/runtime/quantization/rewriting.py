@@ -12,17 +12,14 @@ import numpy as np
 from tfbridge.ir import Array, DType
 from tfbridge.ir.types import F32, I8
 from tfbridge.runtime.bundle import Contents
-from tfbridge.runtime.quantization.calibration import LARGEST_CODE
 from tfbridge.runtime.quantization.layers import Layer, needed_for
 from tfbridge.runtime.quantization.placement import Placement
+from tfbridge.runtime.quantization.rounding import LARGEST_CODE, rounded_weights, scale_of
 from tfbridge.translate import Port, Ref, TFNode
 
-LEAST_SCALE = 2.0**-40
-"""Smaller ones would keep a layer from running in int8."""
 
-
-def quantized(contents: Contents, layers: Sequence[Layer], limits: Mapping[Ref, float]) -> Contents:
-    """`limits` must cover the tensors of the layers' Placement."""
+def quantized(contents: Contents, layers: Sequence[Layer], limits: Mapping[Ref, Array]) -> Contents:
+    """`limits` are those that `calibrate` gave for these layers, or for more."""
     subgraph, by_name = contents.subgraph, {layer.name: layer for layer in layers}
     writer = _Writer(contents, Placement(subgraph, layers), limits)
     for node in subgraph.nodes:
@@ -45,7 +42,7 @@ def quantized(contents: Contents, layers: Sequence[Layer], limits: Mapping[Ref, 
 
 
 class _Writer:
-    def __init__(self, contents: Contents, placement: Placement, limits: Mapping[Ref, float]) -> None:
+    def __init__(self, contents: Contents, placement: Placement, limits: Mapping[Ref, Array]) -> None:
         self.placement, self._limits = placement, limits
         self.nodes: list[TFNode] = []
         self.weights: dict[str, Array] = {}
@@ -55,17 +52,22 @@ class _Writer:
         self._codes: dict[Ref, Ref] = {}
 
     def rounded(self, ref: Ref, dtype: DType) -> Ref:
-        scale = self._weight(f"{ref.node}/scale", np.array(self._scale(ref), F32))
-        return self._dequantized(ref.node, self._codes_of(ref, dtype), scale, dtype)
+        codes, scale = self._codes_of(ref, dtype), self._scale(ref)
+        # Of scales for each channel, the weights take up all but the largest.
+        return self._dequantized(
+            ref.node, codes, self._weight(f"{ref.node}/scale", np.asarray(scale.max())), dtype
+        )
 
     def weights_of(self, layer: Layer) -> Ref:
-        weights = layer.weights.astype(F32)
-        scales = np.maximum(np.abs(weights).max(layer.summed_axes, keepdims=True) / LARGEST_CODE, LEAST_SCALE)
-        codes = self._weight(f"{layer.name}/weights", np.rint(weights / scales).astype(I8))
-        return self._dequantized(layer.name, codes, self._weight(f"{layer.name}/scales", scales), layer.dtype)
+        weights, steps = layer.weights.astype(F32), self._scale(layer.input)
+        if steps.ndim:
+            weights *= (steps / steps.max()).reshape(-1, *[1] * (weights.ndim - 1 - layer.summed_axes[0]))
+        codes, scales = rounded_weights(weights, layer.summed_axes)
+        parts = self._weight(f"{layer.name}/weights", codes), self._weight(f"{layer.name}/scales", scales)
+        return self._dequantized(layer.name, *parts, layer.dtype)
 
-    def _scale(self, ref: Ref) -> float:
-        return max(self._limits[self.placement.origin(ref)] / LARGEST_CODE, LEAST_SCALE)
+    def _scale(self, ref: Ref) -> Array:
+        return scale_of(self._limits[self.placement.origin(ref)])
 
     def _codes_of(self, ref: Ref, dtype: DType) -> Ref:
         if ref in self._codes:
