@@ -93,6 +93,18 @@ def test_weights_stay_narrow_inside_a_loop(mode, bits, planned):
     check(repeated, f32[1, 384], np.int32(1))
 
 
+def test_the_gradients_of_a_float8_layer():
+    layer = quantized(keras.layers.Dense(5), (3, 8), "float8")
+
+    def gradients(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            loss = tf.reduce_sum(layer(x, training=True) * np.float32([0.3, -1.1, 2.6, 0.7, 5]))
+        return tape.gradient(loss, [x, *(weight.value for weight in layer.trainable_weights)])
+
+    check(gradients, f32[3, 8], reference=tf.function(gradients, autograph=False))
+
+
 def test_weights_alone_in_int8_and_with_one_scale_for_each_column(planned):
     configs = keras.quantizers.Int8QuantizationConfig, keras.quantizers.Int4QuantizationConfig
     eight = quantized(keras.layers.Dense(6), (2, 50), config=configs[0](activation_quantizer=None))
@@ -212,6 +224,18 @@ def test_integer_products_of_signed_and_unsigned_bytes(planned):
 
     assert products(planned(product, x, y)) == ["int8"]
     check(product, x, y)
+
+
+def test_weights_that_are_stored_in_float8(planned):
+    kind = tf.dtypes.experimental.float8_e4m3fn
+    small, large = (tf.cast(weight(n, 4), kind) for n in (2, 600))
+
+    def products_of(x):
+        rounded = tf.cast(tf.cast(x, kind), tf.float32)
+        return [tf.matmul(rounded, tf.cast(w, tf.float32), transpose_b=True) for w in (small, large)]
+
+    assert set(products(planned(products_of, f32[3, 4]))) == {"float8_e4m3fn"}
+    check(products_of, f32[3, 4])
 
 
 @pytest.mark.parametrize("source", ["float16", "bfloat16", "float32", "float64"])

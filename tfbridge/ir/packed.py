@@ -38,7 +38,7 @@ class PackedProduct(Op):
         return TensorType(F32, (x.shape[0], columns))
 
     def evaluate(self, x: Array, words: Array, zeros: Array, *scales: Array) -> Array:
-        shifts = np.arange(0, WORD_BITS, self.bits, np.int32)[:, None]
+        shifts = np.arange(0, WORD_BITS, self.bits, dtype=I32)[:, None]
         fields = (words[:, :, None] >> shifts & (1 << self.bits) - 1).reshape(*zeros.shape, -1)
         weights = (fields - zeros[..., None]).astype(F32)
         for scale in scales:

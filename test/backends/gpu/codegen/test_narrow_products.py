@@ -85,6 +85,14 @@ def test_int8_convolutions(backend, channels, stride, groups):
     check(backend, lambda b, x, w: b.emit(op, x, w), image, filters, weights=1)
 
 
+@on_both_devices
+def test_a_float8_convolution(backend):
+    op = Convolution(Geometry((1,), (2,), (2,), (1,)))
+    check(
+        backend, lambda b, x, w: b.emit(op, x, w), float8s(2, 9, 32), float8s(3, 32, 8), weights=1, tf32=True
+    )
+
+
 def float8_layer(b, x, residual, w, scale, bias):
     return b.add(b.add(b.cast(b.mul(dot(b, x, w), scale), F16), bias), residual)
 

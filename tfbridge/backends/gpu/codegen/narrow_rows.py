@@ -31,12 +31,14 @@ class RowTiling:
 def write_narrow_rows(kernel: Kernel, tiling: RowTiling, numbers: Numbers) -> Launch:
     """The kernel has one sum, along its depth."""
     kernel, (row, column, *depth_axes) = kernel.regrouped(tiling.groups)
-    (total,) = kernel.every(Reduction)
     share, within = Axis(column.extent // tiling.columns), Axis(tiling.columns)
     depth = list(map(Dim, depth_axes, (tiling.outer, tiling.inner)))
     sides = [Dim(row, power_of_two(row.extent)), Dim(within, tiling.columns)]
     split = Change({column: position([share, within])})
-    stores, total = [store.rebuilt(split) for store in kernel.stores], split.scalar(total)
+    stores, total = (
+        [store.rebuilt(split) for store in kernel.stores],
+        split.scalar(kernel.every(Reduction)[0]),
+    )
     assert isinstance(total, Reduction)
 
     source = Source(kernel, numbers)

@@ -35,11 +35,11 @@ def _in_cells(b: Builder, x: Value, first: int, before: Shape, cells: list[int],
     """Cuts the spatial axes, from `first` on, into cells of one stride, whose pixels join the channels."""
     spatial = range(first, first + len(cells))
     for axis, low, count, stride in zip(spatial, before, cells, strides):
-        counts = (
+        lows, highs = (
             [n * (i == axis) for i in range(x.rank)]
             for n in (low, max(count * stride - low - x.shape[axis], 0))
         )
-        x = b.slice_axis(b.pad(x, *counts), axis, range(count * stride))
+        x = b.slice_axis(b.pad(x, lows, highs), axis, range(count * stride))
     head, (channels, *tail) = x.shape[:first], x.shape[spatial.stop :]
     x = b.reshape(x, (*head, *(n for pair in zip(cells, strides) for n in pair), channels, *tail))
     pairs = range(first, first + 2 * len(cells))

@@ -112,7 +112,7 @@ def _convolution_sides(node: Node) -> list[_Side]:
 
 def _parts(b: Builder, operand: Quantized, side: _Side) -> _Parts | None:
     """None if a zero or a scale changes along an axis that is summed."""
-    zero, scale = (each and each.narrow(b, side.shape) for each in (operand.zero, operand.scale))
+    zero, scale = (each.narrow(b, side.shape) if each else None for each in (operand.zero, operand.scale))
     for given, narrow in (operand.zero, zero), (operand.scale, scale):
         if given and (not narrow or any(narrow.shape[axis] > 1 for axis in side.summed)):
             return None

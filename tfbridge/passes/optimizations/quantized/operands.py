@@ -39,7 +39,7 @@ class Viewed:
             return b.reshape(self.source, [1] * len(shape))
         view = Rearrangement.of(self.source.shape, (*self.views, Reshape(shape)))
         view = view and view.without_repeats(shape)
-        return view and emit_chain(b, self.source, view.shortest_chain())
+        return emit_chain(b, self.source, view.shortest_chain()) if view else None
 
 
 @dataclass(frozen=True)
