@@ -127,13 +127,21 @@ def _why_tensorflow_slips(op, arrays, attrs):
         return "Eigen pads by a negative amount, against the documented rule"
     if op == "Conv3D" and _starts_inside(x.shape, attrs | {"ksize": [1, *arrays[1].shape[:3], 1]}):
         return "Eigen pads by a negative amount, against the documented rule"
-    if op == "Conv3D" and max(attrs.get("dilations", [1])) > 1 and not (USES_ONEDNN and x.dtype == F32):
+    if (
+        op.startswith("Conv3D")
+        and max(attrs.get("dilations", [1])) > 1
+        and not (USES_ONEDNN and arrays[-1].dtype == F32)
+    ):
         return "only oneDNN's kernel takes dilations"
     if op in ("BroadcastArgs", "BroadcastGradientArgs") and any((sizes < 0).any() for sizes in arrays):
         return "the kernel takes negative sizes"
     if op == "Einsum" and len(arrays) > 1 and not x.size and arrays[1].size:
         return "the kernel takes a label's size of 0 for one that is not yet known"
-    if op.startswith("FusedBatchNormGrad") and x.ndim == 5 and attrs["data_format"].startswith("NC"):
+    if (
+        op.startswith("FusedBatchNormGrad")
+        and attrs["data_format"].startswith("NC")
+        and (x.ndim == 5 or not (USES_ONEDNN or attrs["is_training"]))
+    ):
         return "whether the kernel takes this layout depends on oneDNN and on is_training"
     if USES_ONEDNN and "BatchNorm" in op and x.ndim == 5 and "D" not in attrs.get("data_format", "NHWC"):
         return "oneDNN refuses a rank of 5 in a 2-D layout, which TensorFlow's own kernel takes"

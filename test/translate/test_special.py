@@ -75,7 +75,7 @@ def test_zero_has_a_complex_root_and_sign():
     check_dtypes(COMPLEX, lambda x: [raw.Sqrt(x), raw.Sign(x)], [0, -4, 3 - 4j])
 
 
-@pytest.mark.parametrize("shape", [(5, 6), (1, 3), (0, 2)], ids=str)
+@pytest.mark.parametrize("shape", [(19, 2), (1, 3), (0, 2)], ids=str)
 def test_complex_products(shape):
     def each(x):
         running = [raw.Cumprod(x, 0), raw.Cumprod(x, 1, True, True)]

@@ -13,7 +13,7 @@ from test.support.recordings import flatten
 layers = keras.layers
 
 
-def check_program(program, *inputs, variables=(), tolerance=None):
+def check_program(program, *inputs, variables=()):
     """Through the plugin and as a bundle. Every run starts from the same `variables`."""
     tensors, saved = list(map(tf.constant, draw(inputs))), [x.numpy() for x in variables]
 
@@ -31,9 +31,9 @@ def check_program(program, *inputs, variables=(), tolerance=None):
     assert (len(report.clusters), report.fallbacks) == (1, []), report
     with counted(cluster_runs=1):
         results = from_the_start(tfbridge.function(traced, **ON_CPU))(*tensors)
-    for actual, expected in zip(flatten(results), flatten(from_the_start(program)(*tensors)), strict=True):
-        assert_close(actual, expected, tolerance)
-    check(program, *inputs, reference=from_the_start(program), tolerance=tolerance)
+    for actual, expected in zip(flatten(results), flatten(from_the_start(traced)(*tensors)), strict=True):
+        assert_close(actual, expected)
+    check(traced, *inputs, reference=from_the_start(traced))
 
 
 def test_a_log_mel_and_mfcc_front_end_with_its_model():
@@ -84,7 +84,7 @@ def test_every_method_of_resize():
 AUGMENTATIONS = {
     "AutoContrast": (),
     "CenterCrop": (5, 6),
-    "Equalization": ((0, 255), 4),
+    "Equalization": (),
     "RandomBrightness": (0.3,),
     "RandomColorDegeneration": (0.5,),
     "RandomColorJitter": ((0, 255), 0.2, 0.2, 0.2, 0.2),
@@ -109,12 +109,15 @@ AUGMENTATIONS = {
     "Solarization": (0.1, 0.4),
     "MixUp": (),
     "CutMix": (),
+    "RandAugment": ((0, 255), 1),
+    "AugMix": ((0, 255), 1, 1),
 }
-"""RandAugment and AugMix are made of these, but their graphs have tens of thousands of nodes."""
 
 
 @pytest.mark.parametrize("name", AUGMENTATIONS)
-def test_an_augmentation_layer(name):
+def test_an_augmentation_layer(name, monkeypatch):
+    # Keras unrolls a loop over the bins, which makes over 20,000 nodes of 256.
+    monkeypatch.setattr(layers.Equalization.__init__, "__defaults__", ((0, 255), 4, None))
     keras.utils.set_random_seed(0)
     layer, images = (
         getattr(layers, name)(*AUGMENTATIONS[name]),

@@ -1,9 +1,13 @@
 """Complex numbers by their real parts."""
 
+import functools
+
 import numpy as np
 
 from tfbridge.ir import Axes, Builder, Combine, Fn, Operand, Value
 from tfbridge.ir.types import COMPLEX
+
+_FACTORS_AT_ONCE = 16
 
 
 def parts(b: Builder, z: Value) -> tuple[Value, Value]:
@@ -38,14 +42,15 @@ def _lengthened(b: Builder, z: Value, axis: int, before: int, after: int) -> Val
 
 
 def product_along(b: Builder, z: Value, axes: Axes, keep_dims: bool) -> Value:
-    """No kernel reduces pairs, so one half of a complex axis is multiplied by the other, again and again."""
+    """No kernel reduces pairs, so a complex axis is cut into parts that are multiplied, again and again."""
     if z.dtype not in COMPLEX:
         return b.reduce(Combine.PROD, z, axes, keep_dims)
     for axis in axes:
-        while (size := z.shape[axis]) != 1:
-            half = max(-(-size // 2), 1)
-            z = _lengthened(b, z, axis, 0, 2 * half - size)
-            z = b.mul(b.slice_axis(z, axis, range(half)), b.slice_axis(z, axis, range(half, 2 * half)))
+        while (size := int(z.shape[axis])) != 1:
+            count = min(max(size, 1), _FACTORS_AT_ONCE)
+            rest = max(-(-size // count), 1)
+            z = _lengthened(b, z, axis, 0, count * rest - size)
+            z = functools.reduce(b.mul, [b.part(z, axis, number * rest, rest) for number in range(count)])
     return z if keep_dims else b.reshape(z, (size for axis, size in enumerate(z.shape) if axis not in axes))
 
 

@@ -82,7 +82,7 @@ KERNELS: dict[str, tuple[float, Callable[[Array], Array]]] = {
 def kernel_taps(old: int, new: int, scale: Array, shift: Array, kernel: str, antialias: bool) -> Taps:
     radius, weigh = KERNELS[kernel]
     step = 1 / scale
-    width = max(step, np.float32(1)) if antialias else np.float32(1)
+    width = np.maximum(step * antialias, 1)
     centers = ((np.arange(new, dtype=F32) + 0.5) * step - step * shift)[:, None]
     first = np.clip(np.ceil(centers - radius * width - 0.5), 0, old - 1)
     last = np.clip(np.floor(centers + radius * width - 0.5), 0, old - 1)

@@ -53,4 +53,5 @@ def diagonal_of(b: Builder, x: Value) -> Value:
 
 
 def solve_triangle(b: Builder, matrix: Value, sides: Value, **flags: bool) -> Value:
-    return b.routine(TriangularSolve(sides.dtype, *sides.shape, **flags), matrix, sides)[0]  # type: ignore[arg-type]
+    batch, rows, columns = sides.shape
+    return b.routine(TriangularSolve(sides.dtype, batch, rows, columns, **flags), matrix, sides)[0]

@@ -63,6 +63,9 @@ def take_pixels(b: Builder, x: Value, axis: int, positions: Array | Value) -> Va
     indices = np.clip(positions, 0, size - 1).astype(I32)
     if count % size == 0 and np.array_equal(indices, np.arange(count) // (count // size)):
         return repeat(b, x, axis, count // size)
+    steps = np.unique(np.diff(indices))
+    if len(steps) == 1 and steps[0] > 0:
+        return b.part(x, axis, int(indices[0]), count, int(steps[0]))
     spread = b.broadcast(along(b, b.constant(indices), axis, x.rank), replaced(x.shape, axis, count))
     return b.emit(Gather(axis), x, spread)
 

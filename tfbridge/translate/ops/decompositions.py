@@ -91,7 +91,7 @@ def svd(b: Builder, input: Value, *, compute_uv: bool, full_matrices: bool) -> l
         # The libraries get numbers near 1, and never NaN or a matrix of zeros.
         is_usual = b.apply(Fn.AND, valid, b.apply(Fn.GT, largest, 0))
         scaled = b.div(matrices, b.cast(largest, input.dtype))
-        op = SingularValues(input.dtype, *matrices.shape, compute_uv, full_matrices)  # type: ignore[call-arg]
+        op = SingularValues(input.dtype, matrices.shape[0], sides[0], sides[1], compute_uv, full_matrices)
         values, *bases = b.routine(op, b.select(is_usual, scaled, identity(b, sides, input.dtype)))
         values = b.mul(values, b.reshape(largest, (largest.size, 1)))
         results = [values, *(adjoint_of(b, x) for x in bases)]
@@ -107,11 +107,11 @@ def self_adjoint_eigensystem(b: Translation, input: Value, *, compute_v: bool) -
     require_square("input", input)
     values, vectors = b.full(input.shape[:-1], 0, input.dtype), input
     if input.size:
-        matrices = stacked(b, input)
-        lower = b.select(where_row(b, Fn.GE, *input.shape[-2:]), matrices, 0)
+        matrices, size = stacked(b, input), input.shape[-1]
+        lower = b.select(where_row(b, Fn.GE, size, size), matrices, 0)
         finite = _finite(b, lower)
         b.require(finite, "Self-adjoint eigen decomposition was not successful: the input is not finite")
-        op = Eigensystem(input.dtype, *matrices.shape, compute_v)  # type: ignore[call-arg]
+        op = Eigensystem(input.dtype, matrices.shape[0], size, size, compute_v)
         found = b.routine(op, b.select(finite, lower, 0))
         values = unstacked(b, b.cast(found[0], input.dtype), input)
         if compute_v:

@@ -6,13 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from tfbridge.ir import Array, Builder, Combine, Fn, Value
+from tfbridge.ir import Array, Builder, Combine, Value
 from tfbridge.ir.types import F32, I32, REALS, U32, U64
 from tfbridge.translate.mismatch import Mismatch
 from tfbridge.translate.ops._filters import KERNELS, Taps, area_taps, bicubic_taps, kernel_taps
 from tfbridge.translate.ops._indices import take
-from tfbridge.translate.ops._numerics import along
-from tfbridge.translate.ops._resampling import conflicting_alignment, height_and_width, require_pixels
+from tfbridge.translate.ops._resampling import (
+    conflicting_alignment,
+    height_and_width,
+    require_pixels,
+    take_pixels,
+)
 from tfbridge.translate.registry import translates
 
 _PIXELS = REALS - {U32, U64}
@@ -21,25 +25,23 @@ _MOST_UNROLLED = 12
 
 
 def _filtered(b: Builder, x: Value, axis: int, taps: Taps) -> Value:
-    first, counts = (b.constant(each, I32) for each in (taps.first, taps.counts))
     new, count = taps.weights.shape
 
-    def terms(pixels: Value, tap: Value | int, weights: Array, ragged: bool) -> Value:
-        def spread(table: Value) -> Value:
-            return b.reshape(table, table.shape + (1,) * (x.rank - 1 - axis))
-
-        weighted = b.mul(b.cast(take(b, x, pixels, axis), F32), spread(b.constant(weights, F32)))
-        if not ragged:
-            return weighted
+    def weighted(pixels: Value, weights: Array, is_read: Array) -> Value:
+        spread = weights.shape + (1,) * (x.rank - 1 - axis)
+        terms = b.mul(b.cast(pixels, F32), b.constant(weights.reshape(spread), F32))
         # A weight of zero would not hide a pixel that is not finite.
-        return b.select(spread(b.apply(Fn.LT, tap, along(b, counts, 0, pixels.rank))), weighted, 0)
+        return terms if is_read.all() else b.select(b.constant(is_read.reshape(spread)), terms, 0)
+
+    def tap(number: int) -> Value:
+        pixels = take_pixels(b, x, axis, taps.first + number)
+        return weighted(pixels, taps.weights[:, number], number < taps.counts)
 
     if count <= _MOST_UNROLLED:
-        each = (terms(b.add(first, i), i, taps.weights[:, i], i >= taps.counts.min()) for i in range(count))
-        return functools.reduce(b.add, each)
-    tap = b.iota((new, count), 1)
-    weighted = terms(b.add(along(b, first, 0, 2), tap), tap, taps.weights, count > taps.counts.min())
-    return b.reduce(Combine.SUM, weighted, [axis + 1], keep_dims=False)
+        return functools.reduce(b.add, map(tap, range(count)))
+    places = b.add(b.constant(taps.first[:, None], I32), b.iota((new, count), 1))
+    terms = weighted(take(b, x, places, axis), taps.weights, np.arange(count) < taps.counts[:, None])
+    return b.reduce(Combine.SUM, terms, [axis + 1], keep_dims=False)
 
 
 def _resized(b: Builder, images: Value, each_axis: Iterable[Taps]) -> Value:

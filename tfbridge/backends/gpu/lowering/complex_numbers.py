@@ -140,7 +140,7 @@ def _divide(b: Builder, xr: Value, xi: Value, yr: Value, yi: Value) -> Value:
     real = b.div(b.add(first, b.mul(second, ratio)), scale)
     imag = b.div(b.sub(second, b.mul(first, ratio)), scale)
     imag = b.select(real_is_larger, imag, b.apply(Fn.NEG, imag))
-    return _pair(b, b.select(by_zero, b.div(xr, 0), real), b.select(by_zero, b.div(xi, 0), imag))
+    return _pair(b, b.select(by_zero, b.mul(xr, np.inf), real), b.select(by_zero, b.mul(xi, np.inf), imag))
 
 
 def _product(b: Builder, op: Product, x: Value, y: Value) -> Value:
