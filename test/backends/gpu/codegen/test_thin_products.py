@@ -102,16 +102,17 @@ def test_a_product_of_many_rows_stays_apart():
 
 @on_both_devices
 def test_a_turn_of_an_lstm_is_one_kernel(backend):
-    def body(b, t, h, c, rows, inputs, w):
+    def body(b, t, h, c, rows, earlier, inputs, w):
+        earlier = b.dynamic_update(earlier, b.reshape(h, (1, 3, 16)), {0: t})
         z = b.add(b.reshape(b.dynamic_slice(inputs, {0: t}, (1, 3, 64)), (3, 64)), dot(b, h, w))
         i, f, g, o = (b.apply(Fn.TANH, x) for x in slices(b, z, 4))
         c = b.add(b.mul(f, c), b.mul(i, g))
         h = b.mul(o, b.apply(Fn.TANH, c))
         rows = b.dynamic_update(rows, b.reshape(h, (1, 3, 16)), {0: t})
-        return b.add(t, 1), h, c, rows, b.apply(Fn.LT, t, 4)
+        return b.add(t, 1), h, c, rows, earlier, b.apply(Fn.LT, t, 4)
 
     def lstm(b, h, rows, inputs, w):
-        return tuple(loop(b, body, [b.constant(0, I32), h, h, rows], [inputs], [w]))
+        return tuple(loop(b, body, [b.constant(0, I32), h, h, rows, rows], [inputs], [w]))
 
     graph, arrays = build(lstm, f32[3, 16], f32[5, 3, 16], f32[5, 3, 64], f32[16, 64], weights=1)
     arrays[-1] /= 8

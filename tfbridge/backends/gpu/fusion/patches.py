@@ -5,9 +5,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from tfbridge.backends.gpu.fusion.in_place import StateBuffer
-from tfbridge.backends.gpu.fusion.join import Refused, check_kinds, join
-from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind, volume
+from tfbridge.backends.gpu.fusion.join import Refused, check_kinds, handed_over, join
+from tfbridge.backends.gpu.fusion.sliced_products import is_sliced
+from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind, position, volume
 from tfbridge.backends.gpu.kernel_ir.scalars import Buffer
+from tfbridge.ir import merge_origins
+from tfbridge.ir.index import unflatten
 
 MOST_PASSED = 32
 """How many kernels a patch may move ahead of."""
@@ -31,19 +34,30 @@ def _hosts(patch: Kernel, earlier: Sequence[Kernel], verdict: Collection[Buffer]
         ):
             break
         is_needed = not written.isdisjoint(patch.reads)
-        by_element = kernel.kind in (Kind.PRODUCT, Kind.REDUCED_PRODUCT) and is_needed
-        if (by_element or kernel.kind is Kind.POINTWISE) and volume(kernel.rows) == volume(patch.rows):
+        # A library could no longer run a plain product that took in other work.
+        is_open = (
+            kernel.kind is Kind.POINTWISE or is_sliced(kernel) or (is_needed and kernel.kind is Kind.PRODUCT)
+        )
+        if is_open and volume(kernel.rows) == volume(patch.rows):
             found.append(at)
         if is_needed:
             break
     return found[::-1]
 
 
+def _joined(host: Kernel, patch: Kernel) -> Kernel:
+    check_kinds(host, patch)
+    if host.kind is Kind.POINTWISE or handed_over(host, patch):
+        return join(host, patch)
+    places = unflatten(position(host.rows), [axis.extent for axis in patch.rows])
+    stores = host.stores + patch.substituted(dict(zip(patch.rows, places))).stores
+    return Kernel(host.rows, host.reduced, stores, merge_origins(host.origins, patch.origins)).simplified()
+
+
 def _take_in(patch: Kernel, earlier: list[Kernel], verdict: Collection[Buffer]) -> bool:
     for at in _hosts(patch, earlier, verdict):
         with contextlib.suppress(Refused):
-            check_kinds(earlier[at], patch)
-            earlier[at] = join(earlier[at], patch)
+            earlier[at] = _joined(earlier[at], patch)
             return True
     return False
 
