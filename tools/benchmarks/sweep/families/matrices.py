@@ -76,13 +76,17 @@ def qr(d: Draw) -> Case:
     return _case("qr", F32, _shape(d, 4), magnitudes, magnitudes)
 
 
-@draws(6)
-def spectrum(d: Draw) -> Case:
-    name, *spellings = d.in_turn(
-        ("svd", lambda la, x: la.svd(x, compute_uv=False), lambda la, x: la.svdvals(x)),
-        ("eigh", lambda la, x: la.eigh(x)[0], lambda la, x: la.eigh(x)[0]),
-    )
-    return _case(name, F32, _shape(d, 4), *spellings)
+@draws(3)
+def eigenvalues(d: Draw) -> Case:
+    return _case("eigh", F32, _shape(d, 4), lambda la, x: la.eigh(x)[0], lambda la, x: la.eigh(x)[0])
+
+
+@draws(2)
+def singular_values(d: Draw) -> Case:
+    """Of small matrices only, since XLA takes a turn of a loop for each pair of columns."""
+    size = d.in_turn(d.size(4, 8), d.size(24, 36))
+    shape = d.size(16384, 32768) // size**2 + 1, size, size
+    return _case("svd", F32, shape, lambda la, x: la.svd(x, compute_uv=False), lambda la, x: la.svdvals(x))
 
 
 @draws(3)
