@@ -62,7 +62,9 @@ WORKERS = flags.DEFINE_integer(
     "workers", 8, "How many processes of `sweep` take turns on the GPU.", lower_bound=1
 )
 SECONDS = flags.DEFINE_float(
-    "seconds", None, "When `sweep` stops, and when `train` gives up on a peer that is not ready."
+    "seconds",
+    None,
+    "When `sweep` stops, `train` gives up on a peer that is not ready, and `startup` on tuning.",
 )
 PEERS_FROM = flags.DEFINE_string(
     "peers-from", None, "An earlier sweep's JSON, whose peers' times are reused."
@@ -226,11 +228,15 @@ def time_serving(directory: Path) -> bool:
 
 def time_startup(directory: Path) -> bool:
     jobs = [job for job in startup.jobs_in(directory) if _is_chosen(str(job.folder.relative_to(directory)))]
-    rows = list(startup.run(jobs, with_xla="xla" not in PEERS.value))
-    print(startup.HEADING, *map(startup.line, rows), sep="\n")
-    if JSON.value:
-        results = {"hardware": gpu.hardware(), "versions": gpu.versions(), "results": rows}
-        Path(JSON.value).write_text(json.dumps(results, indent=1))
+    jobs = [job._replace(most_tuning_seconds=SECONDS.value) for job in jobs]
+    rows: list[dict[str, Any]] = []
+    results = {"hardware": gpu.hardware(), "versions": gpu.versions(), "results": rows}
+    print(startup.HEADING, flush=True)
+    for row in startup.run(jobs, with_xla="xla" not in PEERS.value):
+        print(startup.line(row), flush=True)
+        rows.append(row)
+        if JSON.value:
+            Path(JSON.value).write_text(json.dumps(results, indent=1))
     return all("failure" not in row for row in rows)
 
 

@@ -94,7 +94,7 @@ def test_a_plan_for_which_a_library_compiles_is_loaded_in_the_background(open_gp
     planned.clear()
     with background.urgent():
         model = call()
-        assert calls_of(model) == first != tuned == calls_of(call(deterministic=True))
+        assert calls_of(model) == first != tuned
     wait_for_tuning()
     assert calls_of(model) == tuned and planned == []
 

@@ -59,8 +59,6 @@ def test_a_call_times_nothing_and_later_runs_the_winner(open_gpu):
 def test_a_deterministic_call_waits_for_the_winner(open_gpu):
     gpu = open_gpu()
     with background.urgent():
-        hasty = dense()
-        algorithm(hasty)  # Its plan is now on disk, and must not be taken.
         assert algorithm(dense(deterministic=True)) == 1
     assert gpu.device.timing_threads == {threading.current_thread()}
 

@@ -6,9 +6,11 @@ they only take turns on the GPU.
 
 import contextlib
 import os
+import queue
 import statistics
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -41,7 +43,7 @@ SIZES = {
     "training/resnet50_f16": Size(64, None),
 }
 """By a pattern for a model's folder."""
-BESIDE_TUNING_SECONDS, TUNED_SECONDS = 2.0, 0.3
+BESIDE_TUNING_SECONDS, TUNED_SECONDS = 1.0, 0.3
 MOST_DIFFERENCE = 0.03
 """Between the results of two programs in half precision."""
 HEADING = (
@@ -54,6 +56,15 @@ class Job(NamedTuple):
     folder: Path
     size: Size
     backend: str = "GPU"
+    most_tuning_seconds: float | None = None
+    """After that its tuning is given up, and the later process finds the first choice in the cache."""
+
+
+def _fault_of_tuning() -> Exception | None:
+    try:
+        return tfbridge.wait_for_tuning()
+    except Exception as error:
+        return error
 
 
 class Ours:
@@ -81,10 +92,15 @@ class Ours:
             with self._turns.take("timing"):
                 return plain(*arguments)
 
-        start = time.perf_counter()
+        start, done = time.perf_counter(), queue.SimpleQueue()
         with mock.patch.object(Tuner, "_time", in_turn):
             self._tuning_held.close()
-            tfbridge.wait_for_tuning()
+            threading.Thread(target=lambda: done.put(_fault_of_tuning()), daemon=True).start()
+            try:
+                if fault := done.get(timeout=self._job.most_tuning_seconds):
+                    raise fault
+            except queue.Empty:
+                return {"tuning_seconds": None}
         return {"tuning_seconds": time.perf_counter() - start}
 
     def when_tuned(self) -> Row:
@@ -172,20 +188,23 @@ def run(jobs: Sequence[Job], with_xla: bool) -> Iterator[Row]:
                 worker.outcome(future)
             take("from_empty_cache", first)
             take("tune", first, together=True)
-            take("when_tuned", first)
+            tuned = {job: each for job, each in first.items() if rows[job].get("tuning_seconds") is not None}
+            for job in first.keys() - tuned.keys():
+                first[job].close()
+            take("when_tuned", tuned)
             take("from_warm_cache", later)
             for worker in [*first.values(), *later.values()]:
                 worker.close(wait=False)
-            for job, peer in peers.items():
-                take("compile", {job: peer})
-                peer.close()
+            for job, row in rows.items():
+                if job in peers:
+                    take("compile", {job: peers[job]})
+                    peers[job].close(wait=False)
+                if failure := first[job].failure or later[job].failure or _disagreement(row):
+                    row["failure"] = failure
+                yield _without_answers(row)
         finally:
             for worker in every:
                 worker.close()
-    for job, row in rows.items():
-        if failure := first[job].failure or later[job].failure or _disagreement(row):
-            row["failure"] = failure
-        yield _without_answers(row)
 
 
 def _without_answers(row: Row) -> Row:
@@ -217,7 +236,7 @@ def line(row: Row) -> str:
         row.get("xla_seconds"),
         row["empty_cache"]["seconds"],
         *row["until_tuned_ms"].values(),
-        row["tuned_ms"],
+        row.get("tuned_ms"),
         row["warm_cache"]["opening_seconds"],
         row["warm_cache"]["seconds"],
     )
