@@ -249,10 +249,9 @@ def export_quantized(directory: Path) -> None:
 def time_quantized(directory: Path) -> bool:
     results: dict[str, Any] = {"hardware": gpu.hardware(), "versions": gpu.versions(), "results": []}
     print(quantized.HEADING, flush=True)
-    for name in filter(_is_chosen, quantized.CONTESTS):
-        for row in quantized.run(directory, name):
-            print(quantized.line(row), flush=True)
-            results["results"].append(row)
+    for row in quantized.run_all(directory, list(filter(_is_chosen, quantized.CONTESTS))):
+        print(quantized.line(row), flush=True)
+        results["results"].append(row)
         if JSON.value:
             Path(JSON.value).write_text(json.dumps(results, indent=1))
     return all("failure" not in row for row in results["results"])

@@ -1,7 +1,10 @@
 """Times quantised models against tfbridge's own half precision, and holds their results to it first."""
 
-from collections.abc import Callable, Iterator, Mapping
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,9 +12,10 @@ import numpy as np
 
 import tfbridge
 from tfbridge.backends.base import Settings
-from tfbridge.backends.gpu.execution.profiling import profile
+from tfbridge.backends.gpu.execution.profiling import Profile, profile
 from tfbridge.runtime.bundle import Bundle, Contents
 from tools.benchmarks import gpu
+from tools.benchmarks.sweep.turns import Turns
 from tools.benchmarks.timing import Contender, race
 from tools.models import quantized, stored
 
@@ -68,45 +72,66 @@ def export(directory: Path, name: str) -> None:
     writers.get(name, exporting.export_llama)(directory)
 
 
-def run(directory: Path, name: str) -> Iterator[Row]:
+def run_all(directory: Path, names: Sequence[str]) -> Iterator[Row]:
+    """Each contest compiles in a process of its own, and they take turns on the GPU."""
+    with (
+        tempfile.NamedTemporaryFile() as lock,
+        ProcessPoolExecutor(len(CONTESTS), get_context("spawn")) as pool,
+    ):
+        for finished in as_completed([pool.submit(run, directory, name, lock.name) for name in names]):
+            yield from finished.result()
+
+
+def run(directory: Path, name: str, lock_path: str) -> list[Row]:
+    alone = partial(Turns(lock_path, finish=gpu.wait).take, name)
     (size, forms, tokens), contenders, rows, expected = CONTESTS[name], {}, {}, None
     for label, form in forms.items():
-        contenders[label], rows[label], result = _prepared(directory, form, size)
+        contenders[label], rows[label], result = _prepared(directory, form, size, alone)
         expected = result if expected is None else expected
         error = float(np.linalg.norm(result - expected) / np.linalg.norm(expected))
         rows[label] |= {"test": f"{name} {size}", "form": label, "error": error}
         if not error <= form.limit:
             rows[label]["failure"] = f"the error against half precision is {error:.2g}, above {form.limit}"
-    times = {label: float(np.median(each)) / tokens for label, each in race(contenders).items()}
-    for label, row in rows.items():
-        yield row | {"microseconds": times[label], "speedup": next(iter(times.values())) / times[label]}
+    with alone():
+        times = [float(np.median(each)) / tokens for each in race(contenders).values()]
+    return [
+        row | {"microseconds": time, "speedup": times[0] / time} for row, time in zip(rows.values(), times)
+    ]
 
 
-def _prepared(directory: Path, form: Form, size: stored.Size) -> tuple[Contender, Row, np.ndarray]:
+def _prepared(
+    directory: Path, form: Form, size: stored.Size, alone: Callable[[], Any]
+) -> tuple[Contender, Row, np.ndarray]:
     backend, before = gpu.backend(), gpu.held_bytes()
-    model = Bundle(form.load(directory), backend=backend.name)
-    inputs = [backend.upload(x, Settings()) for x in stored.draw_inputs(directory, form.stored_as, *size)]
-    model(*inputs)
-    tfbridge.wait_for_tuning()
-    model(*inputs)
-    backend.device.peak_bytes = held = gpu.held_bytes()
-    result = np.asarray(model(*inputs)[-1]).astype(np.float64)
-    row = {
-        "weight_bytes": held - before - sum(x.nbytes for x in inputs),
-        "peak_bytes": backend.device.peak_bytes - before,
-    }
-    compiled = model._executable.compiled(inputs, model._weights)
-    row["launches"] = [
+    model, arrays = (
+        Bundle(form.load(directory), backend=backend.name),
+        stored.draw_inputs(directory, form.stored_as, *size),
+    )
+    with gpu.first_call(alone):
+        compiled = model._executable.compiled(arrays, model._weights)
+    with alone():
+        inputs = [backend.upload(x, Settings()) for x in arrays]
+        model(*inputs)
+        tfbridge.wait_for_tuning()
+        backend.device.peak_bytes = held = gpu.held_bytes()
+        result = np.asarray(model(*inputs)[-1]).astype(np.float64)
+        row: Row = {"weight_bytes": held - before - sum(x.nbytes for x in inputs)}
+        row["peak_bytes"] = backend.device.peak_bytes - before
+        row["launches"] = _launches(profile(compiled.program, inputs, compiled.bind(model._weights)))
+    return Contender(partial(model, *inputs), gpu.wait), row, result
+
+
+def _launches(found: Profile) -> list[Row]:
+    return [
         {
             "kernel": str(kernel),
             "call": type(launch.call).__name__,
             "microseconds": round(time, 2),
             "runs": runs,
         }
-        for program, times, runs in profile(compiled.program, inputs, compiled.bind(model._weights)).launches
+        for program, times, runs in found.launches
         for kernel, launch, time in zip(program.kernel_of_launch, program.launches, times)
     ]
-    return Contender(partial(model, *inputs), gpu.wait), row, result
 
 
 HEADING = """\
