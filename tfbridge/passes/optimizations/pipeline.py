@@ -23,6 +23,7 @@ from tfbridge.passes.optimizations.quantized.packing import join_packed_products
 from tfbridge.passes.optimizations.regrouping import regroup_products
 from tfbridge.passes.optimizations.scales import fold_scales
 from tfbridge.passes.optimizations.sparse_updates import scatter_into_state
+from tfbridge.passes.optimizations.splits import split_products
 from tfbridge.passes.simplify.concats import flatten_concats
 from tfbridge.passes.simplify.rules import simplify
 
@@ -52,6 +53,7 @@ def pipeline(compute_dtype: DType | None, judge: Judge = trust_weights) -> list[
         join_packed_products,
         # After joining: each of these has its own activation, which a joined product could not fuse.
         lower_pointwise_convolutions,
+        split_products,
         # After everything that changes weights, so that they are rounded once.
         *([] if compute_dtype is None else [lowering_precision_to(compute_dtype)]),
         pad_channels,
