@@ -23,7 +23,8 @@ def special(d: Draw) -> Case:
             lambda _, x: x.abs() <= 0.5,
         ),
     )
-    shape = (d.to_move(F32, 2000), d.size(1000))
+    width = d.size(100, 768, 1000, 4096)
+    shape = (d.to_move(F32, 2 * width), width)
     return Case(named(name, F32, shape), [Input(F32, shape, mean, deviation)], *spellings)
 
 
@@ -36,5 +37,6 @@ def of_complex_numbers(d: Draw) -> Case:
         ("prod", lambda tf, x: tf.reduce_prod(x, 1), lambda _, x: x.prod(1)),
         ("div_no_nan", lambda tf, x: tf.math.divide_no_nan(x, x + 9), lambda _, x: x / (x + 9)),
     )
-    shape = (d.to_move(C64, 32), d.size(16))
+    width = d.size(8, 16, 100, 257)
+    shape = (d.to_move(C64, 2 * width), width)
     return Case(named(name, C64, shape), [Input(C64, shape)], *spellings)
