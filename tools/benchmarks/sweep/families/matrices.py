@@ -12,9 +12,9 @@ SHIFT = 4
 def _shape(d: Draw, effort: int = 1) -> Shape:
     """With more `effort` for each element, there are fewer."""
     size, batch = d.in_turn(
-        (d.size(4, 8, 16), d.size(4096, 16384) // effort),
-        (d.size(48, 64, 128), d.size(64, 256) // effort**2),
-        (d.size(1024, 2048) // effort, 1),
+        (d.size(4, 8, 16), d.size(4096, 10000, 16384) // effort),
+        (d.size(48, 64, 128), d.size(64, 100, 160, 256) // effort**2),
+        (d.size(800, 1024, 1500, 2048) // effort, 1),
     )
     return max(batch, 1), size, size
 
@@ -85,7 +85,7 @@ def eigenvalues(d: Draw) -> Case:
 def singular_values(d: Draw) -> Case:
     """Of small matrices only, since XLA takes a turn of a loop for each pair of columns."""
     size = d.in_turn(d.size(4, 8), d.size(24, 36))
-    shape = d.size(16384, 32768) // size**2 + 1, size, size
+    shape = d.size(16384, 24000, 32768) // size**2 + 1, size, size
     return _case("svd", F32, shape, lambda la, x: la.svd(x, compute_uv=False), lambda la, x: la.svdvals(x))
 
 
