@@ -214,16 +214,15 @@ def learn(directory: Path) -> bool:
 
 
 def time_serving(directory: Path) -> bool:
-    results: dict[str, Any] = {"hardware": None if SMALL.value else gpu.hardware(), "results": []}
-    print(serving.HEADING, flush=True)
-    for row in serving.run(
+    setting = {"hardware": None if SMALL.value else gpu.hardware(), "versions": gpu.versions()}
+    rows: list[dict[str, Any]] = []
+    for rows in serving.run(
         [serving.Job(directory, x, SMALL.value) for x in filter(_is_chosen, serving.LENGTHS)]
     ):
-        print(serving.line(row), flush=True)
-        results["results"].append(row)
+        print("\n".join([serving.HEADING, *map(serving.line, rows)]), end="\n\n", flush=True)
         if JSON.value:
-            Path(JSON.value).write_text(json.dumps(results | {"versions": gpu.versions()}))
-    return all("failure" not in row for row in results["results"])
+            Path(JSON.value).write_text(json.dumps(setting | {"results": rows}))
+    return all("failure" not in row for row in rows)
 
 
 def time_startup(directory: Path) -> bool:

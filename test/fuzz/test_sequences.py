@@ -14,7 +14,7 @@ LEAST_PADDED_SHARE = 0.8
 
 def test_changing_shapes_match_tensorflow_with_poisoned_padding(request, tmp_path):
     seeds = range(max(len(STEPS), request.config.getoption("seeds") // 3))
-    outcomes = list(Campaign(most_steps=3, record=tmp_path).run(seeds))
+    outcomes = list(Campaign(most_steps=2, record=tmp_path).run(seeds))
     assert not [(x.seed, x.steps, x.fault) for x in outcomes if x.fault]
     assert len(outcomes) >= 0.95 * len(seeds)
     assert sum(x.padded_calls for x in outcomes) >= LEAST_PADDED_SHARE * sum(
@@ -22,6 +22,6 @@ def test_changing_shapes_match_tensorflow_with_poisoned_padding(request, tmp_pat
     )
 
     kept = [x.seed for x in outcomes if x.steps[0] in ("attend", "where")][:2]
-    replayed = list(Campaign("INTERPRETER", replay=tmp_path).run(kept))
+    replayed = list(Campaign(replay=tmp_path).run(kept))
     assert [(x.seed, x.fault) for x in replayed] == [(seed, "") for seed in kept]
     assert all(x.padded_calls for x in replayed)

@@ -5,6 +5,7 @@ Building an exact program for each request would take too long, so a sample of t
 and the total for exact programs is the later pass's total times the sample's ratio.
 """
 
+import fcntl
 import math
 import os
 import shutil
@@ -12,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import as_completed
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -67,6 +69,7 @@ class Server:
 
     def __init__(self, job: Job, cache: Path) -> None:
         os.environ["TFBRIDGE_CACHE_DIR"] = str(cache)
+        self._turns = cache.parent / "turns"
         self._job, self._backend = job, "CPU" if job.small else "GPU"
         self._contents = stored.load_contents(job.directory, job.name)
         (self._input,) = stored.load_recipe(job.directory, job.name).inputs
@@ -82,8 +85,8 @@ class Server:
         if not job.small:
             gpu.backend()
 
-    def begin(self) -> bool:
-        return True
+    def begin(self) -> dict[str, Any]:
+        return {}
 
     def warm(self) -> dict[str, Any]:
         start, model = time.perf_counter(), self._load()
@@ -119,12 +122,19 @@ class Server:
             way: {"ranged": ranged[way], "exact": self._best(model, x)} for way, x in ways.items()
         }
 
+    def settle(self) -> dict[str, Any]:
+        self._cold = self._load()
+        return {"settling": self._timed(self._cold, self._requests[:SETTLING])}
+
     def serve_cold(self) -> dict[str, Any]:
-        model = self._load()
-        return {
-            "cold": self._timed(model, self._requests),
-            "cold_compiles": tfbridge.stats().cluster_compiles,
-        }
+        """The models take turns, a request at a time, while all of them compile and tune."""
+        times = []
+        with open(self._turns, "a") as turns:
+            for x in self._requests[-(REQUESTS - SETTLING) :]:
+                fcntl.flock(turns, fcntl.LOCK_EX)
+                times += self._timed(self._cold, [x])
+                fcntl.flock(turns, fcntl.LOCK_UN)
+        return {"cold": times, "cold_compiles": tfbridge.stats().cluster_compiles}
 
     def _load(self) -> Bundle:
         return Bundle(self._contents, backend=self._backend)
@@ -144,58 +154,70 @@ class Server:
         return times
 
 
-def _started(jobs: Sequence[Job], cache: Path, step: str) -> dict[Job, tuple[Worker, Any]]:
-    workers = {job: Worker(partial(Server, job, cache / job.name)) for job in jobs}
-    return {job: (worker, worker.start(step)) for job, worker in workers.items()}
-
-
-def run(jobs: Sequence[Job]) -> Iterator[dict[str, Any]]:
-    """All models are warmed at once. Then each process is timed while the others are idle."""
+def run(jobs: Sequence[Job]) -> Iterator[list[dict[str, Any]]]:
+    """Yields the rows whenever they have grown. Only after warming is each process timed by itself."""
     start = time.perf_counter()
+    rows = {job: {"test": job.name, "batches": job.spans[0], "lengths": job.spans[1]} for job in jobs}
 
-    def finish(row: dict[str, Any], worker: Worker, future: Any) -> None:
-        row |= worker.outcome(future) or {"failure": row.get("failure", worker.failure)}
-        worker.close()
-        print(
-            f"{time.perf_counter() - start:4.0f} s  {row['test']}: {', '.join(row)}",
-            file=sys.stderr,
-            flush=True,
-        )
+    def take(step: str, workers: dict[Job, Worker]) -> list[dict[str, Any]]:
+        started = {worker.start(step): job for job, worker in workers.items() if not worker.failure}
+        for future in as_completed(started):
+            job = started[future]
+            found = workers[job].outcome(future)
+            rows[job] |= {"failure": workers[job].failure} if found is None else found
+            print(
+                f"{time.perf_counter() - start:4.0f} s  {job.name}: {step} ended", file=sys.stderr, flush=True
+            )
+        return list(rows.values())
 
     with tempfile.TemporaryDirectory() as folder:
-        warmed, copied, empty = (Path(folder, name) for name in ("warmed", "copied", "empty"))
-        warmed.mkdir()
-        rows = {job: {"test": job.name, "batches": job.spans[0], "lengths": job.spans[1]} for job in jobs}
-        for job, started in _started(jobs, warmed, "warm").items():
-            finish(rows[job], *started)
-        shutil.copytree(warmed, copied)
-        servers = {"serve": _started(jobs, copied, "begin"), "serve_cold": _started(jobs, empty, "begin")}
-        for worker, future in (started for each in servers.values() for started in each.values()):
-            worker.outcome(future)
-        for job in jobs:
-            for step, each in servers.items():
-                finish(rows[job], each[job][0], each[job][0].start(step))
-            yield rows[job]
+        empty, warmed, copied = (Path(folder, name) for name in ("empty", "warmed", "copied"))
+        cold, warming, serving = (
+            {job: Worker(partial(Server, job, cache / job.name)) for job in jobs}
+            for cache in (empty, warmed, copied)
+        )
+        for cache in empty, warmed, copied:
+            cache.mkdir()
+        for future in [x.start("begin") for workers in (cold, warming, serving) for x in workers.values()]:
+            future.exception()
+        for steps, workers in (["settle", "serve_cold"], cold), (["warm"], warming):
+            for step in steps:
+                yield take(step, workers)
+            for worker in workers.values():
+                worker.close()
+        shutil.copytree(warmed, copied, dirs_exist_ok=True)
+        for job, worker in serving.items():
+            if "failure" not in rows[job]:
+                yield take("serve", {job: worker})
+            worker.close()
 
 
 def line(row: dict[str, Any]) -> str:
+    """As much of it as has been measured. Until a request's own run is known, it counts as a wait."""
     if "failure" in row:
         return f"| {row['test']} | failed: {row['failure']} |"
-    own = np.minimum(row["ready"], row["settled"])
-    ratios = [
-        sum(row[way]["ranged"]) / sum(row[way]["exact"]) if way in row else math.nan
-        for way in ("host", "resident")
-    ]
-    cold = (row["cold"] - own)[min(SETTLING, len(own) - 1) :]
     cells = [
         row["test"],
-        row["programs"],
-        f"{row['warm_seconds']:.0f} s",
-        f"{row['load_seconds']:.2f} s",
-        *(f"{max(row[name] - own):.1f} ms" for name in ("at_once", "ready")),
-        f"{sum(row['ready']) / 1e3:.2f} s",
-        f"{ratios[0] * sum(row['ready']) / sum(row['settled']):.2f}x",
-        f"{ratios[1]:.2f}x",
-        f"{np.percentile(cold, 95):.1f} ms",
+        row.get("programs", "-"),
+        f"{row['warm_seconds']:.0f} s" if "programs" in row else "-",
     ]
+    own = np.zeros(REQUESTS)
+    if "settled" in row:
+        own = np.minimum(row["ready"], row["settled"])
+        host, resident = (
+            sum(row[way]["ranged"]) / sum(row[way]["exact"]) if way in row else math.nan
+            for way in ("host", "resident")
+        )
+        cells += [
+            f"{row['load_seconds']:.2f} s",
+            *(f"{max(row[x] - own):.1f} ms" for x in ("at_once", "ready")),
+        ]
+        cells += [
+            f"{sum(row['ready']) / 1e3:.2f} s",
+            f"{host * sum(row['ready']) / sum(row['settled']):.2f}x",
+        ]
+        cells += [f"{resident:.2f}x"]
+    cells += ["-"] * (9 - len(cells))
+    cold = row.get("cold")
+    cells += [f"{np.percentile(cold - own[-len(cold) :], 95):.1f} ms" if cold else "-"]
     return f"| {' | '.join(map(str, cells))} |"
