@@ -1,5 +1,6 @@
 """Times quantised models against tfbridge's own half precision, and holds their results to it first."""
 
+import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
@@ -10,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import tfbridge
 from tfbridge.backends.base import Settings
 from tfbridge.backends.gpu.execution.profiling import Profile, profile
 from tfbridge.runtime.bundle import Bundle, Contents
@@ -90,6 +90,7 @@ def run(directory: Path, name: str, lock_path: str) -> list[Row]:
         expected = result if expected is None else expected
         error = float(np.linalg.norm(result - expected) / np.linalg.norm(expected))
         rows[label] |= {"test": f"{name} {size}", "form": label, "error": error}
+        print(f"{name} in {label} is ready, with an error of {error:.2g}", file=sys.stderr, flush=True)
         if not error <= form.limit:
             rows[label]["failure"] = f"the error against half precision is {error:.2g}, above {form.limit}"
     with alone():
@@ -104,7 +105,7 @@ def _prepared(
 ) -> tuple[Contender, Row, np.ndarray]:
     backend, before = gpu.backend(), gpu.held_bytes()
     model, arrays = (
-        Bundle(form.load(directory), backend=backend.name),
+        Bundle(form.load(directory), backend=backend.name, deterministic=True),
         stored.draw_inputs(directory, form.stored_as, *size),
     )
     with gpu.first_call(alone):
@@ -112,7 +113,6 @@ def _prepared(
     with alone():
         inputs = [backend.upload(x, Settings()) for x in arrays]
         model(*inputs)
-        tfbridge.wait_for_tuning()
         backend.device.peak_bytes = held = gpu.held_bytes()
         result = np.asarray(model(*inputs)[-1]).astype(np.float64)
         row: Row = {"weight_bytes": held - before - sum(x.nbytes for x in inputs)}
