@@ -201,3 +201,19 @@ def test_cross():
 )
 def test_errors(op, inputs, texts):
     check_error(raw[op], *inputs, match=[op, *texts])
+
+
+@pytest.mark.parametrize("op", ["solve", "eigh", "fft"])
+def test_a_routine_in_a_loop_whose_count_is_data(op):
+    def turn(count, x):
+        matrix = product(x, x, adjoint_b=True) + 3 * tf.eye(4, dtype=x.dtype)
+        if op == "solve":
+            return count - 1, x + tf.linalg.cholesky_solve(
+                tf.linalg.cholesky(matrix), tf.linalg.solve(matrix, x)
+            )
+        return count - 1, x + (1 / tf.linalg.eigvalsh(matrix)[:, None] if op == "eigh" else raw.IFFT(x))
+
+    def looped(x, counts):
+        return tf.while_loop(lambda count, _: count > 0, turn, [tf.argmax(counts), x])[1]
+
+    check(looped, Random(C64, (2, 4, 4)), np.arange(7, dtype=F32))
