@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import itertools
+import pickle
 from unittest import mock
 
 import pytest
@@ -52,7 +53,8 @@ def dot(b, x, y):
 
 def run(backend, graph, arrays, tf32=False):
     backend, settings, count = open_backend(Options(backend=backend)), Settings(tf32), len(graph.inputs)
-    program = backend.compile(graph, settings, {})
+    stored = pickle.dumps(backend.plan(graph, settings, {}, tuned=True))
+    program = backend.load(pickle.loads(stored), settings)
     plain = [backend.upload(array, settings) for array in arrays[count:]]
     weights = WeightSet(arranged(plain[i], arrangement, settings) for i, arrangement in program.reads)
     return program.run(arrays[:count], weights, to_host=True)

@@ -12,7 +12,7 @@ import pytest
 from test.support.clusters import PLAIN, bundle, constant, doubling, perceptron
 from test.support.kernels import device_of
 from test.support.numbers import assert_close, f32
-from tfbridge import stats
+from tfbridge import stats, wait_for_tuning
 from tfbridge.errors import OutOfMemoryError
 from tfbridge.ir.types import BF16, C64, F16, I8, I32
 
@@ -131,6 +131,8 @@ def test_a_full_gpu_is_an_error_and_the_next_call_works():
 def test_a_tuned_program_is_right():
     model, reference = perceptron(width=512, backend="GPU")
     assert_close(model(x := f32[2048, 512].draw(0)), reference(x))
+    wait_for_tuning()
+    assert_close(model(x), reference(x))
 
 
 def on_a_new_thread(call):

@@ -32,7 +32,7 @@ def test_a_replay_reads_new_inputs_and_keeps_earlier_results(backend):
 
 @on_both_devices
 def test_the_same_call_gives_the_same_bits(backend):
-    model, _ = perceptron(backend=backend)
+    model, _ = perceptron(backend=backend, deterministic=True)
     x = f32[4000 if backend == "GPU" else 7, 64].draw(0)
     assert len({model(x).tobytes() for _ in range(4)}) == 1
 
