@@ -10,6 +10,7 @@ from test.support.command import command, refusal, result
 from test.support.graphs import turned
 from test.support.saved_models import save_function, spec, tf
 from tfbridge.ir.types import F32
+from tfbridge.passes.optimizations.pipeline import pipeline
 from tfbridge.runtime import bundle as bundles
 from tfbridge.translate import Port, Ref, Subgraph, TFNode
 
@@ -83,7 +84,7 @@ def test_the_ir_is_printed_after_any_pass():
     assert command("explain", model, "--ir", "translate").out.count("= Transpose") == 2
     assert "= Transpose" not in command("explain", model, "--ir", "simplify").out
     stages = [stage["after"] for stage in result("explain", model, "--ir", "all")["clusters"][0]["ir"]]
-    assert stages[:3] == ["translate", "flatten_concats", "simplify"]
+    assert stages == ["translate", *(step.__name__ for step in pipeline(None))]
     assert "Did you mean simplify?" in refusal("explain", model, "--ir", "simplyfy", code=2)
 
 

@@ -157,7 +157,7 @@ def test_an_edited_graph_with_a_right_checksum_gives_only_our_errors(request, or
     assert edited_outcomes(request, originals, tmp_path) == {"not loaded", "not run", "ran"}
 
 
-@pytest.mark.parametrize("step", ["translate", "optimize", "split_weight_work"])
+@pytest.mark.parametrize("step", ["translate_sized", "optimize", "split_weight_work"])
 def test_a_bug_in_the_compiler_fails_the_fuzzer(request, originals, tmp_path, monkeypatch, step):
     def bug(*args):
         raise KeyError("planted")

@@ -62,7 +62,7 @@ def test_a_loop_that_stays_shows_the_clusters_inside_it():
 
     report = tfbridge.explain(model, X)
     assert ["DeepCopy" in each.reason for each in report.fallbacks] == [True, True]
-    assert len(report.plans) == 2
+    assert {"reduction", "product"} <= {kernel.kind for plan in report.plans for kernel in plan.kernels}
 
 
 def test_a_keras_model_and_a_function_with_a_signature_take_the_shapes_given():

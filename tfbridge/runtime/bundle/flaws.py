@@ -26,13 +26,33 @@ _BODY_ATTRS = ("body", "cond", "then_branch", "else_branch", "branches")
 _INDEX_TYPE_ATTRS = ("out_type", "output_type", "index_type", "shape_type")
 _INTS = tuple[int, ...]
 _ATTRS_READ_FROM_NODE: dict[str, dict[str, Any]] = {
-    "Pool|Conv[23]": {"strides": _INTS, "padding": str, "data_format": str},
+    "Pool|Conv[23]": {"strides": _INTS, "padding": str},
+    "Pool(?!WithArgmax)|Conv[23]": {"data_format": str},
     "Pool": {"ksize": _INTS},
     "StridedSlice": {f"{name}_mask": int for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")},
     "QuantizeAndDequantize": {"axis": int, "signed_input": bool, "range_given": bool, "narrow_range": bool},
     "FusedBatchNormGradV3": {"epsilon": float, "data_format": str, "is_training": bool},
 }
 """By a pattern in the op's name, the attributes that its translator's signature does not show."""
+_FLOAT32_INPUTS = frozenset(
+    {"boxes", "scores", "iou_threshold", "score_threshold", "grads", "predictions", "min_range", "max_range"}
+    | {"scale", "translation", "transforms", "fill_value", "delta", "contrast_factor"}
+)
+_INTEGER_INPUTS = frozenset(
+    {
+        "index",
+        "indices",
+        "size",
+        "max_num_elements",
+        "box_ind",
+        "num_bits",
+        "key",
+        "counter",
+        "arr",
+        "partitions",
+    }
+    | {"value_rowids", "reverse_index_map", "input_indices", "input_shape", "new_shape"}
+)
 
 
 class _FlawError(Exception):
@@ -173,14 +193,8 @@ def _check_operands(node: TFNode, operands: Sequence[Any]) -> None:
 def _fixed_types(node: TFNode, name: str) -> frozenset[DType]:
     """What an input may be although no attribute says so."""
     registration = REGISTRY[node.op]
-    if name in registration.host_inputs:
-        return INTEGERS
     if name == "condition" or node.op.startswith("Logical") or node.op in ("Any", "All"):
         return BOOLS
-    if node.op.startswith("FakeQuant") or name in ("boxes", "scale", "grads", "predictions"):
-        return frozenset({F32})
-    return (
-        INTEGERS
-        if name in ("box_ind", "num_bits", "index", "indices", "size", "max_num_elements", "key", "counter")
-        else frozenset()
-    )
+    is_float = node.op.startswith(("FakeQuant", "QuantizeV2")) or name in _FLOAT32_INPUTS
+    is_integer = name in registration.host_inputs or name in _INTEGER_INPUTS
+    return frozenset({F32} if is_float else ()) | (INTEGERS if is_integer else frozenset())
