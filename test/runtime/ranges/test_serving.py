@@ -1,5 +1,6 @@
 """Calls of many sizes: what they compile, and that their answers are those of exact programs."""
 
+import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -238,6 +239,21 @@ def test_tighter_programs_come_once_waste_has_paid_for_them_and_stay_few(tighten
     before = len(all_bounds(model))
     serve()
     assert len(all_bounds(model)) == before + 6
+
+
+def test_a_dropped_model_frees_its_weights_without_the_collector():
+    model, _ = perceptron(width=16, depth=1, backend="INTERPRETER")
+    for rows in 3, 5:
+        model(f32[rows, 16].draw(0))
+    device = model._executable.backend.device
+    gc.collect()
+    gc.disable()
+    try:
+        held = device.held_bytes
+        del model
+        assert device.held_bytes <= held - 16 * 16 * 4
+    finally:
+        gc.enable()
 
 
 def test_programs_routes_and_families_are_bounded(monkeypatch):

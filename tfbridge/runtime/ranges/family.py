@@ -35,6 +35,7 @@ class Family:
         """`ranging` compiles the programs that are not exact. `waited` hears of each that stalls a call."""
         self.dimensions, self.options = dimensions, compiler.options
         self._compiler, self._ranging, self._programs, self._waited = compiler, ranging, programs, waited
+        self._token = object()
         self.seen: Sightings | None = None
         self.pinned = frozenset[int]()
         """The dimensions that must stay exact."""
@@ -74,11 +75,11 @@ class Family:
         return types == tuple(TensorType.of(weight.stored) for weight in weights.each)
 
     def entries(self) -> list[Entry]:
-        return self._programs.of(self)
+        return self._programs.of(self._token)
 
     def drop(self, *entries: Entry) -> None:
         if entries:
-            self._programs.drop(self, entries)
+            self._programs.drop(self._token, entries)
 
     def covering(self, point: Point, streamed: bool) -> list[Entry]:
         """Among those with which a call may begin, the tightest first. Some may not be ready."""
@@ -106,7 +107,7 @@ class Family:
             compiler = self._compiler if bounds.is_exact else self._ranging
             return Entry(compiler, self.dimensions.request(bounds, counting, streamed), bounds, is_spare)
 
-        return self._programs.entry(self, key, make)
+        return self._programs.entry(self._token, key, make)
 
     def ready(self, bounds: Bounds, counting: Sizing, weights: Weights, streamed: bool = False) -> Entry:
         """Compiles for a call that waits. Raises NeedsExact only for dimensions."""

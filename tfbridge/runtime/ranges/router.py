@@ -1,6 +1,7 @@
 """Finds the route for each signature of a cluster, and has better programs built in the background."""
 
 import threading
+import weakref
 from collections.abc import Hashable, Sequence
 from functools import partial
 
@@ -40,7 +41,9 @@ class Router:
         self.compiler, self.names, self.routes = compiler, names, _Routes()
         self.ranging = compiler.for_ranges(compiler.subgraph)
         self.tightens = compiler.backend.name in TIMED_BACKENDS
-        self._programs, self._churn = Programs(self.routes.forget), Churn(names)
+        # Routes lead to the programs, and a cycle would keep a dropped model's weights on the GPU.
+        routes = weakref.proxy(self.routes)
+        self._programs, self._churn = Programs(lambda: routes.forget()), Churn(names)
         self._families: dict[Hashable, Family] = {}
         self._tightening: list[Entry] = []
         self._lock = threading.Lock()
