@@ -9,6 +9,7 @@ from test.support.kernels import build
 from test.support.numbers import Random, bf16, f16, f32, f64, i32, i64
 from tfbridge import stats
 from tfbridge.backends.gpu.candidates.offers import candidates, default_launch
+from tfbridge.backends.gpu.codegen import building
 from tfbridge.backends.gpu.codegen.compiler import compile_all
 from tfbridge.backends.gpu.codegen.source import Numbers
 from tfbridge.backends.gpu.disk_cache import DiskCache
@@ -16,10 +17,12 @@ from tfbridge.backends.gpu.kernel_ir.calls import Launch
 from tfbridge.backends.gpu.kernel_ir.code import Binary, Code
 from tfbridge.backends.gpu.kernel_ir.kernel import Kind
 from tfbridge.backends.gpu.lowering.pipeline import lower
+from tfbridge.backends.gpu.native import triton_compiler
+from tfbridge.backends.gpu.native.packed_shorts import unpacked
 from tfbridge.backends.gpu.target import ASSUMED, TARGETS
 from tfbridge.errors import BackendError
 from tfbridge.ir import ArgSort, Combine, Convolution, Fn, Scan, Scatter, Suppress
-from tfbridge.ir.types import BOOL, I8
+from tfbridge.ir.types import BOOL, I8, I16
 from tfbridge.passes import optimize
 
 
@@ -118,3 +121,12 @@ def test_attention_in_parts_compiles_with_the_sums_that_its_gradients_need():
     (forward,) = (kernel for kernel in kernels if kernel.kind is Kind.ATTENTION)
     parts, finishing = next(iter(candidates(forward, False, ASSUMED).values()))(Numbers())
     assert_all_fit([parts.call.code, default_launch(finishing, ASSUMED, Numbers()).call.code], ASSUMED)
+
+
+def test_ptxas_never_meets_a_pair_of_shorts(monkeypatch):
+    """It can drop the constant from their sum."""
+    seen = []
+    monkeypatch.setattr(triton_compiler, "unpacked", lambda ptx: seen.append(ptx) or unpacked(ptx))
+    (code,) = codes_of(lambda b, x: b.add(x, 3), Random(I16, (4096, 1024)))
+    building.build(code, 90, False)
+    assert "add.s16x2" in seen[0] and "16x2" not in unpacked(seen[0])

@@ -9,13 +9,16 @@ from typing import Any, NamedTuple
 import triton
 
 from tfbridge.backends.gpu.kernel_ir.code import TRAILING_POINTERS, Code
+from tfbridge.backends.gpu.native.packed_shorts import unpacked
 from tfbridge.backends.gpu.native.required import required
 from tfbridge.backends.gpu.target import relative
 
 _triton = partial(required, "triton")
 _ASTSource, _GPUTarget = _triton("triton.compiler:ASTSource"), _triton("triton.backends.compiler:GPUTarget")
 _cache_scope, _options_scope = _triton("triton.knobs:cache.scope"), _triton("triton.knobs:compilation.scope")
+_make_backend = _triton("triton.compiler:make_backend")
 _triton("triton.runtime.cache:triton_key")
+_triton("triton.backends.nvidia.compiler:CUDABackend.make_cubin")
 gdc_wait, gdc_launch_dependents, num_warps = (
     _triton(f"triton.language.extra.cuda:{name}")
     for name in ("gdc_wait", "gdc_launch_dependents", "num_warps")
@@ -54,12 +57,16 @@ def compile_function(function: Callable[..., Any], code: Code, architecture: int
     hints = {(i,): [["tt.divisibility", 16]] for i, argument in enumerate(code.arguments) if argument.aligned}
     options = {"num_warps": code.warps, "num_stages": code.stages, "enable_fp_fusion": code.contract}
     source = _ASTSource(triton.jit(function), signature, {}, hints)
-    compiled = triton.compile(source, target=_GPUTarget("cuda", architecture, 32), options=options)
-    ptx = compiled.asm["ptx"]
+    target = _GPUTarget("cuda", architecture, 32)
+    compiled = triton.compile(source, target=target, options=options)
+    cubin, ptx = compiled.asm["cubin"], unpacked(compiled.asm["ptx"])
+    if ptx != compiled.asm["ptx"]:
+        backend = _make_backend(target)
+        cubin = backend.make_cubin(ptx, {}, backend.parse_options(options), architecture)
     parameters = ptx[ptx.index(".entry kernel(") :].split(")")[0].count(".param")
     if parameters != len(code.arguments) + TRAILING_POINTERS:
         raise ValueError(
             f"Triton {triton.__version__} passes a kernel's arguments in a way that tfbridge lacks"
         )
     found = compiled.metadata
-    return Assembly(compiled.asm["cubin"], ptx, found.shared, found.num_warps, found.global_scratch_size)
+    return Assembly(cubin, ptx, found.shared, found.num_warps, found.global_scratch_size)
