@@ -51,7 +51,7 @@ def test_a_recording():
         with device:
             device.record(lambda: None)()
 
-    assert "Recorder._capture" in sweep(record)
+    assert "Recorder.capture" in sweep(record)
     # Where it is not known whether a capture began, it is ended all the same.
     assert all("not being captured" in misuse for misuse in control.take_misuses())
 

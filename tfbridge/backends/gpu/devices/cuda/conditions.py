@@ -72,8 +72,8 @@ class LoopRecorder:
             body, earlier = graph, list[Any]()
             for turn, condition, kind in zip(repetition.turns, conditions, kinds):
                 body = self._add_conditional(body, earlier, condition, kind)
-                with self._recorder.captured(partial(decide, turn)) as child:
-                    earlier = [check(cu.cuGraphAddChildGraphNode(body, None, 0, child))]
+                add_child = partial(cu.cuGraphAddChildGraphNode, body, None, 0)
+                earlier = [check(self._recorder.capture(partial(decide, turn), add_child))]
             return self._recorder.instantiated(graph)
         finally:
             cu.cuGraphDestroy(graph)

@@ -1,10 +1,9 @@
 """Captures launches in CUDA graphs, which replay them with less work for the host."""
 
-import contextlib
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from absl import logging
 from cuda.bindings import driver as cu
@@ -15,6 +14,7 @@ from tfbridge.errors import BackendError
 ATTEMPTS = 3
 """A capture breaks whenever another thread waits for the whole GPU, so the next one may well succeed."""
 
+T = TypeVar("T")
 _RELAXED = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
 
 
@@ -50,12 +50,7 @@ class Recorder:
 
     def record(self, work: Callable[[], None]) -> Callable[[], None]:
         """A replay of `work`, or else `work` itself: a fault of its own then shows when it runs."""
-
-        def attempt() -> Callable[[], None]:
-            with self.captured(work) as graph:
-                return self.instantiated(graph)
-
-        return attempted(attempt) or work
+        return attempted(partial(self.capture, work, self.instantiated)) or work
 
     def discard(self) -> None:
         """End the capture that an error or an interrupt has left open, if there is one."""
@@ -67,9 +62,8 @@ class Recorder:
     def instantiated(self, graph: Any) -> Callable[[], None]:
         return _Recording(graph, self._stream, self._release)
 
-    @contextlib.contextmanager
-    def captured(self, work: Callable[[], None]) -> Iterator[Any]:
-        """A CUDA graph of `work`'s launches."""
+    def capture(self, work: Callable[[], None], use: Callable[[Any], T]) -> T:
+        """What `use` makes of a CUDA graph of `work`'s launches, which is destroyed afterwards."""
         try:
             self.launch_stream = self._captured
             if (begun := cu.cuStreamBeginCapture(self._captured, _RELAXED))[0] != SUCCESS:
@@ -80,7 +74,7 @@ class Recorder:
         finally:
             self.discard()
         try:
-            yield graph
+            return use(graph)
         finally:
             cu.cuGraphDestroy(graph)
 
