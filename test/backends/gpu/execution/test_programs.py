@@ -131,7 +131,7 @@ def test_a_call_beyond_the_memory_limit_fails_and_a_smaller_one_works(backend):
 
 @on_both_devices
 def test_threads_with_mixed_shapes_compile_each_signature_once(backend):
-    model, reference = perceptron(width=32, depth=2, backend=backend)
+    model, reference = perceptron(width=32, depth=2, backend=backend, deterministic=True)
     inputs = [f32[1 + seed % 3, 32].draw(seed) for seed in range(1600 if backend == "GPU" else 32)]
     before = stats().cluster_compiles
     with ThreadPoolExecutor(16) as pool:
