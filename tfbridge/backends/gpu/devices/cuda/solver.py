@@ -39,8 +39,6 @@ class Solver:
         return ".".join(str(cusolver.get_property(part)) for part in range(3))
 
     def starter(self, call: Algebra) -> "_Call":
-        if call.batched and isinstance(call.routine, SingularValues):
-            return _SmallSingularValues(self, call)
         return _CALLS[type(call.routine)](self, call)
 
 
@@ -186,39 +184,24 @@ class _Eigensystem(_Call):
         dense.xsyev_batched(*self._arguments(matrices, values), *self.rooms(workspace), statuses, self.batch)
 
 
-class _SmallSingularValues(_Call):
-    def _arguments(self, matrices: int, values: int, left: int, right: int) -> tuple[int, ...]:
+class _SingularValues(_Call):
+    """By Jacobi's method. The quicker one by the polar decomposition perturbs a deficient matrix."""
+
+    def _arguments(self, matrix: int, values: int, left: int, right: int) -> tuple[int, ...]:
+        mode = [int(self.routine.vectors)] + ([] if self.batched else [int(not self.routine.full)])
         rows, columns = self.rows, self.columns
-        return int(self.routine.vectors), columns, rows, matrices, columns, values, right, columns, left, rows
+        return *mode, columns, rows, matrix, columns, values, right, columns, left, rows
 
     def prepare(self) -> None:
-        measure = self.dense("gesvdj_batched_buffer_size")
-        self.reserve(measure(*self._arguments(0, 0, 0, 0), self.solver.jacobi, self.batch))
+        self.waits_for_results = not self.batched
+        self._name = "gesvdj_batched" if self.batched else "gesvdj"
+        self._trailing = [self.solver.jacobi] + [self.batch] * self.batched
+        self.reserve(self.dense(f"{self._name}_buffer_size")(*self._arguments(0, 0, 0, 0), *self._trailing))
 
     def start(self, *addresses: int) -> None:
         *tensors, statuses, workspace = addresses
-        trailing = workspace, self.room, statuses, self.solver.jacobi, self.batch
-        self.dense("gesvdj_batched")(*self._arguments(*tensors), *trailing)
-
-
-class _SingularValues(_Call):
-    """By the polar decomposition. Jacobi's method loses two digits on a few hundred rows."""
-
-    waits_for_results = True
-
-    def _arguments(self, matrix: int, values: int, left: int, right: int) -> tuple[Any, ...]:
-        solver, routine, rows, columns = self.solver, self.routine, self.rows, self.columns
-        own, real = DATA_TYPES[routine.dtype], DATA_TYPES[component(routine.dtype)]
-        leading = solver.handle, solver.options, int(routine.vectors), int(not routine.full), columns, rows
-        return *leading, own, matrix, columns, real, values, own, right, columns, own, left, rows, own
-
-    def prepare(self) -> None:
-        self.reserve_bytes(*dense.xgesvdp_buffer_size(*self._arguments(0, 0, 0, 0)))
-
-    def start(self, *addresses: int) -> None:
-        *tensors, status, workspace = addresses
-        for each in self.each(tensors, self.types):
-            dense.xgesvdp(*self._arguments(*each), *self.rooms(workspace), status)
+        for each in [tensors] if self.batched else self.each(tensors, self.types):
+            self.dense(self._name)(*self._arguments(*each), workspace, self.room, statuses, *self._trailing)
 
 
 _CALLS: dict[type, type[_Call]] = {
