@@ -28,6 +28,7 @@ from tfbridge.runtime.warming.planners import plan_elsewhere
 from tools.benchmarks import gpu
 from tools.benchmarks.trial_process import Worker
 from tools.models import stored
+from tools.models.comparison import limit
 from tools.models.recipes import LENGTH, Size
 
 REQUESTS = 500
@@ -108,8 +109,10 @@ class Server:
         model.warm()
         found["ready_seconds"] = time.perf_counter() - start
         found["ready"], found["settled"] = (self._timed(model, self._requests) for _ in range(2))
-        if stored.load_recipe(self._job.directory, self._job.name).sizes and not self._job.small:
-            found["error"] = stored.measure_error(self._job.directory, self._job.name, model)
+        if (recipe := stored.load_recipe(self._job.directory, self._job.name)).sizes and not self._job.small:
+            found["error"] = error = stored.measure_error(self._job.directory, self._job.name, model)
+            if not error <= limit(recipe.precision, recipe.stock_errors):
+                found["failure"] = f"its results are {error:.3g} from TensorFlow's"
         executable = model._executable
         resident = [executable.backend.upload(x, executable.settings) for x in self._sample]
         ways = {"host": self._sample} if self._job.small else {"host": self._sample, "resident": resident}
