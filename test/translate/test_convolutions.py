@@ -8,7 +8,7 @@ import pytest
 import tfbridge
 from test.support.numbers import f32, f64
 from test.support.oracle import check, tf
-from test.translate.helpers import NAN, channels_first, channels_last, check_dtypes, raw
+from test.translate.helpers import NAN, channels_first, channels_last, check_dtypes, floats_of, raw
 
 FAMILIES = {
     "Conv2D": ("Conv2DBackpropInput", "Conv2DBackpropFilter"),
@@ -112,7 +112,7 @@ def test_dtypes_against_the_ops_themselves(name):
     def run(x, w):
         return case.run(x, w, case.formats()[0])
 
-    check_dtypes(case.op, run, case.image, case.filters, reference=case.reference)
+    check_dtypes(floats_of(case.op), run, case.image, case.filters, reference=case.reference)
     check(run, f32[case.image], f32[case.filters])
 
 

@@ -40,6 +40,11 @@ def _special(name: str) -> Callable[[Array], Array]:
     return function
 
 
+def _unbounded(name: str, limit: np.ufunc) -> Callable[[Array], Array]:
+    """A special function that is `limit` of an infinite argument, whatever SciPy makes of that."""
+    return lambda x: np.where(np.isinf(x), limit(x), _special(name)(x))
+
+
 def _divide(x: Array, y: Array) -> Array:
     return (x - np.fmod(x, y)) // y if x.dtype in INTEGERS else x / y
 
@@ -100,9 +105,9 @@ class Fn(enum.Enum):
     ERFC = 1, FLOATS, _special("erfc")
     ERFINV = 1, FLOATS, _special("erfinv")
     NORMCDFINV = 1, FLOATS, _special("ndtri")
-    LGAMMA = 1, FLOATS, lambda x: _special("gammaln")(np.where(np.isinf(x), np.abs(x), x))
-    CYL_BESSEL_I0 = 1, FLOATS, _special("i0")
-    CYL_BESSEL_I1 = 1, FLOATS, _special("i1")
+    LGAMMA = 1, FLOATS, _unbounded("gammaln", np.abs)
+    CYL_BESSEL_I0 = 1, FLOATS, _unbounded("i0", np.abs)
+    CYL_BESSEL_I1 = 1, FLOATS, _unbounded("i1", np.positive)
     SIGMOID = 1, FLOATS, _special("expit")
     REAL = 1, COMPLEX, np.real
     IMAG = 1, COMPLEX, np.imag

@@ -13,7 +13,7 @@ from tfbridge.backends.gpu.codegen import building
 from tfbridge.backends.gpu.codegen.compiler import compile_all
 from tfbridge.backends.gpu.codegen.source import Numbers
 from tfbridge.backends.gpu.disk_cache import DiskCache
-from tfbridge.backends.gpu.kernel_ir.calls import Launch
+from tfbridge.backends.gpu.kernel_ir.calls import Algebra, Launch
 from tfbridge.backends.gpu.kernel_ir.code import Binary, Code
 from tfbridge.backends.gpu.kernel_ir.kernel import Kind
 from tfbridge.backends.gpu.lowering.pipeline import lower
@@ -21,7 +21,7 @@ from tfbridge.backends.gpu.native import triton_compiler
 from tfbridge.backends.gpu.native.packed_shorts import unpacked
 from tfbridge.backends.gpu.target import ASSUMED, TARGETS
 from tfbridge.errors import BackendError
-from tfbridge.ir import ArgSort, Combine, Convolution, Fn, Scan, Scatter, Suppress
+from tfbridge.ir import ArgSort, Combine, Convolution, Fn, LowerUpper, Scan, Scatter, Suppress
 from tfbridge.ir.types import BOOL, I8, I16
 from tfbridge.passes import optimize
 
@@ -29,7 +29,8 @@ from tfbridge.passes import optimize
 def codes_of(function, *inputs, target=ASSUMED, choice=0, tf32=True):
     kernels = lower(optimize(build(function, *inputs)[0]), target).kernels
     steps = [each for k in kernels for each in list(candidates(k, tf32, target).values())[choice](Numbers())]
-    return [each.call.code for each in steps if isinstance(each, Launch)]
+    calls = [each.call for each in steps if isinstance(each, Launch)]
+    return [call.code for call in calls if not isinstance(call, Algebra)]
 
 
 def every_function(b, x, y):
@@ -57,6 +58,7 @@ KINDS = {
     Kind.SORT: (lambda b, x: b.emit(ArgSort(64), x), f32[4096, 64]),
     Kind.SCATTER: (scatter, f64[500, 64], i64[2000, 64], f64[2000, 64]),
     Kind.SUPPRESSION: (lambda b, *xs: b.emit(Suppress(100), *xs), f32[2, 9000, 4], f32[2, 3, 9000], f32[5]),
+    Kind.ROUTINE: (lambda b, x: tuple(b.routine(LowerUpper(x.dtype, *x.shape), x)), f64[64, 32, 32]),
     Kind.PRODUCT: (lambda b, x, y: b.product(x, "bkm", y, "bnk", "bmn"), *[f32[16, 512, 512]] * 2),
     Kind.CONVOLUTION: (
         lambda b, x, w: b.emit(Convolution(SAME), x, w),
