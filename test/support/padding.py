@@ -54,7 +54,9 @@ def run_padded(subgraph, arrays, given):
     verify(graph)
     if sizes.asks or not sizes.admits(given):
         return None, set()
-    operands = [poisoned(x, types[at].size) if at in sizes.padded_inputs else x for at, x in enumerate(arrays)]
+    operands = [
+        poisoned(x, types[at].size) if at in sizes.padded_inputs else x for at, x in enumerate(arrays)
+    ]
     inputs, weights = operands[: len(subgraph.inputs)], operands[len(subgraph.inputs) :]
     try:
         outputs = evaluate(graph, inputs + [sizes.argument(given)] * bool(sizes.arguments), weights)

@@ -75,7 +75,13 @@ def quantised_product(g, _):
         if g.chance(0.5):
             return g.emit("FakeQuantWithMinMaxVars", x, low, high, **attrs)
         return g.emit(
-            "QuantizeAndDequantizeV2", x, low, high, axis=-1, **attrs, **g.flags("signed_input", "range_given")
+            "QuantizeAndDequantizeV2",
+            x,
+            low,
+            high,
+            axis=-1,
+            **attrs,
+            **g.flags("signed_input", "range_given"),
         )
 
     convolves = g.chance(0.5)

@@ -9,7 +9,16 @@ from typing import Any
 import triton.language as tl
 from triton.language.extra import libdevice
 
-from tfbridge.backends.gpu.codegen.prelude import chip, eights, emulated_eights, halves, network, philox, rows, thirds
+from tfbridge.backends.gpu.codegen.prelude import (
+    chip,
+    eights,
+    emulated_eights,
+    halves,
+    network,
+    philox,
+    rows,
+    thirds,
+)
 from tfbridge.backends.gpu.kernel_ir.code import Binary, Code
 from tfbridge.backends.gpu.native.triton_compiler import compile_function, own_settings
 from tfbridge.backends.gpu.target import relative
