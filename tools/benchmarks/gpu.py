@@ -15,6 +15,7 @@ from tfbridge.backends.gpu.tuning.tuner import Tuner
 from tfbridge.errors import BackendError
 from tfbridge.runtime.options import Options
 from tfbridge.runtime.selection import open_backend
+from tools.benchmarks.sweep.turns import Turns
 
 PACKAGES = ("triton", "nvidia-cublas", "nvidia-cudnn-cu13", "jaxlib", "torch")
 
@@ -105,6 +106,18 @@ def first_call(alone: Callable[[], contextlib.AbstractContextManager[None]]) -> 
 
     with mock.patch.multiple(Tuner, tune=tune, _time=time), mock.patch.object(GpuProgram, "run", run):
         yield seen
+
+
+@contextlib.contextmanager
+def tuning_in_turns(turns: Turns) -> Iterator[None]:
+    """No other process's timing disturbs one of this process."""
+
+    def in_turn(*arguments: Any, plain: Any = Tuner._time) -> Any:
+        with turns.take("timing"):
+            return plain(*arguments)
+
+    with mock.patch.object(Tuner, "_time", in_turn):
+        yield
 
 
 def hardware() -> dict[str, str]:

@@ -5,7 +5,6 @@ Building an exact program for each request would take too long, so a sample of t
 and the total for exact programs is the later pass's total times the sample's ratio.
 """
 
-import fcntl
 import math
 import os
 import shutil
@@ -26,6 +25,7 @@ from tfbridge.ir import Array, TensorType
 from tfbridge.runtime.bundle import Bundle
 from tfbridge.runtime.warming.planners import plan_elsewhere
 from tools.benchmarks import gpu
+from tools.benchmarks.sweep.turns import Turns
 from tools.benchmarks.trial_process import Worker
 from tools.models import stored
 from tools.models.comparison import limit
@@ -41,6 +41,14 @@ HEADING = (
     "| Model | Programs | `warm` | `load` | Longest wait at once | Longest wait when ready | Total "
     "| Of exact programs, host arrays | GPU arrays | Empty cache: 95% wait less than |\n" + "|---" * 10 + "|"
 )
+_AFTER_WARMING = [
+    ("serve_at_once", True),
+    ("get_ready", False),
+    ("serve_when_ready", True),
+    ("build_exact", False),
+    ("serve_exactly", True),
+]
+"""Each step, with whether it is timed."""
 
 
 class Job(NamedTuple):
@@ -68,9 +76,9 @@ def export(directory: Path, names: Sequence[str]) -> None:
 class Server:
     """One process. A request is the start of the largest one, so that making it takes no time."""
 
-    def __init__(self, job: Job, cache: Path) -> None:
+    def __init__(self, job: Job, cache: Path, lock_path: str) -> None:
         os.environ["TFBRIDGE_CACHE_DIR"] = str(cache)
-        self._turns = cache.parent / "turns"
+        self._turns = Turns(lock_path, finish=lambda: None)
         self._job, self._backend = job, "CPU" if job.small else "GPU"
         self._contents = stored.load_contents(job.directory, job.name)
         (self._input,) = stored.load_recipe(job.directory, job.name).inputs
@@ -90,11 +98,11 @@ class Server:
         return {}
 
     def warm(self) -> dict[str, Any]:
-        start, model = time.perf_counter(), self._load()
-        if not stored.load_recipe(self._job.directory, self._job.name).sizes:
-            model(self._largest)  # Only data shows how much room the counts need.
-        batches, lengths = self._job.spans
-        model.warm([batches, *(lengths if size == LENGTH else size for size in self._input.shape)])
+        start, model, (batches, lengths) = time.perf_counter(), self._load(), self._job.spans
+        with gpu.tuning_in_turns(self._turns):
+            if not stored.load_recipe(self._job.directory, self._job.name).sizes:
+                model(self._largest)  # Only data shows how much room the counts need.
+            model.warm([batches, *(lengths if size == LENGTH else size for size in self._input.shape)])
         seconds, executable = time.perf_counter() - start, model._executable
         entries = [x for family in executable.router.families() for x in family.entries() if x.is_warmed]
         visits = [each for x in self._sample for each in executable.visits([x], model._weights, True)]
@@ -102,55 +110,61 @@ class Server:
         plan_elsewhere(executable.router.compiler, requests, entries[0].granted(model._weights))
         return {"programs": len(entries), "warm_seconds": seconds}
 
-    def serve(self) -> dict[str, Any]:
-        start, model = time.perf_counter(), self._load()
-        found: dict[str, Any] = {"load_seconds": time.perf_counter() - start}
-        found["at_once"] = self._timed(model, self._requests)
-        model.warm()
-        found["ready_seconds"] = time.perf_counter() - start
-        found["ready"], found["settled"] = (self._timed(model, self._requests) for _ in range(2))
+    def serve_at_once(self) -> dict[str, Any]:
+        start, self._model = time.perf_counter(), self._load()
+        return {"load_seconds": time.perf_counter() - start, "at_once": self._timed(self._requests)}
+
+    def get_ready(self) -> dict[str, Any]:
+        self._model.warm()
+        return {}
+
+    def serve_when_ready(self) -> dict[str, Any]:
+        found: dict[str, Any] = {"ready": self._timed(self._requests), "settled": self._timed(self._requests)}
         if (recipe := stored.load_recipe(self._job.directory, self._job.name)).sizes and not self._job.small:
-            found["error"] = error = stored.measure_error(self._job.directory, self._job.name, model)
+            found["error"] = error = stored.measure_error(self._job.directory, self._job.name, self._model)
             if not error <= limit(recipe.precision, recipe.stock_errors):
                 found["failure"] = f"its results are {error:.3g} from TensorFlow's"
-        executable = model._executable
-        resident = [executable.backend.upload(x, executable.settings) for x in self._sample]
-        ways = {"host": self._sample} if self._job.small else {"host": self._sample, "resident": resident}
-        ranged = {way: self._best(model, requests) for way, requests in ways.items()}
-        for x in self._sample:
-            for visit in executable.visits([TensorType.of(x)], model._weights, True):
-                executable.compiled([x], model._weights, visit.request.streamed)
-        tfbridge.wait_for_tuning()
-        return found | {
-            way: {"ranged": ranged[way], "exact": self._best(model, x)} for way, x in ways.items()
-        }
+        return found | {"ranged": self._time_sample()}
+
+    def build_exact(self) -> dict[str, Any]:
+        executable, weights = self._model._executable, self._model._weights
+        with gpu.tuning_in_turns(self._turns):
+            for x in self._sample:
+                for visit in executable.visits([TensorType.of(x)], weights, True):
+                    executable.compiled([x], weights, visit.request.streamed)
+            tfbridge.wait_for_tuning()
+        return {}
+
+    def serve_exactly(self) -> dict[str, Any]:
+        return {"exact": self._time_sample()}
 
     def settle(self) -> dict[str, Any]:
-        self._cold = self._load()
-        return {"settling": self._timed(self._cold, self._requests[:SETTLING])}
+        self._model = self._load()
+        return {"settling": self._timed(self._requests[:SETTLING])}
 
     def serve_cold(self) -> dict[str, Any]:
         """The models take turns, a request at a time, while all of them compile and tune."""
         times = []
-        with open(self._turns, "a") as turns:
-            for x in self._requests[-(REQUESTS - SETTLING) :]:
-                fcntl.flock(turns, fcntl.LOCK_EX)
-                times += self._timed(self._cold, [x])
-                fcntl.flock(turns, fcntl.LOCK_UN)
+        for x in self._requests[-(REQUESTS - SETTLING) :]:
+            with self._turns.take("request"):
+                times += self._timed([x])
         return {"cold": times, "cold_compiles": tfbridge.stats().cluster_compiles}
 
     def _load(self) -> Bundle:
         return Bundle(self._contents, backend=self._backend)
 
-    def _best(self, model: Bundle, requests: Sequence[Any]) -> list[float]:
-        return np.min([self._timed(model, requests) for _ in range(4)], axis=0).tolist()
+    def _time_sample(self) -> dict[str, list[float]]:
+        executable, ways = self._model._executable, {"host": self._sample}
+        if not self._job.small:
+            ways["resident"] = [executable.backend.upload(x, executable.settings) for x in self._sample]
+        return {way: np.min([self._timed(x) for _ in range(4)], axis=0).tolist() for way, x in ways.items()}
 
-    def _timed(self, model: Bundle, requests: Sequence[Array]) -> list[float]:
+    def _timed(self, requests: Sequence[Array]) -> list[float]:
         """Milliseconds."""
         times = []
         for x in requests:
             start = time.perf_counter()
-            model(x)
+            self._model(x)
             if type(x) is not np.ndarray:
                 gpu.wait()
             times.append(round((time.perf_counter() - start) * 1e3, 3))
@@ -158,7 +172,7 @@ class Server:
 
 
 def run(jobs: Sequence[Job]) -> Iterator[list[dict[str, Any]]]:
-    """Yields the rows whenever they have grown. Only after warming is each process timed by itself."""
+    """Yields the rows whenever they have grown. After warming, the processes are timed in turn."""
     start = time.perf_counter()
     rows = {job: {"test": job.name, "batches": job.spans[0], "lengths": job.spans[1]} for job in jobs}
 
@@ -173,10 +187,10 @@ def run(jobs: Sequence[Job]) -> Iterator[list[dict[str, Any]]]:
             )
         return list(rows.values())
 
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, tempfile.NamedTemporaryFile() as lock:
         empty, warmed, copied = (Path(folder, name) for name in ("empty", "warmed", "copied"))
         cold, warming, serving = (
-            {job: Worker(partial(Server, job, cache / job.name)) for job in jobs}
+            {job: Worker(partial(Server, job, cache / job.name, lock.name)) for job in jobs}
             for cache in (empty, warmed, copied)
         )
         for cache in empty, warmed, copied:
@@ -189,9 +203,11 @@ def run(jobs: Sequence[Job]) -> Iterator[list[dict[str, Any]]]:
             for worker in workers.values():
                 worker.close()
         shutil.copytree(warmed, copied, dirs_exist_ok=True)
-        for job, worker in serving.items():
-            if "failure" not in rows[job]:
-                yield take("serve", {job: worker})
+        for step, is_timed in _AFTER_WARMING:
+            sound = {job: worker for job, worker in serving.items() if "failure" not in rows[job]}
+            for workers in [{job: worker} for job, worker in sound.items()] if is_timed else [sound]:
+                yield take(step, workers)
+        for worker in serving.values():
             worker.close()
 
 
@@ -207,19 +223,14 @@ def line(row: dict[str, Any]) -> str:
     own = np.zeros(REQUESTS)
     if "settled" in row:
         own = np.minimum(row["ready"], row["settled"])
-        host, resident = (
-            sum(row[way]["ranged"]) / sum(row[way]["exact"]) if way in row else math.nan
-            for way in ("host", "resident")
-        )
         cells += [
             f"{row['load_seconds']:.2f} s",
             *(f"{max(row[x] - own):.1f} ms" for x in ("at_once", "ready")),
         ]
-        cells += [
-            f"{sum(row['ready']) / 1e3:.2f} s",
-            f"{host * sum(row['ready']) / sum(row['settled']):.2f}x",
-        ]
-        cells += [f"{resident:.2f}x"]
+        cells += [f"{sum(row['ready']) / 1e3:.2f} s"]
+        for way, exact in row.get("exact", {}).items():
+            first_pass = sum(row["ready"]) / sum(row["settled"]) if way == "host" else 1
+            cells += [f"{first_pass * sum(row['ranged'][way]) / sum(exact):.2f}x"]
     cells += ["-"] * (9 - len(cells))
     cold = row.get("cold")
     cells += [f"{np.percentile(cold - own[-len(cold) :], 95):.1f} ms" if cold else "-"]

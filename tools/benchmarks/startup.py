@@ -16,13 +16,11 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
-from unittest import mock
 
 import numpy as np
 
 import tfbridge
 from tfbridge.backends import background
-from tfbridge.backends.gpu.tuning.tuner import Tuner
 from tfbridge.runtime.bundle import Bundle
 from tfbridge.runtime.options import Options
 from tfbridge.runtime.selection import open_backend
@@ -88,12 +86,8 @@ class Ours:
         return {"empty_cache": found, "until_tuned_ms": until_tuned}
 
     def tune(self) -> Row:
-        def in_turn(*arguments: Any, plain: Any = Tuner._time) -> Any:
-            with self._turns.take("timing"):
-                return plain(*arguments)
-
         start, done = time.perf_counter(), queue.SimpleQueue()
-        with mock.patch.object(Tuner, "_time", in_turn):
+        with gpu.tuning_in_turns(self._turns):
             self._tuning_held.close()
             threading.Thread(target=lambda: done.put(_fault_of_tuning()), daemon=True).start()
             try:

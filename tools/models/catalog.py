@@ -18,7 +18,7 @@ BUILDERS = {
     "unet": "vision.unet",
     "yolo": "vision.yolo",
     "dpn92": "dual_path.dpn92",
-    "yolov5s": "detector.yolov5s",
+    "yolov5s": "yolov5.yolov5s",
     "dlrm": "sequences.dlrm",
     "lstm": "sequences.lstm",
     "gru": "sequences.gru",

@@ -1,99 +1,102 @@
-"""YOLOv5s with the layer table of its version 6, from an image of 640 x 640 to its suppression."""
+"""A two-stage detector, whose results have as many rows as it finds objects.
 
+It takes any batch of square images of any size. Rounding may change which boxes are kept, so no answers are
+stored with it, and it is only timed.
+"""
+
+from pathlib import Path
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
-from keras import layers, ops
+from keras import layers
 
+import tfbridge
+from tools.models import stored
 from tools.models.definition import Model
-from tools.models.recipes import Input, Size
+from tools.models.exporting import leave_out_variables
+from tools.models.recipes import LENGTH, Input, Recipe, Size
+from tools.models.weights import randomize
 
-SIDE, CLASSES = 640, 80
-ANCHORS = (10, 13, 16, 30, 33, 23), (30, 61, 62, 45, 59, 119), (116, 90, 156, 198, 373, 326)
-MOST_DETECTIONS, MOST_OVERLAP, LEAST_SCORE = 300, 0.45, 0.25
+NAME = "detector"
+CLASSES = 80
+ANCHORS = ((3.0, 3.0), (2.0, 4.5), (4.5, 2.0))
+"""Heights and widths, in cells."""
+LEAST_SCORE = 0.65
+"""With these weights, about one box in a hundred passes."""
+MOST_OVERLAP = 0.45
+MOST_KEPT = 300
+"""In a whole batch."""
+CROP = 7
+_CHANNELS = 16, 32, 64, 128, 256
+_LEVELS = 3
+"""How many of the last stages propose boxes. The first of them gives the crops."""
 
 
-def _unit(x: Any, channels: int, size: int = 1, strides: int = 1) -> Any:
-    padded = layers.ZeroPadding2D((size - 1) // 2)(x) if strides > 1 else x
-    x = layers.Conv2D(channels, size, strides, "valid" if strides > 1 else "same", use_bias=False)(padded)
+def _unit(x: Any, channels: int, size: int = 3, strides: int = 1) -> Any:
+    x = layers.Conv2D(channels, size, strides, "same", use_bias=False)(x)
     return layers.Activation("silu")(layers.BatchNormalization()(x))
 
 
-def _joined(*parts: Any) -> Any:
-    return layers.Concatenate()(list(parts))
+def _network() -> Any:
+    """From images to the features to crop and the proposals of each level."""
+    x = image = keras.Input((None, None, 3))
+    stages = []
+    for channels in _CHANNELS:
+        x = _unit(x, channels, strides=2)
+        x += _unit(_unit(x, channels // 2, 1), channels)
+        stages.append(x)
+    proposals = [
+        layers.Conv2D(5 * len(ANCHORS), 1, name=f"proposals_{level}")(_unit(x, 64))
+        for level, x in enumerate(stages[-_LEVELS:])
+    ]
+    return keras.Model(image, [stages[-_LEVELS], *proposals])
 
 
-def _partial_stage(x: Any, channels: int, depth: int = 1, residual: bool = False) -> Any:
-    """Half of the channels go through the bottlenecks, and half go round them."""
-    worked = _unit(x, channels // 2)
-    for _ in range(depth):
-        bottleneck = _unit(_unit(worked, channels // 2), channels // 2, 3)
-        worked = worked + bottleneck if residual else bottleneck
-    return _unit(_joined(worked, _unit(x, channels // 2)), channels)
+def _decoded(proposals: Any) -> tuple[Any, Any]:
+    """Each image's boxes, as corners from 0 to 1, and their scores."""
+    batch, rows, columns = tf.unstack(tf.shape(proposals)[:3])
+    raw = tf.reshape(proposals, [batch, rows, columns, len(ANCHORS), 5])
+    down, across = ((tf.cast(tf.range(n), tf.float32) + 0.5) for n in (rows, columns))
+    cells = tf.cast(tf.stack([rows, columns]), tf.float32)
+    centres = tf.stack([raw[..., 0] + down[:, None, None], raw[..., 1] + across[:, None]], -1) / cells
+    reach = tf.sigmoid(raw[..., 2:4]) * ANCHORS / cells
+    # At the very edge, rounding would decide whether a crop's last pixels are inside the image.
+    boxes = tf.clip_by_value(tf.concat([centres - reach, centres + reach], -1), 0.001, 0.999)
+    return tf.reshape(boxes, [batch, -1, 4]), tf.reshape(tf.sigmoid(raw[..., 4]), [batch, -1])
 
 
-def _decoded(x: Any, anchors: tuple[int, ...]) -> tuple[Any, Any]:
-    """Each anchor's corners in pixels, and its score for its best class."""
-    cells = x.shape[1]
-    raw = layers.Reshape((cells, cells, 3, 5 + CLASSES))(
-        layers.Conv2D(3 * (5 + CLASSES), 1, activation="sigmoid")(x)
-    )
-    grid = np.stack(np.meshgrid(*[np.arange(cells, dtype="float32")] * 2), -1)[:, :, None]
-    centres = (2 * raw[..., :2] + (grid - 0.5)) * (SIDE // cells)
-    reaches = ops.square(2 * raw[..., 2:4]) * np.float32(anchors).reshape(3, 2) / 2
-    corners = ops.concatenate([centres - reaches, centres + reaches], axis=-1)
-    return layers.Reshape((-1, 4))(corners), layers.Flatten()(raw[..., 4] * ops.max(raw[..., 5:], axis=-1))
+class Detector:
+    def __init__(self) -> None:
+        image = Input("image", "image", (LENGTH, LENGTH, 3))
+        self.proposer = Model(_network(), [image], sizes=[Size(8, 256)], gains={"proposals": 0.3})
+        crops = keras.Input((CROP, CROP, _CHANNELS[-_LEVELS]))
+        hidden = layers.Dense(256, "relu")(layers.Flatten()(layers.Conv2D(64, 3, activation="relu")(crops)))
+        self.head = Model(keras.Model(crops, layers.Dense(CLASSES, "softmax")(hidden)), [], sizes=[])
+        self.variables = randomize(self.proposer) + randomize(self.head)
+
+    def __call__(self, image: Any) -> list[Any]:
+        """For each box kept: its image, its corners, its score, and the probability of each class."""
+        features, *proposals = self.proposer(image)
+        boxes, scores = (tf.concat(parts, 1) for parts in zip(*map(_decoded, proposals)))
+        is_likely = scores > LEAST_SCORE
+        images = tf.cast(tf.where(is_likely)[:, 0], tf.int32)
+        boxes, scores = tf.boolean_mask(boxes, is_likely), tf.boolean_mask(scores, is_likely)
+        # Moved apart, the boxes of different images cannot overlap.
+        apart = boxes + 2 * tf.cast(images, tf.float32)[:, None]
+        kept = tf.image.non_max_suppression(apart, scores, MOST_KEPT, MOST_OVERLAP)
+        images, boxes, scores = (tf.gather(x, kept) for x in (images, boxes, scores))
+        crops = tf.image.crop_and_resize(features, boxes, images, [CROP, CROP])
+        return [images, boxes, scores, self.head.network(crops, training=False)]
 
 
-class KeptScores(layers.Layer):
-    """The falling scores of the boxes that suppression keeps, whatever their class.
-
-    Their boxes are no output: rounding decides the order of close scores, so no tolerance would hold.
-    """
-
-    def compute_output_shape(self, *_: Any) -> Any:
-        return None, MOST_DETECTIONS
-
-    def call(self, boxes: Any, scores: Any) -> Any:
-        rules = MOST_OVERLAP, LEAST_SCORE
-        if tf.__internal__.get_enclosing_xla_context() is None:
-            each_class = boxes[:, :, None], scores[..., None]
-            return tf.image.combined_non_max_suppression(*each_class, *[MOST_DETECTIONS] * 2, *rules)[1]
-        # XLA has no CombinedNonMaxSuppression. This is TensorFlow's spelling for it.
-        kept, counts = tf.image.non_max_suppression_padded(
-            boxes,
-            scores,
-            MOST_DETECTIONS,
-            *rules,
-            pad_to_max_output_size=True,
-            canonicalized_coordinates=True,
-        )
-        return tf.gather(scores, kept, batch_dims=1) * tf.sequence_mask(counts, MOST_DETECTIONS, scores.dtype)
-
-
-def yolov5s() -> Model:
-    image = Input("image", "image", (SIDE, SIDE, 3))
-    pixels = keras.Input(image.shape)
-    x, features = _unit(pixels, 32, 6, 2), []
-    for channels, depth in (64, 1), (128, 2), (256, 3), (512, 1):
-        features.append(x := _partial_stage(_unit(x, channels, 3, 2), channels, depth, residual=True))
-    pyramid = [_unit(x, 256)]
-    for _ in range(3):
-        pyramid.append(layers.MaxPool2D(5, 1, "same")(pyramid[-1]))
-    x, narrowed = _unit(_joined(*pyramid), 512), []
-    for finer in features[2], features[1]:
-        narrowed.append(_unit(x, finer.shape[-1]))
-        x = _partial_stage(_joined(layers.UpSampling2D()(narrowed[-1]), finer), finer.shape[-1])
-    scales = [x]
-    for coarser in reversed(narrowed):
-        channels = coarser.shape[-1]
-        scales.append(_partial_stage(_joined(_unit(scales[-1], channels, 3, 2), coarser), 2 * channels))
-    boxes, scores = (ops.concatenate(parts, axis=1) for parts in zip(*map(_decoded, scales, ANCHORS)))
-    return Model(
-        keras.Model(pixels, [boxes, scores, KeptScores()(boxes, scores)]),
-        [image],
-        sizes=[Size(1), Size(2)],
-        stablehlo_sizes=[Size(16)],
-    )
+def export(directory: Path) -> None:
+    """Store it as `stored.load_stored` reads it."""
+    folder, detector = directory / NAME, Detector()
+    folder.mkdir(parents=True, exist_ok=True)
+    signature = [tf.TensorSpec([None, None, None, 3], tf.float32, "image")]
+    tfbridge.export(tf.function(detector.__call__, signature, autograph=False), folder / stored.BUNDLE)
+    values = [each.numpy() for part in (detector.proposer, detector.head) for each in part.variables]
+    ports = leave_out_variables(folder / stored.BUNDLE, detector.variables, values)
+    recipe = Recipe.without_answers(detector.proposer.inputs, detector.variables, ports, "float32")
+    stored.store(folder, recipe, values, {}, {})
