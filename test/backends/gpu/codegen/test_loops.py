@@ -5,6 +5,10 @@ import pytest
 
 from test.support.kernels import build, check, on_both_devices, run
 from test.support.numbers import Random, boolean, c64, f16, f32, i32
+from tfbridge.backends.gpu.candidates.offers import default_launch
+from tfbridge.backends.gpu.codegen.source import Numbers
+from tfbridge.backends.gpu.lowering.pipeline import lower
+from tfbridge.backends.gpu.target import H100
 from tfbridge.ir import ArgSort, Combine, Fn, Gather, Scan, Scatter, Window
 from tfbridge.ir.types import BF16, BOOL, DTYPES, F32, FLOATS, I64, INTEGERS, REALS
 
@@ -181,3 +185,15 @@ def test_the_error_function_is_within_one_step_for_every_bfloat16(backend, fn):
     (result,) = run(backend, *build(lambda b, x: b.apply(fn, x), x))
     with np.errstate(invalid="ignore"):
         np.testing.assert_allclose(result.astype("float64"), fn.meaning(x.astype("float64")), 2**-7, 2**-125)
+
+
+@on_both_devices
+@pytest.mark.parametrize(("starts", "is_one_load"), [((0, 1), True), ((2, 3), True), ((1, 2), False)])
+def test_neighbours_that_fill_a_word_are_loaded_together(backend, starts, is_one_load):
+    def difference(b, x):
+        return b.sub(*(b.slice_axis(x, 1, range(start, start + 130, 2)) for start in starts))
+
+    check(backend, difference, f32[67, 134], kernels=["pointwise"], tolerance=0)
+    check(backend, difference, i32[67, 134], kernels=["pointwise"], tolerance=0)
+    (kernel,) = lower(build(difference, f32[67, 134])[0]).kernels
+    assert (default_launch(kernel, H100, Numbers()).call.code.text.count("tl.load(") == 1) == is_one_load

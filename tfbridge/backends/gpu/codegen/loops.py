@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from tfbridge.backends.gpu.codegen.functions import COMBINERS, spell_function
+from tfbridge.backends.gpu.codegen.pairs import first_halves
 from tfbridge.backends.gpu.codegen.source import Dim, Numbers, Source
 from tfbridge.backends.gpu.codegen.tile import Tile
 from tfbridge.backends.gpu.codegen.tiling import Tiling
@@ -24,6 +25,9 @@ class _Writer:
 
     def __init__(self, kernel: Kernel, dims: Sequence[Dim], source: Source) -> None:
         self.kernel, self.source, self.tile = kernel, source, Tile(source, dims)
+        # Where the tile's lanes lie along the pairs, whole words would have to be dealt out again.
+        lanes = {dim.axis for dim in self.tile.dims[-1:]}
+        self.tile.first_halves = first_halves(x for x in kernel.loads if lanes <= x.axes)
         self.inner = [dim for dim in dims if dim.axis in kernel.reduced]
         self.looped = any(dim.tiles > 1 for dim in self.inner)
         self.row_shape = [1 if dim in self.inner else dim.block for dim in self.tile.dims]

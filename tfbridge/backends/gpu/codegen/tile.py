@@ -1,6 +1,6 @@
 """Writes scalar expressions as operations on a tile."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from tfbridge.backends.gpu.codegen.eight_bits import spell_eight_bits
 from tfbridge.backends.gpu.codegen.functions import COMBINERS, convert, spell_apply, spell_literal, type_name
@@ -41,6 +41,8 @@ class Tile:
         self.source, self.zero_fill, self._exact = source, zero_fill, exact
         self.dims = [dim for dim in dims if dim.block > 1]
         self.shape = [dim.block for dim in self.dims]
+        self.first_halves: Mapping[Load, Load] = {}
+        """Its loads that are made two at a time."""
 
     def define(self, scalar: Scalar, name: str) -> None:
         self.source.memo[self, scalar] = name
@@ -93,6 +95,9 @@ class Tile:
         match scalar:
             case Literal():
                 return spell_literal(scalar)
+            case Load() if first := self.first_halves.get(scalar):
+                word = self._word(first) + " >> 32" * (scalar is not first)
+                return f"({word}).to(tl.int32).to({type_name(scalar.dtype)}, bitcast=True)"
             case Load():
                 return self._load(scalar)
             case Inside(_, guard):
@@ -103,19 +108,24 @@ class Tile:
                 return spell_apply(scalar, [self.source.memo[self, x] for x in scalar.arguments], self._exact)
         raise AssertionError(f"{type(scalar).__name__} is for the kernel's writer to define")
 
-    def _load(self, load: Load) -> str:
+    def _word(self, first: Load) -> str:
+        return self.source.let(self._load(first, paired=True))
+
+    def _load(self, load: Load, paired: bool = False) -> str:
         scalar_address = self._varies(load.axes) and not self._varies(axes_of([load.offset]))
-        text = f"tl.load({self._address(load, [1] * len(self.shape) if scalar_address else None)}"
+        text = f"tl.load({self._address(load, [1] * len(self.shape) if scalar_address else None, paired)}"
         if mask := self.mask(load.axes, load.guard):
             zero = "0.0" if load.dtype in FLOAT8S else "0"
             text += f", mask={mask}" + f", other={zero}" * (self.zero_fill or bool(load.guard))
         return text + (") != 0" if load.dtype == BOOL else ")")
 
-    def _address(self, access: Access, shape: Sequence[int] | None) -> str:
+    def _address(self, access: Access, shape: Sequence[int] | None, paired: bool = False) -> str:
         # The constant goes into the pointer, so that kernels which read different slices are one kernel.
         start = access.offset.constant
         address = self.source.pointer(Pointer(access.buffer, start))
-        if access.offset.terms:
+        if paired:
+            address += f".to(tl.pointer_type(tl.int64)) + {self._index((access.offset - start) // 2)}"
+        elif access.offset.terms:
             address += f" + {self._index(access.offset - start)}"
         return self.source.let(address + (f" + tl.full({list(shape)}, 0, tl.int32)" if shape else ""))
 
