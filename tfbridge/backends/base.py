@@ -25,6 +25,8 @@ class Settings:
     """Whether the last output is a bool that the caller waits for, and so always gets as a NumPy array."""
     repeated: bool = False
     """Whether the graph is part of a loop's body, where a small kernel's time counts many times."""
+    only_borrows: bool = False
+    """Whether kernels take the choices of the nearest signatures that were tuned, and are never timed."""
 
 
 Arrangement: TypeAlias = Callable[[Resident, Settings], Resident]

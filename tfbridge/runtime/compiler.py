@@ -104,14 +104,15 @@ class Compiler:
                     logging.vlog(1, "tfbridge cannot use a stored plan: %s", error)
             return self._load(self._plan(request, judge, tuned))
 
-    def store_plan(self, request: Request, judge: Judge, tuned: bool) -> bool:
-        """Only see to it that the backend's store has the plan. Returns whether that is final."""
-        return (self._find(request, judge, tuned) or self._plan(request, judge, tuned)).plan.main.is_final
+    def store_plan(self, request: Request, judge: Judge) -> None:
+        """Only see to it that the backend's store has the plan."""
+        if not self._find(request, judge, tuned=False):
+            self._plan(request, judge, tuned=False)
 
     def _stored_plans(self) -> StoredPlans:
         options, settings = (
             replace(self.options, **_NOT_PLANNED_BY),
-            replace(self.settings, memory_limit=None),
+            replace(self.settings, memory_limit=None, only_borrows=False),
         )
         return StoredPlans(self.backend.store, self.subgraph, options, settings)
 

@@ -34,7 +34,8 @@ def plan_elsewhere(compiler: Compiler, requests: Sequence[Request], granted: Col
     if count < 2:
         return
     options = replace(compiler.options, backend=compiler.backend.name)
-    task = compiler.subgraph, options, compiler.settings, compiler.history, granted, requests
+    settings = replace(compiler.settings, only_borrows=True)
+    task = compiler.subgraph, options, settings, compiler.history, granted, requests
     with tempfile.NamedTemporaryFile() as file, contextlib.ExitStack() as running:
         pickle.dump(task, file)
         file.flush()
@@ -58,4 +59,4 @@ def plan_share(path: str, number: str, count: str) -> None:
     compiler.history.update(history)
     for request in requests[int(number) :: int(count)]:
         with contextlib.suppress(NeedsExact, InputError, BridgeError):
-            compiler.store_plan(request, lambda assumption: assumption.key in granted, tuned=False)
+            compiler.store_plan(request, lambda assumption: assumption.key in granted)

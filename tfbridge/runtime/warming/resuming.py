@@ -76,7 +76,9 @@ def rehearse(family: Family, entry: Entry, weights: Weights) -> None:
     if _has_loop(entry.compiler.subgraph):
         return
     compiled = entry.compiled(weights)
-    fit = compiled.fit(family.dimensions.given(entry.bounds.most))
+    # Stale memory could give a suppression every box to work through.
+    is_cut_short = entry.sizes.counted and family.admits(entry, entry.bounds.least)
+    fit = compiled.fit(family.dimensions.given(entry.bounds.least if is_cut_short else entry.bounds.most))
     inputs = [np.empty(0, type.dtype) for type in request.types[: len(request.types) - len(weights.each)]]
     for to_host in True, False:  # The second run is recorded.
         with contextlib.suppress(Unserved, BridgeError):

@@ -68,5 +68,24 @@ def test_a_kernel_with_no_candidate_that_runs_is_an_error(open_gpu):
 
 
 def test_a_choice_is_borrowed_from_the_nearest_size_that_made_it():
-    site = Site(choices={100: "small", 10**4: "middling", 10**8: "small"})
+    site = Site(choices={100: "small", 10**4: "middling", 10**8: "small"}, timed=frozenset("abc"))
     assert [site.borrowed(size) for size in (120, 9000, 10**6)] == ["small", "middling", None]
+    assert site.borrowed(10**5 * 9, however_far=True) == "middling"
+
+
+def test_a_kernel_whose_volume_never_changes_is_not_timed_for_ever(open_gpu):
+    gpu, history, finals = open_gpu(), {}, []
+    for rows, depth in (16, 64), (32, 32), (64, 16):
+        graph, _ = build(dot, f16[rows, depth], f16[depth, 64])
+        finals.append(gpu.plan(graph, Settings(), history, tuned=False).is_final)
+        gpu.plan(graph, Settings(), history, tuned=True)
+    assert finals == [False, False, True]
+
+
+def test_a_plan_that_only_borrows_is_final_after_one_far_size(open_gpu):
+    gpu = open_gpu()
+    chosen_call(gpu, 16)
+    timed, (graph, _) = gpu.device.timed, build(dot, f16[1024, 64], f16[64, 64])
+    plan = gpu.plan(graph, Settings(only_borrows=True), gpu.history, tuned=False)
+    assert plan.is_final and gpu.device.timed == timed
+    assert [call.algorithm for call in plan.calls] == [1]

@@ -18,7 +18,7 @@ INDEX_LIMIT = 2**31 - 2**20
 
 @dataclass
 class Numbers:
-    """Which extents and strides a kernel has as literals. The others are arguments, and so may change."""
+    """Which extents, strides and integers a kernel has as literals. The others are arguments."""
 
     fixed: frozenset[int] | None = None
     """None fixes them all."""
@@ -90,10 +90,15 @@ class Source:
         return self.memo[text]
 
     def number(self, value: int) -> str:
+        return str(value) if self._is_literal(value) else self.argument(value)
+
+    def operand(self, value: int) -> str:
+        """An integer of the graph's own arithmetic, such as a bound. No address gains by its alignment."""
+        return str(value) if self._is_literal(value) else self._named(_Variable(value, False, "operand"))
+
+    def _is_literal(self, value: int) -> bool:
         self._numbers.seen.add(value)
-        if self._numbers.fixed is None or value in self._numbers.fixed or abs(value) <= 1:
-            return str(value)
-        return self.argument(value)
+        return self._numbers.fixed is None or value in self._numbers.fixed or abs(value) <= 1
 
     def is_ragged(self, dim: Dim) -> bool:
         """Whether its last tile needs a mask."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from tfbridge.backends.gpu.codegen.eight_bits import spell_eight_bits
 from tfbridge.backends.gpu.codegen.functions import COMBINERS, convert, spell_apply, spell_literal, type_name
-from tfbridge.backends.gpu.codegen.source import Dim, Source
+from tfbridge.backends.gpu.codegen.source import INDEX_LIMIT, Dim, Source
 from tfbridge.backends.gpu.kernel_ir.calls import Pointer
 from tfbridge.backends.gpu.kernel_ir.kernel import Access, Store
 from tfbridge.backends.gpu.kernel_ir.scalars import (
@@ -93,6 +93,8 @@ class Tile:
         if text := spell_eight_bits(scalar, self.value):
             return text
         match scalar:
+            case Literal() if scalar.dtype in (I32, I64) and abs(number := int(scalar.value)) < INDEX_LIMIT:
+                return f"tl.full([], {self.source.operand(number)}, {type_name(scalar.dtype)})"
             case Literal():
                 return spell_literal(scalar)
             case Load() if first := self.first_halves.get(scalar):

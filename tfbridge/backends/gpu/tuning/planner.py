@@ -112,7 +112,8 @@ class Planner:
         while self._decline_what_cannot_run(drafted):
             drafted = self._draft()
         for (kernel, site), name, _, numbers in () if self._in_haste else self._choices:
-            site.remember(volume(kernel.axes), name if self._worth_timing(kernel) else None, numbers)
+            winner = name if self._worth_timing(kernel) else None
+            site.remember(self._key(kernel), volume(kernel.axes), winner, numbers)
 
         by_first = dict(zip(self._firsts, drafted))
         plan = []
@@ -140,7 +141,7 @@ class Planner:
         return (self._key(choice.placed.kernel), choice.name) in self._declined
 
     def choose(self, kernel: Kernel, site: Site, options: Offer) -> str:
-        borrowed = site.borrowed(volume(kernel.axes))
+        borrowed = site.borrowed(volume(kernel.axes), however_far=self._settings.only_borrows)
         if borrowed and borrowed.endswith(COMPILED):
             borrowed = None
         winner, guessed = self._winner(kernel), None
@@ -157,7 +158,7 @@ class Planner:
 
     def _is_unsettled(self, kernel: Kernel, site: Site) -> bool:
         """Whether its candidates are still to be timed."""
-        is_timed = self._tuner is not None and self._worth_timing(kernel)
+        is_timed = self._tuner is not None and not self._settings.only_borrows and self._worth_timing(kernel)
         return is_timed and not site.borrowed(volume(kernel.axes)) and not self._winner(kernel)
 
     def _numbers(self, kernel: Kernel, site: Site) -> Numbers:
