@@ -37,7 +37,7 @@ SIZES = {
     "models/resnet50_f16": Size(64, None),
     "models/unet_f16": Size(8, None),
     "*/detector": Size(8, 416),
-    "training/bert_base_bf16": Size(32, 256),
+    "training/bert_base_bf16": Size(32, None),
     "training/resnet50_f16": Size(64, None),
 }
 """By a pattern for a model's folder."""
