@@ -3,13 +3,15 @@
 import pytest
 
 from test.support.clocked import is_gemm
+from test.support.clusters import bundle
 from test.support.kernels import build, dot
-from test.support.numbers import assert_close, f16
+from test.support.numbers import assert_close, c64, f16
 from tfbridge.backends.base import Settings, WeightSet
-from tfbridge.backends.gpu.kernel_ir.calls import Generated
+from tfbridge.backends.gpu.kernel_ir.calls import Generated, Transform
 from tfbridge.backends.gpu.tuning.sites import Site
 from tfbridge.errors import BackendError
 from tfbridge.ir import evaluate
+from tfbridge.ir.types import C64
 
 
 def chosen_call(gpu, rows=64):
@@ -89,3 +91,10 @@ def test_a_plan_that_only_borrows_is_final_after_one_far_size(open_gpu):
     plan = gpu.plan(graph, Settings(only_borrows=True), gpu.history, tuned=False)
     assert plan.is_final and gpu.device.timed == timed
     assert [call.algorithm for call in plan.calls] == [1]
+
+
+def test_a_routine_whose_library_cannot_run_is_an_error(open_gpu):
+    open_gpu(refuses=lambda call: isinstance(call, Transform))
+    model = bundle([("spectrum", "FFT", ["x"], {"Tcomplex": C64})], ["x"], dtype=C64)
+    with pytest.raises(RuntimeError, match="does not fit"):
+        model(c64[4, 8].draw(0))
