@@ -109,9 +109,8 @@ def non_max_suppression_v3(
     iou_threshold: Value,
     score_threshold: Value,
 ) -> Value:
-    return _select(b, boxes, scores, max_output_size, _hard_rules(b, boxes, iou_threshold, score_threshold))[
-        0
-    ]
+    rules = _hard_rules(b, boxes, iou_threshold, score_threshold)
+    return _select(b, boxes, scores, max_output_size, rules)[0]
 
 
 @translates("NonMaxSuppressionV4", dtypes=_DTYPES, host_inputs=("max_output_size",))
