@@ -134,3 +134,30 @@ def test_a_batch_norm_takes_a_rank_of_5_in_a_2d_layout(layout):
 
     # In float16, because oneDNN's kernels refuse it.
     check(normalized, f16[144], np.int32([2, 3, 2, 4, 3]), f32[3], f32[3], dynamic=True)
+
+
+def test_unset_elements_of_a_list_with_a_fed_size_keep_their_leading_dims():
+    def rejoined(leading_dims):
+        def function(x, size):
+            items = raw.TensorListSplit(tensor=x, element_shape=[-1, 2], lengths=[6])
+            return raw.TensorListConcatV2(
+                input_handle=raw.TensorListResize(input_handle=items, size=size),
+                element_shape=[-1, 2],
+                leading_dims=np.int64(leading_dims),
+                element_dtype="float32",
+            ).tensor
+
+        return function
+
+    check(rejoined([6, 6, 6]), f32[6, 2], np.int32(3))
+    x, function = f32[6, 2].draw(0), rejoined([6, 2, 0])
+    with counted(runtime_fallbacks=1):
+        result = tfbridge.function(function, backend="CPU")(x, np.int32(3))
+    assert_close(result.numpy(), function(x, 3).numpy(), 0)
+
+
+def test_infinity_reaches_the_gradient_of_an_aligned_image_of_one_row():
+    grads = np.ones([1, 2, 5, 1], np.float32)
+    grads[0, 1, 1] = -np.inf
+    image = tf.zeros([1, 1, 4, 1])
+    check(lambda x: raw.ResizeBilinearGrad(grads=x, original_image=image, align_corners=True), grads)

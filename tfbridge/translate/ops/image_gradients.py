@@ -88,7 +88,8 @@ def resize_bilinear_gradient(
     require_pixels("original_image", original_image, 1, 2)
     readers, weights = [], []
     for old, new in zip(original_image.shape[1:3], grads.shape[1:3]):
-        at = bilinear_coordinates(old, new, align_corners, half_pixel_centers)
+        # TensorFlow does not align a single pixel, which decides where infinity meets a weight of zero.
+        at = bilinear_coordinates(old, new, align_corners and old > 1, half_pixel_centers)
         fraction = at - np.floor(at)
         # A resized pixel reads two, so it has two places in these lists.
         places = _readers(np.stack([np.floor(at), np.ceil(at)], 1).reshape(-1), old)

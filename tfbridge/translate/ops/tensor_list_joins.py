@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from tfbridge.errors import UnsupportedError
 from tfbridge.ir import Array, Combine, DType, Fn, Scan, Value
 from tfbridge.ir.types import I64
 from tfbridge.translate.control import forms
@@ -18,7 +19,7 @@ from tfbridge.translate.ops._list_elements import (
     whole_shape,
 )
 from tfbridge.translate.registry import translates
-from tfbridge.translate.sizes import bound
+from tfbridge.translate.sizes import bound, same
 
 
 def _stack_items(b: Translation, items: list[Any], declared: PartialShape, dtype: DType) -> Value:
@@ -105,7 +106,9 @@ def concat(
     """An element that was never set has the length in `leading_dims`, or else that of all the others."""
     declared = merged(handle.declared.shape, partial_shape(element_shape))
     if not isinstance(handle, ItemList):
-        return _concat_columns(b, _of_tensors(b, handle, declared, element_dtype), declared)
+        own = _of_tensors(b, handle, declared, element_dtype)
+        _require_unset_lengths(own, leading_dims)
+        return _concat_columns(b, own, declared)
     rest = after_the_first(declared)
     for known in filter(None, handle.items):
         rest = merged(rest, after_the_first(known.shape))
@@ -125,10 +128,19 @@ def concat(
     return joined, b.constant([piece.shape[0] for piece in pieces], I64)
 
 
+def _require_unset_lengths(own: StackedList, leading_dims: Array) -> None:
+    """A stacked list does not know which elements were set, so no unset one may have a length of its own."""
+    element = own.rows.element
+    assert isinstance(element, Varying)
+    after_the_first(element.bounds)
+    length = 0 if 0 in element.rooms else element.shape[0]
+    if any(not same([given], [length]) for given in leading_dims.reshape(-1).tolist()[: own.rows.capacity]):
+        raise UnsupportedError("leading_dims gives other lengths to elements that are set at run time.")
+
+
 def _concat_columns(b: Translation, own: StackedList, declared: PartialShape) -> tuple[Value, Value]:
     element, (*counts, data) = own.rows.element, own.columns
     assert isinstance(element, Varying)
-    after_the_first(element.bounds)
     count = b.counted(own.length, own.rows.capacity)
     rest = _shared_shape(b, element, counts, count, first_axis=1)
     merged(after_the_first(declared), tuple(rest))
