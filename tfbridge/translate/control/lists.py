@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from tfbridge.errors import UnsupportedError
-from tfbridge.ir import DType, DynamicSlice, DynamicUpdate, Fn, Value
+from tfbridge.ir import DType, DynamicSlice, DynamicUpdate, Fn, Shape, Value
 from tfbridge.ir.types import I32, format_shape
 from tfbridge.translate.control import forms
 from tfbridge.translate.control.forms import Fixed, Form, Packable, Packed, Rows, Unlike, Varying
@@ -142,6 +142,11 @@ class StackedList(TensorList):
         if self.rows.element is None:
             return None
         return forms.unpack(b, Packed(self.rows.element, [_row(b, x, position) for x in self.columns]))
+
+    def get_as(self, b: Translation, position: Value, shape: Shape) -> Value:
+        """An element whose shape the reader knows. The list does not, if the element was never set."""
+        row = _row(b, self.columns[-1], position)
+        return b.padded(forms.resized(b, row, tuple(map(bound, shape))), shape)
 
     def put(self, b: Translation, position: Value, item: Any) -> "StackedList":
         """For a position that has been checked."""

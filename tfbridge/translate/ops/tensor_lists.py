@@ -8,7 +8,15 @@ from tfbridge.errors import UnsupportedError
 from tfbridge.ir import Array, Combine, DType, Fn, Scatter, Value
 from tfbridge.ir.types import I32, I64
 from tfbridge.translate.control import forms
-from tfbridge.translate.control.lists import MOST_ITEMS, Declared, ItemList, StackedList, TensorList, merged
+from tfbridge.translate.control.lists import (
+    MOST_ITEMS,
+    Declared,
+    ItemList,
+    StackedList,
+    TensorList,
+    is_whole,
+    merged,
+)
 from tfbridge.translate.driver import Translation
 from tfbridge.translate.mismatch import Mismatch
 from tfbridge.translate.nodes import ForeignType
@@ -19,10 +27,11 @@ from tfbridge.translate.ops._list_elements import (
     partial_shape,
     require_element,
     unset_element,
+    whole_shape,
 )
 from tfbridge.translate.ops._shared import require_min_rank
 from tfbridge.translate.registry import translates
-from tfbridge.translate.sizes import is_padded
+from tfbridge.translate.sizes import is_padded, same
 
 FEW_ROWS = 32
 """A tensor with more stays one when it becomes a list."""
@@ -167,8 +176,17 @@ def get_item(b: Translation, handle: TensorList, index: Value, element_shape: Ar
         item, others = handle.items[position], handle.items
     else:
         own = handle.stacked(b)
-        item, others = own.get(b, require_element(b, own, index)), ()
+        item, others = _stacked_item(b, own, require_element(b, own, index), element_shape), ()
     return unset_element(b, handle, element_shape, others) if item is None else item
+
+
+def _stacked_item(b: Translation, own: StackedList, position: Value, element_shape: Array) -> Any:
+    """A gradient's list has elements that were never set, so its reads say what shape they expect."""
+    item, hint = own.get(b, position), partial_shape(element_shape)
+    if own.rows.all_set or not isinstance(item, Value) or not is_whole(hint):
+        return item
+    shape = whole_shape(hint, ())
+    return own.get_as(b, position, shape) if len(shape) == item.rank and not same(shape, item.shape) else item
 
 
 @translates("TensorListSetItem", **_OF_ANY)
