@@ -148,7 +148,9 @@ def test_a_sum_that_grappler_keeps_in_a_temporary_variable_is_an_add_n():
     def build(x, y):
         variable = tf.raw_ops.TemporaryVariable(shape=[3], dtype=x.dtype, var_name="sum")
         start = tf.raw_ops.Assign(ref=variable, value=tf.zeros_like(x))
-        with tf.control_dependencies([tf.raw_ops.AssignAdd(ref=start, value=z * z) for z in (x, y, x + y)]):
+        # Without the lock, stock TensorFlow can lose a term.
+        adds = [tf.raw_ops.AssignAdd(ref=start, value=z * z, use_locking=True) for z in (x, y, x + y)]
+        with tf.control_dependencies(adds):
             return tf.raw_ops.DestroyTemporaryVariable(ref=start, var_name="sum") * x
 
     check_rewrite(build, f32[3], f32[3])
