@@ -13,6 +13,9 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 
+_HEADING = b"most recent call first"
+"""`faulthandler` writes a stack in many pieces, and only the first means another press."""
+
 
 class CancelledError(KeyboardInterrupt):
     """It reaches the main thread as TensorFlow makes its own CancelledError, and must have that name.
@@ -65,7 +68,7 @@ class _Listener:
 
     def _has_heard(self) -> bool:
         try:
-            return bool(self._pipe and os.read(self._pipe[0], 1 << 16))
+            return self._pipe is not None and _HEADING in os.read(self._pipe[0], 1 << 16)
         except BlockingIOError:
             return False
 

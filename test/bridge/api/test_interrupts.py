@@ -14,6 +14,7 @@ import tensorflow as tf
 import tfbridge
 from test.support.bridge import ON_CPU, counted
 from test.support.numbers import assert_close, f32
+from tfbridge import interruption
 from tfbridge.bridge.api import plugin, switch
 from tfbridge.bridge.execute import kernel
 from tfbridge.bridge.execute import weights as variables
@@ -95,6 +96,17 @@ def test_an_interrupted_call_leaves_no_lock_and_no_old_weight():
                 assert_close(session.run(y, {x: X}), X @ (X + moment))
             assert len(variables._pins) <= pins + 1
     assert moment > 30
+
+
+def test_the_late_end_of_a_stack_is_no_second_press():
+    listener = interruption._Listener()
+    listener.begin()
+    signal.raise_signal(signal.SIGINT)
+    heard = [listener._has_heard()]
+    os.write(listener._pipe[1], b'  File "program.py", line 1 in <module>\n')
+    heard.append(listener._has_heard())
+    listener.end()
+    assert heard == [True, False]
 
 
 def halving(x, limit):
