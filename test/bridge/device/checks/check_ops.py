@@ -91,11 +91,24 @@ def _arguments(op):
     return given | ({"dtype": tf.float32} if "Gather" in op else {})
 
 
+def _unshare(variable):
+    """TensorFlow's StatefulRandomBinomial loses its update if anything else holds the variable's tensor.
+
+    The thread that assigned the first value may still hold it. An update in place copies a shared tensor.
+    """
+    variable.assign_add(np.zeros(variable.shape, variable.dtype.as_numpy_dtype), read_value=False)
+
+
 def _run(op, wrap, holds_reads=True):
     arguments = _arguments(op)
     names = [each.name for each in op_def_registry.get(op).input_arg if each.type == tf.resource]
     variables = {name: tf.Variable(arguments[name]) for name in names}
-    earlier = [variable.read_value() for variable in variables.values() if holds_reads]
+    earlier = []
+    for variable in variables.values():
+        if holds_reads:
+            earlier.append(variable.read_value())
+        else:
+            _unshare(variable)
 
     def call():
         results = getattr(tf.raw_ops, op)(**arguments | {name: v.handle for name, v in variables.items()})
