@@ -150,10 +150,7 @@ def test_unset_elements_of_a_list_with_a_fed_size_keep_their_leading_dims():
         return function
 
     check(rejoined([6, 6, 6]), f32[6, 2], np.int32(3))
-    x, function = f32[6, 2].draw(0), rejoined([6, 2, 0])
-    with counted(runtime_fallbacks=1):
-        result = tfbridge.function(function, backend="CPU")(x, np.int32(3))
-    assert_close(result.numpy(), function(x, 3).numpy(), 0)
+    check(rejoined([6, 2, 0]), f32[6, 2], np.int32(3))
 
 
 def test_infinity_reaches_the_gradient_of_an_aligned_image_of_one_row():

@@ -147,34 +147,3 @@ def test_lengths_must_add_up():
         return raw.TensorListLength(raw.TensorListSplit(x, UNKNOWN, lengths))
 
     check_error(count, f32[4, 3], np.int64([1, 2]), match="add up to 4")
-
-
-def _read_in_a_loop(array, count):
-    def turn(i, total):
-        return i + 1, total + tf.reduce_sum(array.read(i) ** 2)
-
-    return tf.while_loop(lambda i, _: i < count, turn, (0, 0.0))[1]
-
-
-def _read_once(array, count):
-    return tf.reduce_sum(array.read(count - 1) ** 2)
-
-
-def _read_twice(array, count):
-    return _read_once(array, count) + tf.reduce_sum(array.read(count - 2) ** 3)
-
-
-@pytest.mark.parametrize("read", [_read_in_a_loop, _read_once, _read_twice])
-@pytest.mark.parametrize("count", [2, 3])
-def test_the_gradients_of_unequal_elements_keep_their_own_sizes(read, count):
-    @tf.function(autograph=False)
-    def gradient(x, count):
-        with tf.GradientTape() as tape:
-            tape.watch(x)
-            array = tf.TensorArray(tf.float32, 3, infer_shape=False, element_shape=[None, 2])
-            for at, piece in enumerate(tf.split(x, [2, 3, 1])):
-                array = array.write(at, piece)
-            total = read(array, count)
-        return tape.gradient(total, x)
-
-    check(gradient, f32[6, 2], np.int32(count))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 from tfbridge.ir import Check, Control, DType, Parameter, Shape, TensorType, Value
-from tfbridge.ir.types import I32
+from tfbridge.ir.types import BOOL, I32
 from tfbridge.passes.analysis.ranges import is_single
 from tfbridge.passes.engine.splats import splat_value
 from tfbridge.translate.driver import Translation
@@ -58,9 +58,9 @@ class Rows:
     capacity: int
     element: "Form"
     all_set: bool = True
-    """Otherwise some elements were never set, and their rows hold zeros."""
+    """Otherwise a first leaf marks the elements that were set. The rows of the others hold zeros."""
     ends_in_zeros: bool = True
-    """Whether the rows beyond the list's length hold zeros."""
+    """Whether the elements' leaves hold zeros beyond the list's length. The marks there mean nothing."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,8 +131,9 @@ def leaf_types(form: Form) -> list[TensorType]:
     match form:
         case Varying():
             return [TensorType(I32, ())] * len(form.rooms) + [TensorType(form.dtype, form.bounds)]
-        case Rows(capacity, element):
-            return [TensorType(type.dtype, (capacity, *type.shape)) for type in leaf_types(element)]
+        case Rows(capacity, element, all_set):
+            of_row = [TensorType(BOOL, ())] * (not all_set) + leaf_types(element)
+            return [TensorType(type.dtype, (capacity, *type.shape)) for type in of_row]
         case Record(_, parts):
             return [type for part in parts for type in leaf_types(part)]
     return []
@@ -233,13 +234,15 @@ def for_outside(form: Form, may_stay: Callable[[Value], bool], is_outer: Callabl
     return None
 
 
-def conform(b: Translation, packed: Packed, target: Form) -> list[Value]:
-    """The leaves that a thing has in a form that holds it."""
-    return _conform(b, packed.form, iter(packed.leaves), target, ())
+def conform(b: Translation, packed: Packed, target: Form, lead: Shape = ()) -> list[Value]:
+    """The leaves that a thing has in a form that holds it.
+
+    `lead` are the axes that the lists around the thing put in front of each leaf.
+    """
+    return _conform(b, packed.form, iter(packed.leaves), target, lead)
 
 
 def _conform(b: Translation, form: Form, leaves: Iterator[Value], target: Form, lead: Shape) -> list[Value]:
-    """`lead` are the axes that the lists around the thing put in front of each leaf."""
     match form, target:
         case None, _:
             return [b.full(lead + type.shape, 0, type.dtype) for type in leaf_types(target)]
@@ -251,12 +254,29 @@ def _conform(b: Translation, form: Form, leaves: Iterator[Value], target: Form, 
             counts = [own.get(axis) or b.broadcast(b.count(form.shape[axis]), lead) for axis in target.rooms]
             return [*counts, resized(b, next(leaves), lead + target.bounds)]
         case Rows(), Rows():
-            columns = _conform(b, form.element, leaves, target.element, (*lead, form.capacity))
+            columns = _conform_rows(b, form, leaves, target, (*lead, form.capacity))
             return [resized(b, x, lead + type.shape) for x, type in zip(columns, leaf_types(target))]
         case Record(), Record():
             pairs = zip(form.parts, target.parts)
             return [leaf for part, wanted in pairs for leaf in _conform(b, part, leaves, wanted, lead)]
     return []
+
+
+def _conform_rows(
+    b: Translation, form: Rows, leaves: Iterator[Value], target: Rows, lead: Shape
+) -> list[Value]:
+    if form.all_set:
+        marks = [] if target.all_set else [b.full(lead, True, BOOL)]
+        return marks + _conform(b, form.element, leaves, target.element, lead)
+    is_set, *own = (next(leaves) for _ in leaf_types(form))
+    columns = _conform(b, form.element, iter(own), target.element, lead)
+    # A size that the old form held is written out for every row, but an unset row has none.
+    return [is_set, *(x if x in own or is_zeros(x) else kept_rows(b, x, is_set) for x in columns)]
+
+
+def kept_rows(b: Translation, column: Value, is_kept: Value) -> Value:
+    """The others become zeros."""
+    return b.select(b.reshape(is_kept, (*is_kept.shape, *[1] * (column.rank - is_kept.rank))), column, 0)
 
 
 def resized(b: Translation, x: Value, shape: Shape) -> Value:

@@ -85,8 +85,8 @@ def _are_data(form: Form) -> list[bool]:
     match form:
         case Varying():
             return [False] * len(form.rooms) + [True]
-        case Rows(_, element):
-            return _are_data(element)
+        case Rows(_, element, all_set):
+            return [False] * (not all_set) + _are_data(element)
         case Record(kind, parts):
             return [
                 is_data and not (kind and at < len(parts) - 1)

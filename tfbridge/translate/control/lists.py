@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from tfbridge.errors import UnsupportedError
-from tfbridge.ir import DType, DynamicSlice, DynamicUpdate, Fn, Shape, Value
-from tfbridge.ir.types import I32, format_shape
+from tfbridge.ir import DType, DynamicSlice, DynamicUpdate, Fn, Value
+from tfbridge.ir.types import BOOL, I32, format_shape
 from tfbridge.translate.control import forms
 from tfbridge.translate.control.forms import Fixed, Form, Packable, Packed, Rows, Unlike, Varying
 from tfbridge.translate.driver import Translation
@@ -96,14 +96,27 @@ class ItemList(TensorList):
             return StackedList.unset(b, count, self.declared)
         element: Form = None
         for item in items:
-            element = _joined(b, element, item.form)
+            element = joined(b, element, item.form)
         rows = Rows(count, element if len(items) == count else forms.thawed(element), len(items) == count)
         given = iter(items)
         leaves = [
             forms.conform(b, Packed(None) if x is None else next(given), rows.element) for x in self.items
         ]
         columns = (b.concat([b.reshape(x, (1, *x.shape)) for x in column], 0) for column in zip(*leaves))
-        return StackedList(self.declared, b.constant(count, I32), rows, tuple(columns))
+        marks = [] if rows.all_set else [b.constant([x is not None for x in self.items], BOOL)]
+        return StackedList(self.declared, b.constant(count, I32), rows, (*marks, *columns))
+
+
+class Elements(NamedTuple):
+    """One element of a stacked list, or several along the first axis of each leaf."""
+
+    form: Form
+    leaves: Sequence[Value]
+    is_set: Value | None
+    """None if all are."""
+
+    def picked(self, pick: Callable[[Value], Value]) -> "Elements":
+        return Elements(self.form, list(map(pick, self.leaves)), self.is_set and pick(self.is_set))
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,25 +150,26 @@ class StackedList(TensorList):
             self, rows=rows, columns=tuple(forms.conform(b, Packed(self.rows, self.columns), rows))
         )
 
-    def get(self, b: Translation, position: Value) -> Any:
-        """For a position that has been checked. None if no element was ever set."""
-        if self.rows.element is None:
-            return None
-        return forms.unpack(b, Packed(self.rows.element, [_row(b, x, position) for x in self.columns]))
+    @property
+    def elements(self) -> Elements:
+        if self.rows.all_set:
+            return Elements(self.rows.element, self.columns, None)
+        return Elements(self.rows.element, self.columns[1:], self.columns[0])
 
-    def get_as(self, b: Translation, position: Value, shape: Shape) -> Value:
-        """An element whose shape the reader knows. The list does not, if the element was never set."""
-        row = _row(b, self.columns[-1], position)
-        return b.padded(forms.resized(b, row, tuple(map(bound, shape))), shape)
+    def get(self, b: Translation, position: Value) -> Elements:
+        """For a position that has been checked."""
+        return self.elements.picked(lambda column: _row(b, column, position))
 
     def put(self, b: Translation, position: Value, item: Any) -> "StackedList":
         """For a position that has been checked."""
         packed = forms.pack(b, item)
-        element = _joined(b, self.rows.element, packed.form)
+        element = joined(b, self.rows.element, packed.form)
         own = self.as_rows(
             b, replace(self.rows, element=element if self.rows.all_set else forms.thawed(element))
         )
-        leaves = forms.conform(b, packed, own.rows.element)
+        leaves = [b.constant(True, BOOL)] * (not own.rows.all_set) + forms.conform(
+            b, packed, own.rows.element
+        )
         return replace(own, columns=tuple(_with_row(b, *pair, position) for pair in zip(own.columns, leaves)))
 
     def pushed(self, b: Translation, item: Any) -> "StackedList":
@@ -168,16 +182,16 @@ class StackedList(TensorList):
 
     def lengthened(self, b: Translation, least: Value) -> "StackedList":
         """With elements that were never set added, until there are at least so many."""
-        own = self.as_rows(b, replace(self.rows, element=forms.thawed(self.rows.element)))
-        columns = (
-            own.columns if own.rows.ends_in_zeros else tuple(_cleared(b, x, own.length) for x in own.columns)
-        )
+        own = self.as_rows(b, replace(self.rows, element=forms.thawed(self.rows.element), all_set=False))
+        stale = 1 if own.rows.ends_in_zeros else len(own.columns)
+        is_in_list = b.apply(Fn.LT, b.iota([own.rows.capacity], 0), own.length)
+        columns = *(forms.kept_rows(b, x, is_in_list) for x in own.columns[:stale]), *own.columns[stale:]
         rows = Rows(b.room_for(least, own.rows.capacity), own.rows.element, all_set=False)
         own = replace(own, columns=columns).as_rows(b, rows)
         return replace(own, length=b.apply(Fn.MAX, own.length, least))
 
 
-def _joined(b: Translation, first: Form, second: Form) -> Form:
+def joined(b: Translation, first: Form, second: Form) -> Form:
     try:
         return forms.join(b, first, second)
     except Unlike as reason:
@@ -198,8 +212,3 @@ def _with_row(b: Translation, column: Value, leaf: Value, position: Value) -> Va
     if column.shape[0] < 2:
         return row if column.shape[0] else column
     return b.emit(DynamicUpdate((0,), inside=True), column, row, position)
-
-
-def _cleared(b: Translation, column: Value, length: Value) -> Value:
-    is_in_list = b.apply(Fn.LT, b.iota((column.shape[0], *[1] * (column.rank - 1)), 0), length)
-    return b.select(is_in_list, column, 0)

@@ -3,23 +3,35 @@
 from dataclasses import replace
 from typing import Any
 
-from tfbridge.errors import UnsupportedError
 from tfbridge.ir import Array, Combine, DType, Fn, Scan, Value
-from tfbridge.ir.types import I64
+from tfbridge.ir.types import I32, I64
 from tfbridge.translate.control import forms
 from tfbridge.translate.control.forms import Fixed, Varying
-from tfbridge.translate.control.lists import ItemList, PartialShape, StackedList, TensorList, is_whole, merged
+from tfbridge.translate.control.lists import (
+    Elements,
+    ItemList,
+    PartialShape,
+    StackedList,
+    TensorList,
+    is_whole,
+    merged,
+)
 from tfbridge.translate.driver import Translation
 from tfbridge.translate.mismatch import Mismatch
 from tfbridge.translate.ops._indices import take
 from tfbridge.translate.ops._list_elements import (
     after_the_first,
+    largest_size,
     partial_shape,
     require_elements,
+    shaped,
     whole_shape,
+    with_room_for,
+    with_unset_sizes,
 )
 from tfbridge.translate.registry import translates
-from tfbridge.translate.sizes import bound, same
+from tfbridge.translate.sizes import bound
+from tfbridge.translate.sizes.size import formula_of
 
 
 def _stack_items(b: Translation, items: list[Any], declared: PartialShape, dtype: DType) -> Value:
@@ -38,30 +50,33 @@ def _of_tensors(b: Translation, handle: TensorList, declared: PartialShape, dtyp
 
 
 def _shared_shape(
-    b: Translation, element: Any, counts: list[Value], count: int, first_axis: int = 0
+    b: Translation, elements: Elements, count: int, declared: PartialShape, first_axis: int = 0
 ) -> list[int]:
-    """From an axis on, the shape that the first `count` elements must share. `counts` are their Rooms'."""
-    assert isinstance(element, Varying)
-    shape = list(element.shape)
-    for axis, sizes in zip(element.rooms, counts):
-        if axis >= first_axis:
-            sizes = b.padded(sizes, [count])
-            size = b.apply(Fn.MAX, b.reduce(Combine.MAX, sizes, [0], keep_dims=False), 0)
-            b.require(b.apply(Fn.EQ, sizes, size), f"the elements differ in dimension {axis}")
-            shape[axis] = b.counted(size, element.bounds[axis])
+    """From an axis on, the shape that the first `count` elements must share. Unset ones take any."""
+    form, leaves, is_set = elements
+    assert isinstance(form, Varying)
+    shape = list(form.shape)
+    for axis, sizes in zip(form.rooms, leaves):
+        if axis < first_axis:
+            continue
+        wanted = declared[axis] if is_set and declared else None
+        size = largest_size(b, elements, axis, b.count(count)) if wanted is None else b.count(wanted)
+        fits = b.apply(Fn.EQ, sizes, size)
+        fits = b.select(is_set, fits, True) if is_set else fits
+        b.require(b.padded(fits, [count]), f"the elements differ in dimension {axis}")
+        shape[axis] = b.counted(size, form.bounds[axis]) if wanted is None else wanted
     return shape[first_axis:]
 
 
-def _stack_columns(
-    b: Translation, element: Any, columns: list[Value], count: int, declared: PartialShape
-) -> Value:
+def _stack_elements(b: Translation, elements: Elements, count: int, declared: PartialShape) -> Value:
     if not is_whole(declared):
         b.require(
             b.apply(Fn.GT, b.count(count), 0), "the shape of an element that was never set is not known"
         )
-    shape = _shared_shape(b, element, columns[:-1], count)
+    elements = shaped(b, elements, declared)
+    shape = _shared_shape(b, elements, count, declared)
     merged(declared, tuple(shape))
-    return b.padded(columns[-1], [count, *shape])
+    return b.padded(elements.leaves[-1], [count, *shape])
 
 
 @translates("TensorListStack", dtype_attr="element_dtype", host_inputs=("element_shape",))
@@ -78,7 +93,7 @@ def stack(
         rule = f"the list must have {num_elements} elements, not "
         b.require(b.apply(Fn.EQ, own.length, num_elements), rule, own.length)
     count = num_elements if num_elements >= 0 else b.counted(own.length, own.rows.capacity)
-    return _stack_columns(b, own.rows.element, list(own.columns), count, declared)
+    return _stack_elements(b, own.elements, count, declared)
 
 
 @translates("TensorListGather", dtype_attr="element_dtype", host_inputs=("element_shape",))
@@ -95,8 +110,8 @@ def gather(
     ends = (b.reduce(end, indices, [0], keep_dims=False) for end in (Combine.MIN, Combine.MAX))
     require_elements(b, own, *ends)
     own = own.as_rows(b, replace(own.rows, capacity=max(own.rows.capacity, 1)))
-    columns = [take(b, column, b.plain(indices), 0) for column in own.columns]
-    return _stack_columns(b, own.rows.element, columns, b.size_of(indices, 0), declared)
+    elements = own.elements.picked(lambda column: take(b, column, b.plain(indices), 0))
+    return _stack_elements(b, elements, b.size_of(indices, 0), declared)
 
 
 @translates("TensorListConcatV2", dtype_attr="element_dtype", host_inputs=("element_shape", "leading_dims"))
@@ -107,8 +122,9 @@ def concat(
     declared = merged(handle.declared.shape, partial_shape(element_shape))
     if not isinstance(handle, ItemList):
         own = _of_tensors(b, handle, declared, element_dtype)
-        _require_unset_lengths(own, leading_dims)
-        return _concat_columns(b, own, declared)
+        count = b.counted(own.length, own.rows.capacity)
+        elements = _with_leading_dims(b, shaped(b, own.elements, declared), count, declared, leading_dims)
+        return _concat_elements(b, elements, count, declared)
     rest = after_the_first(declared)
     for known in filter(None, handle.items):
         rest = merged(rest, after_the_first(known.shape))
@@ -128,21 +144,34 @@ def concat(
     return joined, b.constant([piece.shape[0] for piece in pieces], I64)
 
 
-def _require_unset_lengths(own: StackedList, leading_dims: Array) -> None:
-    """A stacked list does not know which elements were set, so no unset one may have a length of its own."""
-    element = own.rows.element
-    assert isinstance(element, Varying)
-    after_the_first(element.bounds)
-    length = 0 if 0 in element.rooms else element.shape[0]
-    if any(not same([given], [length]) for given in leading_dims.reshape(-1).tolist()[: own.rows.capacity]):
-        raise UnsupportedError("leading_dims gives other lengths to elements that are set at run time.")
+def _with_leading_dims(
+    b: Translation, elements: Elements, count: int, declared: PartialShape, leading_dims: Array
+) -> Elements:
+    form, _, is_set = elements
+    assert isinstance(form, Varying)
+    after_the_first(form.bounds)
+    if not is_set:
+        return elements
+    if 0 in form.rooms and (not declared or declared[0] is None):
+        elements = with_unset_sizes(b, elements, {0: largest_size(b, elements, 0, b.count(count))})
+    given = leading_dims.reshape(-1).tolist()[: is_set.size]
+    for length in {formula_of(x): x for x in given}.values():
+        if length < 0:
+            raise Mismatch(f"leading_dims must not be negative, but holds {length}")
+        elements = with_room_for(b, elements, (length, *[None] * (len(form.shape) - 1)))
+    assert isinstance(elements.form, Varying)
+    if not given or 0 not in elements.form.rooms:
+        return elements
+    others = b.part(elements.leaves[0], 0, len(given), is_set.size - len(given))
+    return with_unset_sizes(b, elements, {0: b.concat([b.constant(given, I32), others], 0)})
 
 
-def _concat_columns(b: Translation, own: StackedList, declared: PartialShape) -> tuple[Value, Value]:
-    element, (*counts, data) = own.rows.element, own.columns
+def _concat_elements(
+    b: Translation, elements: Elements, count: int, declared: PartialShape
+) -> tuple[Value, Value]:
+    element, (*counts, data), _ = elements
     assert isinstance(element, Varying)
-    count = b.counted(own.length, own.rows.capacity)
-    rest = _shared_shape(b, element, counts, count, first_axis=1)
+    rest = _shared_shape(b, elements, count, declared, first_axis=1)
     merged(after_the_first(declared), tuple(rest))
     if 0 not in element.rooms:
         whole = b.padded(data, [count, element.shape[0], *rest])

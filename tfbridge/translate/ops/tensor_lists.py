@@ -14,7 +14,6 @@ from tfbridge.translate.control.lists import (
     ItemList,
     StackedList,
     TensorList,
-    is_whole,
     merged,
 )
 from tfbridge.translate.driver import Translation
@@ -26,12 +25,12 @@ from tfbridge.translate.ops._list_elements import (
     known_position,
     partial_shape,
     require_element,
+    stacked_element,
     unset_element,
-    whole_shape,
 )
 from tfbridge.translate.ops._shared import require_min_rank
 from tfbridge.translate.registry import translates
-from tfbridge.translate.sizes import is_padded, same
+from tfbridge.translate.sizes import is_padded
 
 FEW_ROWS = 32
 """A tensor with more stays one when it becomes a list."""
@@ -148,7 +147,7 @@ def scatter(b: Translation, handle: TensorList, tensor: Value, indices: Value) -
         return own
     own = own.lengthened(b, least)
     element = forms.join(b, own.rows.element, new.rows.element)
-    own, new = (each.as_rows(b, replace(each.rows, element=element)) for each in (own, new))
+    own, new = (each.as_rows(b, replace(each.rows, element=element, all_set=False)) for each in (own, new))
     nobody = b.full([own.rows.capacity], -1, I32)
     writers = b.emit(Scatter(Combine.MAX, 0), nobody, indices, b.iota(indices.shape, 0))
     is_written = b.apply(Fn.GE, writers, 0)
@@ -173,20 +172,10 @@ def resize(b: Translation, handle: TensorList, size: Value) -> TensorList:
 @translates("TensorListGetItem", host_inputs=("element_shape",), **_OF_ANY)
 def get_item(b: Translation, handle: TensorList, index: Value, element_shape: Array) -> Any:
     if isinstance(handle, ItemList) and (position := known_position(b, handle, index)) is not None:
-        item, others = handle.items[position], handle.items
-    else:
-        own = handle.stacked(b)
-        item, others = _stacked_item(b, own, require_element(b, own, index), element_shape), ()
-    return unset_element(b, handle, element_shape, others) if item is None else item
-
-
-def _stacked_item(b: Translation, own: StackedList, position: Value, element_shape: Array) -> Any:
-    """A gradient's list has elements that were never set, so its reads say what shape they expect."""
-    item, hint = own.get(b, position), partial_shape(element_shape)
-    if own.rows.all_set or not isinstance(item, Value) or not is_whole(hint):
-        return item
-    shape = whole_shape(hint, ())
-    return own.get_as(b, position, shape) if len(shape) == item.rank and not same(shape, item.shape) else item
+        item = handle.items[position]
+        return unset_element(b, handle, element_shape, handle.items) if item is None else item
+    own = handle.stacked(b)
+    return stacked_element(b, own, require_element(b, own, index), element_shape)
 
 
 @translates("TensorListSetItem", **_OF_ANY)
@@ -227,14 +216,12 @@ def push_back(b: Translation, handle: TensorList, tensor: Any) -> TensorList:
 @translates("TensorListPopBack", host_inputs=("element_shape",), **_OF_ANY)
 def pop_back(b: Translation, handle: TensorList, element_shape: Array) -> tuple[TensorList, Any]:
     b.require(b.apply(Fn.GT, length(b, handle), 0), "the list is empty, so there is nothing to pop")
-    rest: TensorList
     if isinstance(handle, ItemList):
         rest, item = handle.holding(handle.items[:-1]), handle.items[-1]
-    else:
-        own = handle.stacked(b)
-        rest = own = own.shortened(b.sub(own.length, 1))
-        item = own.get(b, own.length)
-    return rest, unset_element(b, handle, element_shape, ()) if item is None else item
+        return rest, unset_element(b, handle, element_shape, ()) if item is None else item
+    own = handle.stacked(b)
+    own = own.shortened(b.sub(own.length, 1))
+    return own, stacked_element(b, own, own.length, element_shape)
 
 
 @translates("TensorListLength", shape_inputs=("handle",))
