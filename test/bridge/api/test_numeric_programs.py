@@ -127,6 +127,14 @@ def test_an_augmentation_layer(name, monkeypatch):
     check_program(lambda images: layer(images, training=True), images, variables=layer.variables)
 
 
+def test_equalization_with_all_of_its_256_bins():
+    layer, images = layers.Equalization(), np.float32(np.random.default_rng(0).beta(2, 5, (2, 9, 8, 1)) * 255)
+    expected = layer(images, training=True)
+    with counted(cluster_runs=1):
+        actual = tfbridge.function(lambda x: layer(x, training=True), **ON_CPU)(images)
+    assert_close(actual, expected)
+
+
 def test_a_gaussian_process_with_its_gradients():
     def program(x, y, new, logs):
         def kernel(a, b):
