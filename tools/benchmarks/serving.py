@@ -1,7 +1,7 @@
 """Times requests of random sizes: in a new process after `warm`, and from an empty cache.
 
 A request's own run is its time in a later pass over the same requests, when nothing is left to load.
-Building an exact program for each request would take too long, so a sample of them is timed both ways,
+Tuning an exact program for each request would take too long, so a sample of them is timed both ways,
 and the total for exact programs is the later pass's total times the sample's ratio.
 """
 
@@ -13,7 +13,6 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import as_completed
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,7 +22,6 @@ import numpy as np
 import tfbridge
 from tfbridge.ir import Array, TensorType
 from tfbridge.runtime.bundle import Bundle
-from tfbridge.runtime.warming.planners import plan_elsewhere
 from tools.benchmarks import gpu
 from tools.benchmarks.sweep.turns import Turns
 from tools.benchmarks.trial_process import Worker
@@ -32,7 +30,8 @@ from tools.models.comparison import limit
 from tools.models.recipes import LENGTH, Size
 
 REQUESTS = 500
-SAMPLE = 16
+SAMPLE = 8
+"""The requests are put in order of size and cut into so many shares. Each gives its middle one."""
 SETTLING = 50
 """From an empty cache, the waits of so many requests are not counted."""
 BATCHES = 1, 64
@@ -90,7 +89,8 @@ class Server:
         )
         shapes = [self._input.shape_at(Size(*each)) for each in drawn.tolist()]
         self._requests = [self._largest.reshape(-1)[: math.prod(shape)].reshape(shape) for shape in shapes]
-        self._sample = self._requests[:SAMPLE]
+        share = max(len(self._requests) // SAMPLE, 1)
+        self._sample = sorted(self._requests, key=np.size)[share // 2 :: share][:SAMPLE]
         if not job.small:
             gpu.backend()
 
@@ -103,12 +103,11 @@ class Server:
             if not stored.load_recipe(self._job.directory, self._job.name).sizes:
                 model(self._largest)  # Only data shows how much room the counts need.
             model.warm([batches, *(lengths if size == LENGTH else size for size in self._input.shape)])
-        seconds, executable = time.perf_counter() - start, model._executable
-        entries = [x for family in executable.router.families() for x in family.entries() if x.is_warmed]
-        visits = [each for x in self._sample for each in executable.visits([x], model._weights, True)]
-        requests = [replace(x.request, sizing=x.router.family(x.request).counting) for x in visits]
-        plan_elsewhere(executable.router.compiler, requests, entries[0].granted(model._weights))
-        return {"programs": len(entries), "warm_seconds": seconds}
+        seconds, families = time.perf_counter() - start, model._executable.router.families()
+        return {
+            "programs": sum(x.is_warmed for each in families for x in each.entries()),
+            "warm_seconds": seconds,
+        }
 
     def serve_at_once(self) -> dict[str, Any]:
         start, self._model = time.perf_counter(), self._load()
@@ -130,6 +129,7 @@ class Server:
         executable, weights = self._model._executable, self._model._weights
         with gpu.tuning_in_turns(self._turns):
             for x in self._sample:
+                self._model.warm(x.shape)  # It is tuned for this shape, and borrows from no other program.
                 for visit in executable.visits([TensorType.of(x)], weights, True):
                     executable.compiled([x], weights, visit.request.streamed)
             tfbridge.wait_for_tuning()
