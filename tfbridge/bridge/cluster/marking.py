@@ -75,6 +75,9 @@ def _examine(node: ProtoNode, graph: ProtoGraph, disabled_ops: Collection[str]) 
         return f"tfbridge has no translator for {node.op}"
     if node.op in kinds.STRUCTURED and not node.bodies:
         return "its functions are not available"
+    if ports := graph.mistyped_inputs(node):
+        # TensorFlow discards a graph that Grappler has broken, but only if it can see the fault.
+        return f"its input {ports[0]} has the wrong dtype"
     for body in node.bodies:
         for inner in body.nodes.values():
             if inner.name in body.arguments or is_untranslated(inner):

@@ -191,6 +191,12 @@ class ProtoGraph:
             ref = node.inputs[0]
         return ref
 
+    def mistyped_inputs(self, node: ProtoNode) -> list[int]:
+        """The ports that are given another dtype than they take."""
+        given = (self.nodes[ref.node].output_types()[ref.output : ref.output + 1] for ref in node.inputs)
+        pairs = enumerate(zip(node.input_types(), given))
+        return [port for port, (wanted, found) in pairs if found and found != [wanted]]
+
     def redirect(self, moves: Mapping[Ref, Ref]) -> None:
         """Point every edge, data or control, at the new home of its source."""
 

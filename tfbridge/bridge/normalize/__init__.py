@@ -15,6 +15,7 @@ from tfbridge.bridge.normalize.conditions import raise_conditions
 from tfbridge.bridge.normalize.frames import raise_frames
 from tfbridge.bridge.normalize.fused import expand_fused_ops
 from tfbridge.bridge.normalize.generators import split_generators
+from tfbridge.bridge.normalize.pools import restore_pools
 from tfbridge.bridge.normalize.random import pass_seeds_in, split_random_ops
 from tfbridge.bridge.normalize.sums import restore_sums
 from tfbridge.bridge.normalize.variables import free_weights, split_gathers
@@ -53,6 +54,7 @@ class Normalizer:
     def _simplify(self, graph: ProtoGraph, keep: Container[str], depth: int, is_step: bool = False) -> None:
         inline_calls(graph, self.library, keep, self.options)
         graph.prune()
+        restore_pools(graph)
         place_writes(graph)
         expand_fused_ops(graph, keep)
         restore_sums(graph, keep)
