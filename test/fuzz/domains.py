@@ -104,6 +104,8 @@ def _why_undefined(op, arrays, attrs):
         return "how far NaN spreads depends on the algorithm"
     if op in ("Lu", "Qr") and x.dtype in COMPLEX:
         return "pivots and reflections may be chosen otherwise"
+    if op == "Qr" and (np.signbit(x) & (x == 0)).any():
+        return "the sign of a zero may choose the reflection"
     if op == "NextAfter" and (x == 0).any():
         return "the result is subnormal"
     if op == "Range" and not _is_finite(*arrays):
@@ -153,6 +155,8 @@ def _why_tensorflow_slips(op, arrays, attrs):
         return "the kernel refuses all but a few such ranges, so the op is left to TensorFlow"
     if op.startswith("FusedBatchNorm") and x.ndim == 5 and not x.size:
         return "the result has rank 4, against the op's shape function"
+    if op == "Conv" and attrs.get("batch_dims", 1) != 1 and not x.size:
+        return "an empty result has one batch axis, against the op's shape function"
     if op.startswith("DepthwiseConv2dNativeBackprop") and max(attrs.get("dilations", [1])) > 1:
         return "the kernel ignores the dilations"
     if "Conv" in op and "Backprop" in op and 0 in arrays[-1].shape[1:-1]:
