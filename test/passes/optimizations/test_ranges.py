@@ -73,6 +73,7 @@ UNSAFE = {
     "large mean, small scale": (F32, X + 1e4, PICK, (SUB, 1e4), (MUL, RAMP / 3000)),
     "large mean and an offset": (F32, X + 1e4, PICK, (SUB, np.full(8, 1e4)), (ADD, RAMP / 7)),
     "float16 mean": (F16, X + 200, PICK, (SUB, 200), (MUL, RAMP)),
+    "float16 mean, small scale": (F16, X + 200, PICK, (SUB, 200), (MUL, RAMP / 1000)),
 }
 
 

@@ -16,10 +16,8 @@ _INPUT_SIZE = 32
 _INPUT_SPREAD = 0.8
 """A faint input's lost digits must vanish in the results' rounding, though it exceeds the others by this
 power of the largest number: 7,000 times in float16."""
-_USUAL_OFFSET = 16
-"""Normalised data has no larger offsets."""
-_MOST_OFFSET = 1 << 10
-"""Beyond this many times what inputs of size 1 give, even a small offset is there to cancel the product."""
+_MOST_OFFSET = 16
+"""Beyond this many times what inputs of size 1 give, an offset may be there to cancel the product."""
 
 
 @dataclass(frozen=True)
@@ -86,8 +84,7 @@ class FoldIsSafe:
 def _cancels_little(by_channel: Array, offset: Array) -> bool:
     """An offset far above the weights, such as a mean of 1e4, would magnify the folded weights' rounding."""
     reach = np.maximum(by_channel, by_channel.mean())
-    limit = np.minimum(_USUAL_OFFSET * np.maximum(reach, 1), _MOST_OFFSET * reach)
-    return bool(((offset <= limit) | (by_channel == 0)).all())
+    return bool(((offset <= _MOST_OFFSET * reach) | (by_channel == 0)).all())
 
 
 def _scaled_sums(kept: str, sizes: Array, scale: Array) -> Array:
