@@ -104,6 +104,8 @@ def _why_undefined(op, arrays, attrs):
         return "how far NaN spreads depends on the algorithm"
     if op in ("Lu", "Qr") and x.dtype in COMPLEX:
         return "pivots and reflections may be chosen otherwise"
+    if op == "MatrixTriangularSolve" and x.ndim > 1 and not np.diagonal(x, 0, -2, -1).all():
+        return "the matrix is singular, and where NaN lies depends on the algorithm"
     if op == "Qr" and (np.signbit(x) & (x == 0)).any():
         return "the sign of a zero may choose the reflection"
     if op == "NextAfter" and (x == 0).any():
@@ -137,6 +139,8 @@ def _why_tensorflow_slips(op, arrays, attrs):
         return "only oneDNN's kernel takes dilations"
     if op in ("BroadcastArgs", "BroadcastGradientArgs") and any((sizes < 0).any() for sizes in arrays):
         return "the kernel takes negative sizes"
+    if op in ("MaxPoolV2", "MaxPoolGradV2") and any(x.size == 4 and x.ndim > 1 for x in arrays[-2:]):
+        return "the kernel takes a window of any rank, against the op's shape function"
     if op == "Einsum" and len(arrays) > 1 and not x.size and arrays[1].size:
         return "the kernel takes a label's size of 0 for one that is not yet known"
     if (

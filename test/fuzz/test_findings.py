@@ -158,3 +158,19 @@ def test_infinity_reaches_the_gradient_of_an_aligned_image_of_one_row():
     grads[0, 1, 1] = -np.inf
     image = tf.zeros([1, 1, 4, 1])
     check(lambda x: raw.ResizeBilinearGrad(grads=x, original_image=image, align_corners=True), grads)
+
+
+@pytest.mark.parametrize("numbers", [[7, 7], [7, 8]])
+def test_a_counted_size_of_1_broadcasts_where_shapes_may_be_incompatible(numbers):
+    def differ(x, y):
+        return raw.NotEqual(x=tf.unique(x).y, y=y, incompatible_shape_error=False)
+
+    check(differ, np.int32(numbers), np.int32([6, 7, 8]))
+
+
+def test_a_pool_s_window_may_be_counted():
+    def pooled(x, numbers, strides):
+        ksize = tf.size(tf.unique(numbers).y) + np.int32([0, 1, 1, 0])
+        return raw.MaxPoolV2(input=x, ksize=ksize, strides=strides, padding="SAME")
+
+    check(pooled, f32[1, 4, 4, 2], np.int32([7, 7]), np.int32([1, 2, 2, 1]))

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from test.fuzz.generators.registry import generates
-from tfbridge.ir.types import F32, I32, I64
+from tfbridge.ir.types import F32, FLOATS, I32, I64
 
 
 def _index_dtype(g):
@@ -196,7 +196,7 @@ def _boxes(g, shape, dtype):
 
 @generates("NonMaxSuppressionV2 NonMaxSuppressionV3 NonMaxSuppressionV4 NonMaxSuppressionV5", weight=0.3)
 def suppress(g, op):
-    scores, version = g.operand(rank=1), int(op[-1])
+    scores, version = g.operand(rank=1, dtypes=g.dtypes & FLOATS), int(op[-1])
     sigma = g.pick([0, 0.5]) if scores.dtype == F32 else 0
     settings = [g.pick([0, 0.23, 0.57, 1]), g.pick([-np.inf, -0.3, 0.1]), sigma][: [1, 2, 2, 3][version - 2]]
     flags = g.flags("pad_to_max_output_size") if version > 3 else {}

@@ -9,6 +9,7 @@ from tfbridge.translate.ops._complex import joined, parts
 from tfbridge.translate.ops._numerics import along, clip
 from tfbridge.translate.ops._shared import require_same_shape
 from tfbridge.translate.registry import translates
+from tfbridge.translate.sizes import is_padded
 
 _PREDICATES = {
     "Equal": Fn.EQ,
@@ -31,7 +32,10 @@ def predicate(b: Builder, x: Value, y: Value, *, node: TFNode) -> Value:
 
 @translates("Equal", "NotEqual")
 def equality(b: Builder, x: Value, y: Value, *, incompatible_shape_error: bool, node: TFNode) -> Value:
-    if not incompatible_shape_error and broadcast_conflict(x.shape, y.shape):
+    # A padded size may be 1 after all. The Mismatch below has the op translated again, with exact sizes.
+    if not (incompatible_shape_error or is_padded(*x.shape, *y.shape)) and broadcast_conflict(
+        x.shape, y.shape
+    ):
         return b.constant(node.op == "NotEqual", BOOL)
     return predicate(b, x, y, node=node)
 

@@ -214,8 +214,9 @@ def _unsupported_format(attrs: Mapping[str, Any]) -> str | None:
 
 
 def _with_window(ksize: Array, strides: Array, padding: str, data_format: str) -> TFNode:
-    """A pool that has its window as attributes."""
-    window = {"ksize": host_ints("ksize", ksize), "strides": host_ints("strides", strides)}
+    """A pool that has its window as attributes, and so needs it exactly."""
+    given = {"ksize": ksize, "strides": strides}
+    window = {name: tuple(map(int, host_ints(name, sizes))) for name, sizes in given.items()}
     for name, sizes in window.items():
         if len(sizes) != 4 or min(sizes) < 1:
             raise Mismatch(f"{name} must be 4 positive numbers, but is {list(sizes)}")
