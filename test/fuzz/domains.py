@@ -129,8 +129,14 @@ def _why_tensorflow_slips(op, arrays, attrs):
         return "a band matrix spreads NaN to channels outside the window"
     if "Pool3D" in op and _starts_inside(x.tolist() if "Grad" in op and x.ndim == 1 else x.shape, attrs):
         return "Eigen pads by a negative amount, against the documented rule"
-    if op == "Conv3D" and _starts_inside(x.shape, attrs | {"ksize": [1, *arrays[1].shape[:3], 1]}):
-        return "Eigen pads by a negative amount, against the documented rule"
+    if op in ("Conv3D", "Conv") and arrays[1].ndim == 5 and x.ndim >= 4:
+        image, window = (1, *x.shape[-4:]), arrays[1].shape[:3]
+        if _starts_inside(image, attrs | {"ksize": [1, *window, 1]}):
+            return "Eigen pads by a negative amount, against the documented rule"
+        if USES_ONEDNN and x.dtype == BF16 and image[-1] == 1 and image[1] < window[0]:
+            return "oneDNN's result for one channel, in an image shallower than the window, is arbitrary"
+    if op == "ReverseSequence" and x.ndim > 5:
+        return "the kernel stops at rank 5"
     if (
         op.startswith("Conv3D")
         and max(attrs.get("dilations", [1])) > 1

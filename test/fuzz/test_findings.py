@@ -7,7 +7,7 @@ import pytest
 
 import tfbridge
 from test.support.bridge import ON_CPU, counted
-from test.support.numbers import assert_close, f16, f32
+from test.support.numbers import assert_close, f16, f32, f64
 from test.support.oracle import check, check_error
 
 tf = pytest.importorskip("tensorflow")
@@ -174,3 +174,12 @@ def test_a_pool_s_window_may_be_counted():
         return raw.MaxPoolV2(input=x, ksize=ksize, strides=strides, padding="SAME")
 
     check(pooled, f32[1, 4, 4, 2], np.int32([7, 7]), np.int32([1, 2, 2, 1]))
+
+
+@pytest.mark.parametrize("op", ["Conv", "Conv3D"])
+def test_a_long_stride_starts_at_the_volume_s_edge(op):
+    def convolved(padding):
+        return lambda x, w: getattr(raw, op)(input=x, filter=w, strides=[1, 1, 3, 1, 1], padding=padding)
+
+    # Neither pads here, but TensorFlow's own SAME kernel starts at the second row.
+    check(convolved("SAME"), f64[2, 3, 3, 3, 2], f64[1, 1, 1, 2, 3], reference=convolved("VALID"))
