@@ -2,6 +2,7 @@
 
 import functools
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -110,3 +111,11 @@ def open_gpu(tmp_path, monkeypatch):
     from test.support.clocked import opener
 
     return opener(tmp_path, monkeypatch)
+
+
+@pytest.fixture
+def default_handler():
+    """A process that a shell starts in the background ignores Ctrl-C."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)

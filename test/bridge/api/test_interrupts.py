@@ -23,13 +23,7 @@ from tfbridge.ir import Fn
 
 BRIDGE = str(Path(kernel.__file__).parents[1])
 X = f32[4, 4].draw(0)
-
-
-@pytest.fixture(autouse=True)
-def default_handler():
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, previous)
+pytestmark = pytest.mark.usefixtures("default_handler")
 
 
 def interrupted_at(moment, work):

@@ -59,6 +59,7 @@ def test_a_cluster_that_the_backend_refuses_runs_in_tensorflow_once():
     assert_close(y.numpy(), X @ weight.numpy())
 
 
+@pytest.mark.usefixtures("default_handler")
 def test_ctrl_c_after_a_write_does_not_write_again():
     variable, run = tf.Variable(0.0), Executable.run
 
