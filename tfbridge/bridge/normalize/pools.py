@@ -22,7 +22,7 @@ def restore_pools(graph: ProtoGraph) -> None:
                 restored[inputs[port]] = _with_pool_last(graph, *chain)
             if pool := restored.get(inputs[port]):
                 inputs[port] = Ref(pool.node, 1)
-        graph.add(replace(node, inputs=tuple(inputs)) if inputs != list(node.inputs) else node)
+                graph.add(replace(node, inputs=tuple(inputs)))
     graph.redirect(restored)
 
 

@@ -167,9 +167,8 @@ class StackedList(TensorList):
         own = self.as_rows(
             b, replace(self.rows, element=element if self.rows.all_set else forms.thawed(element))
         )
-        leaves = [b.constant(True, BOOL)] * (not own.rows.all_set) + forms.conform(
-            b, packed, own.rows.element
-        )
+        marks = [] if own.rows.all_set else [b.constant(True, BOOL)]
+        leaves = marks + forms.conform(b, packed, own.rows.element)
         return replace(own, columns=tuple(_with_row(b, *pair, position) for pair in zip(own.columns, leaves)))
 
     def pushed(self, b: Translation, item: Any) -> "StackedList":

@@ -33,9 +33,8 @@ def predicate(b: Builder, x: Value, y: Value, *, node: TFNode) -> Value:
 @translates("Equal", "NotEqual")
 def equality(b: Builder, x: Value, y: Value, *, incompatible_shape_error: bool, node: TFNode) -> Value:
     # A padded size may be 1 after all. The Mismatch below has the op translated again, with exact sizes.
-    if not (incompatible_shape_error or is_padded(*x.shape, *y.shape)) and broadcast_conflict(
-        x.shape, y.shape
-    ):
+    may_conflict = not incompatible_shape_error and not is_padded(*x.shape, *y.shape)
+    if may_conflict and broadcast_conflict(x.shape, y.shape):
         return b.constant(node.op == "NotEqual", BOOL)
     return predicate(b, x, y, node=node)
 

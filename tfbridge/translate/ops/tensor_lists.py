@@ -8,14 +8,7 @@ from tfbridge.errors import UnsupportedError
 from tfbridge.ir import Array, Combine, DType, Fn, Scatter, Value
 from tfbridge.ir.types import I32, I64
 from tfbridge.translate.control import forms
-from tfbridge.translate.control.lists import (
-    MOST_ITEMS,
-    Declared,
-    ItemList,
-    StackedList,
-    TensorList,
-    merged,
-)
+from tfbridge.translate.control.lists import MOST_ITEMS, Declared, ItemList, StackedList, TensorList, merged
 from tfbridge.translate.driver import Translation
 from tfbridge.translate.mismatch import Mismatch
 from tfbridge.translate.nodes import ForeignType
@@ -28,6 +21,7 @@ from tfbridge.translate.ops._list_elements import (
     stacked_element,
     unset_element,
 )
+from tfbridge.translate.ops._numerics import along
 from tfbridge.translate.ops._shared import require_min_rank
 from tfbridge.translate.registry import translates
 from tfbridge.translate.sizes import is_padded
@@ -152,7 +146,7 @@ def scatter(b: Translation, handle: TensorList, tensor: Value, indices: Value) -
     writers = b.emit(Scatter(Combine.MAX, 0), nobody, indices, b.iota(indices.shape, 0))
     is_written = b.apply(Fn.GE, writers, 0)
     columns = [
-        b.select(b.reshape(is_written, (writers.size, *[1] * (old.rank - 1))), take(b, rows, writers, 0), old)
+        b.select(along(b, is_written, 0, old.rank), take(b, rows, writers, 0), old)
         for old, rows in zip(own.columns, new.columns)
     ]
     return replace(own, columns=tuple(columns))
