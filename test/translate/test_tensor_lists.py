@@ -6,6 +6,7 @@ import pytest
 from test.support.numbers import f32
 from test.support.oracle import check, check_error, tf
 from test.translate.helpers import raw
+from tfbridge.errors import UnsupportedError
 
 FLOAT = tf.float32
 UNKNOWN = -1
@@ -147,3 +148,25 @@ def test_lengths_must_add_up():
         return raw.TensorListLength(raw.TensorListSplit(x, UNKNOWN, lengths))
 
     check_error(count, f32[4, 3], np.int64([1, 2]), match="add up to 4")
+
+
+def _scattered(x, y, indices):
+    return raw.TensorListScatterIntoExistingList(raw.TensorListFromTensor(x, UNKNOWN), y, indices)
+
+
+def _summed(x, y, indices):
+    unset = raw.TensorListReserve(UNKNOWN, 2, FLOAT)
+    first, second = (
+        raw.TensorListSetItem(unset, indices[0], x),
+        raw.TensorListSetItem(unset, 1 - indices[0], y),
+    )
+    return tf.raw_ops.AddN(inputs=[first, second])
+
+
+@pytest.mark.parametrize("mix", [_scattered, _summed])
+def test_elements_of_two_ranks_at_fed_positions_are_refused_by_name(mix):
+    def first(x, y, indices):
+        return raw.TensorListGetItem(mix(x, y, indices), 0, UNKNOWN, FLOAT)
+
+    with pytest.raises(UnsupportedError, match="cannot stack a list's elements: it holds tensors of rank"):
+        check(first, f32[3, 2], f32[1, 2, 2], np.int32([1]))

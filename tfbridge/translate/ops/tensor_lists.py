@@ -7,8 +7,15 @@ from typing import Any
 from tfbridge.errors import UnsupportedError
 from tfbridge.ir import Array, Combine, DType, Fn, Scatter, Value
 from tfbridge.ir.types import I32, I64
-from tfbridge.translate.control import forms
-from tfbridge.translate.control.lists import MOST_ITEMS, Declared, ItemList, StackedList, TensorList, merged
+from tfbridge.translate.control.lists import (
+    MOST_ITEMS,
+    Declared,
+    ItemList,
+    StackedList,
+    TensorList,
+    joined,
+    merged,
+)
 from tfbridge.translate.driver import Translation
 from tfbridge.translate.mismatch import Mismatch
 from tfbridge.translate.nodes import ForeignType
@@ -140,7 +147,7 @@ def scatter(b: Translation, handle: TensorList, tensor: Value, indices: Value) -
     if not new.rows.capacity:
         return own
     own = own.lengthened(b, least)
-    element = forms.join(b, own.rows.element, new.rows.element)
+    element = joined(b, own.rows.element, new.rows.element)
     own, new = (each.as_rows(b, replace(each.rows, element=element, all_set=False)) for each in (own, new))
     nobody = b.full([own.rows.capacity], -1, I32)
     writers = b.emit(Scatter(Combine.MAX, 0), nobody, indices, b.iota(indices.shape, 0))
