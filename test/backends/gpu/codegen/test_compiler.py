@@ -5,7 +5,7 @@ import pytest
 from test.backends.gpu.codegen.test_attention import attend, softmax
 from test.backends.gpu.codegen.test_attention_gradients import operands, step
 from test.backends.gpu.codegen.test_convolutions import SAME
-from test.support.kernels import build
+from test.support.kernels import build, dot
 from test.support.numbers import Random, bf16, f16, f32, f64, i32, i64
 from tfbridge import stats
 from tfbridge.backends.gpu.candidates.offers import candidates, default_launch
@@ -132,3 +132,12 @@ def test_ptxas_never_meets_a_pair_of_shorts(monkeypatch):
     (code,) = codes_of(lambda b, x: b.add(x, 3), Random(I16, (4096, 1024)))
     building.build(code, 90, False)
     assert "add.s16x2" in seen[0] and "16x2" not in unpacked(seen[0])
+
+
+def test_a_copied_product_keeps_room_for_two_blocks_when_its_sizes_become_arguments():
+    graph, _ = build(lambda b, x, y: b.apply(Fn.TANH, dot(b, x, y)), f16[8200, 128], f16[128, 1024])
+    (kernel,) = lower(optimize(graph), ASSUMED).kernels
+    write = candidates(kernel, False, ASSUMED)["copied 128/8"]
+    literal, general = (write(Numbers(fixed))[0].call.code for fixed in (None, frozenset()))
+    binaries = compile_all([literal, general], ASSUMED.architecture, as_ptx=True)
+    assert b".maxnreg 128" in binaries[general].image and b".maxnreg" not in binaries[literal].image

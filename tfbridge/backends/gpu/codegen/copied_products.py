@@ -27,6 +27,8 @@ LEAST_WAVES = 2
 LEAST_DEPTH = 64
 LINE_BYTES = 128
 """How deep a tile is."""
+PAIRED_SUMS = 64
+"""With so few sums in a thread, the registers of two blocks can fit on a multiprocessor."""
 
 
 def copied_tilings(kernel: Kernel, target: Target) -> list[ProductTiling]:
@@ -68,7 +70,8 @@ def write_copied_product(kernel: Kernel, tiling: ProductTiling, target: Target, 
 
     operands = described(x, [rows, depth]), described(y, [depth, columns])
     stage_bytes = (rows.block + columns.block) * depth.block * x.dtype.itemsize
-    blocks = target.multiprocessors * max(target.shared_bytes // (tiling.stages * stage_bytes), 1)
+    resident = max(target.shared_bytes // (tiling.stages * stage_bytes), 1)
+    blocks = target.multiprocessors * resident
     sides = [rows, columns] if rows.axis.extent >= columns.axis.extent else [columns, rows]
     with source.share_tiles(sides, blocks):
         result = Tile(source, [rows, columns])
@@ -85,4 +88,7 @@ def write_copied_product(kernel: Kernel, tiling: ProductTiling, target: Target, 
         result.define(contraction, total)
         for store in kernel.stores:
             result.store(store)
-    return source.finish(blocks, tiling.warps, tiling.stages, contract=True)
+    # Sizes in arguments take more registers, and a tiling that won with two blocks would be left with one.
+    few_sums = rows.block * columns.block <= PAIRED_SUMS * 32 * tiling.warps
+    paired = resident > 1 and few_sums and numbers.fixed is not None
+    return source.finish(blocks, tiling.warps, tiling.stages, contract=True, resident_blocks=1 + paired)

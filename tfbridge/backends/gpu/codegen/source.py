@@ -164,7 +164,9 @@ class Source:
         self._depth -= 1
         self.memo = outer
 
-    def finish(self, blocks: int, warps: int, stages: int = 1, contract: bool = False) -> Launch:
+    def finish(
+        self, blocks: int, warps: int, stages: int = 1, contract: bool = False, resident_blocks: int = 1
+    ) -> Launch:
         number_type = "i64" if self.wide else "i32"
         arguments = (
             *(
@@ -173,7 +175,7 @@ class Source:
             ),
             *(Argument(name, number_type, variable.aligned) for variable, name in self._variables.items()),
         )
-        code = Code(kernel_text(arguments, self._lines), arguments, warps, stages, contract)
+        code = Code(kernel_text(arguments, self._lines), arguments, warps, stages, contract, resident_blocks)
         numbers = tuple(variable.value for variable in self._variables)
         return Launch(Generated(code, blocks, numbers), tuple(self._pointers))
 

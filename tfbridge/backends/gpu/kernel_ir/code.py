@@ -32,6 +32,8 @@ class Code:
     stages: int = 1
     contract: bool = False
     """Whether a multiplication and an addition may round once."""
+    resident_blocks: int = 1
+    """How many blocks must fit on a multiprocessor at once, which limits a thread's registers."""
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,8 @@ gdc_wait, gdc_launch_dependents, num_warps = (
     for name in ("gdc_wait", "gdc_launch_dependents", "num_warps")
 )
 
+MULTIPROCESSOR_REGISTERS, THREAD_REGISTERS = 1 << 16, 255
+
 
 class Assembly(NamedTuple):
     cubin: bytes
@@ -56,6 +58,9 @@ def compile_function(function: Callable[..., Any], code: Code, architecture: int
     signature = {argument.name: argument.type_on(has_float8) for argument in code.arguments}
     hints = {(i,): [["tt.divisibility", 16]] for i, argument in enumerate(code.arguments) if argument.aligned}
     options = {"num_warps": code.warps, "num_stages": code.stages, "enable_fp_fusion": code.contract}
+    registers = MULTIPROCESSOR_REGISTERS // (32 * code.warps * code.resident_blocks)
+    if code.resident_blocks > 1 and registers < THREAD_REGISTERS:
+        options["maxnreg"] = registers
     source = _ASTSource(triton.jit(function), signature, {}, hints)
     target = _GPUTarget("cuda", architecture, 32)
     compiled = triton.compile(source, target=target, options=options)
