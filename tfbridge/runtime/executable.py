@@ -115,7 +115,7 @@ class Executable:
 
     def _request(self, inputs: Sequence[Any], weights: Weights, streamed: bool) -> Request:
         self.resume(weights)
-        types = tuple(TensorType.of(x) for x in [*inputs, *(w.stored for w in weights.each)])
+        types = tuple(map(TensorType.of, inputs)) + weights.types
         values = {port: self._host_value(port, inputs, weights).copy() for port in self._host_ports}
         return Request(types, values, tuple(self._in_place(inputs)), streamed)
 

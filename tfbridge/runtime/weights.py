@@ -5,11 +5,12 @@ import hashlib
 import threading
 import weakref
 from collections.abc import Collection, Iterable
+from functools import cached_property
 from typing import Any, Protocol, TypeAlias
 
 from tfbridge.backends.base import Arrangement, Backend, Resident, Settings, WeightSet, arranged
 from tfbridge.counters import count
-from tfbridge.ir import Array
+from tfbridge.ir import Array, TensorType
 
 SMALL_BYTES = 64 << 10
 """A weight of up to this size stays on the backend, even if programs read only what is made from it."""
@@ -112,6 +113,10 @@ class Weights:
         """What each program takes in their place."""
         self.variants: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
         """For each signature, the program whose assumptions they meet."""
+
+    @cached_property
+    def types(self) -> tuple[TensorType, ...]:
+        return tuple(TensorType.of(weight.stored) for weight in self.each)
 
     def catch_up(self) -> None:
         """Take the present token of each variable. Needs the backend's `state_lock`."""

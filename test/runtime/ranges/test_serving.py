@@ -1,6 +1,7 @@
 """Calls of many sizes: what they compile, and that their answers are those of exact programs."""
 
 import gc
+import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,16 +10,17 @@ import pytest
 
 import tfbridge
 from test.support.bridge import counted, warnings_in
-from test.support.clusters import bundle, constant, perceptron
+from test.support.clusters import PLAIN, bundle, constant, perceptron
 from test.support.numbers import assert_close, f32
 from test.support.state import Step, subgraph
 from tfbridge.backends.base import Settings
 from tfbridge.errors import InputError, NotProfitable, ShapeError
-from tfbridge.ir.types import F32, I32
+from tfbridge.ir.types import F32, I32, TensorType
 from tfbridge.runtime import programs
 from tfbridge.runtime.executable import Executable
 from tfbridge.runtime.options import Options
 from tfbridge.runtime.ranges import router, tightening
+from tfbridge.runtime.weights import Weight, Weights
 
 on_each_backend = pytest.mark.parametrize(
     "backend", ["CPU", "INTERPRETER", pytest.param("GPU", marks=pytest.mark.gpu)]
@@ -275,3 +277,22 @@ def test_a_range_ends_where_a_table_of_positions_does():
             assert_close(add.run([x := f32[size].draw(1)])[0], x + table[:size])
     with pytest.raises(InputError, match="101"):
         add.run([f32[101].draw(1)])
+
+
+def test_a_new_shape_looks_at_no_weight(monkeypatch):
+    model, reference = perceptron(width=8, depth=12, backend="CPU")
+    model.warm([(1, 32), 8])
+    model(f32[2, 8].draw(0))
+    hashed, plain = [], TensorType.__hash__
+    monkeypatch.setattr(TensorType, "__hash__", lambda type: hashed.append(type) or plain(type))
+    with counted(cluster_compiles=0):
+        assert_close(model(x := f32[5, 8].draw(0)), reference(x))
+    assert len(hashed) < 12
+
+
+def test_weights_of_other_shapes_get_programs_of_their_own():
+    model = bundle([("y", "MatMul", ["x", "w"], PLAIN)], ["x"], {"w": f32[4, 3].draw(0)}, backend="CPU")
+    for rows, columns in itertools.product([2, 5, 7], [3, 6]):
+        x, w = f32[rows, 4].draw(0), f32[4, columns].draw(1)
+        assert_close(model._executable.run([x], Weights([Weight(w)]))[0], x @ w)
+    assert len(model._executable.router.families()) == 2

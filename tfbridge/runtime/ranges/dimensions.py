@@ -22,8 +22,9 @@ class Dimensions:
         """The shapes of the inputs at `state` are fixed, as those of the weights are."""
         self.sample, self.places = sample, list[Given]()
         rest: list[Hashable] = []
-        for port, type in enumerate(sample.types):
-            value, is_free = sample.values.get(port), port < input_count and port not in state
+        self._input_count = input_count
+        for port, type in enumerate(sample.types[:input_count]):
+            value, is_free = sample.values.get(port), port not in state
             if is_free and value is None:
                 self.places += [Given(port, axis) for axis in range(type.rank)]
                 rest.append((type.dtype, type.rank))
@@ -32,7 +33,9 @@ class Dimensions:
                 rest.append(type)
             else:
                 rest.append((type, None if value is None else value.tobytes()))
+        rest += [value.tobytes() for port, value in sample.values.items() if port >= input_count]
         self.family: Hashable = sample.in_place, *rest
+        """With the weights' types, it names the family."""
 
     def point(self, request: Request) -> Point:
         types, values = request.types, request.values
@@ -55,10 +58,12 @@ class Dimensions:
 
     def request(self, bounds: Bounds, sizing: Sizing, streamed: bool) -> Request:
         """`sizing` is for the counted sizes."""
-        shapes = [list(type.shape) for type in self.sample.types]
+        shapes = [list(type.shape) for type in self.sample.types[: self._input_count]]
         values = {port: value.copy() for port, value in self.sample.values.items()}
         for (port, at, of_value), size in zip(self.places, bounds.most):
             (values[port].reshape(-1) if of_value else shapes[port])[at] = size
         types = tuple(TensorType(type.dtype, tuple(shape)) for type, shape in zip(self.sample.types, shapes))
         sizing = replace(sizing, bounds={self.places[at]: bounds.most[at] for at in bounds.ranged})
-        return Request(types, values, self.sample.in_place, streamed, sizing)
+        return Request(
+            types + self.sample.types[self._input_count :], values, self.sample.in_place, streamed, sizing
+        )

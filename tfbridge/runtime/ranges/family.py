@@ -2,14 +2,14 @@
 
 import math
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from operator import attrgetter
 
 import numpy as np
 
 from tfbridge.errors import BridgeError, InputError, OutOfMemoryError
-from tfbridge.ir import Graph, TensorType
+from tfbridge.ir import Graph
 from tfbridge.runtime.compiler import Compiler, Request
 from tfbridge.runtime.programs import Entry, Programs, clock
 from tfbridge.runtime.ranges.bounds import Bounds, Point
@@ -72,7 +72,7 @@ class Family:
 
     def takes(self, weights: Weights) -> bool:
         types = self.dimensions.sample.types[len(self._compiler.subgraph.inputs) :]
-        return types == tuple(TensorType.of(weight.stored) for weight in weights.each)
+        return types == weights.types
 
     def entries(self) -> list[Entry]:
         return self._programs.of(self._token)
@@ -81,16 +81,15 @@ class Family:
         if entries:
             self._programs.drop(self._token, entries)
 
-    def covering(self, point: Point, streamed: bool) -> list[Entry]:
+    def covering(self, point: Point, streamed: bool) -> Iterator[Entry]:
         """Among those with which a call may begin, the tightest first. Some may not be ready."""
-        found = [
+        return (
             entry
-            for entry in self.entries()
+            for entry in sorted(self.entries(), key=attrgetter("bulk"))
             if entry.bounds.covers(point)
             and (entry.request.streamed == streamed or not entry.bounds.is_exact)
             and is_within(entry.request.sizing, self.counting)
-        ]
-        return sorted(found, key=attrgetter("bulk"))
+        )
 
     def admits(self, entry: Entry, point: Point) -> bool:
         return entry.sizes is not None and entry.sizes.admits(self.dimensions.given(point))

@@ -7,6 +7,7 @@ from functools import partial
 
 from tfbridge.backends import background
 from tfbridge.errors import BridgeError, InputError, OutOfMemoryError
+from tfbridge.ir import TensorType
 from tfbridge.runtime.compiler import Compiler, Request
 from tfbridge.runtime.programs import Entry, Programs, clock
 from tfbridge.runtime.ranges.choosing import Choice, choose
@@ -46,6 +47,7 @@ class Router:
         self._programs, self._churn = Programs(lambda: routes.forget()), Churn(names)
         self._families: dict[Hashable, Family] = {}
         self._tightening: list[Entry] = []
+        self._latest_weights: tuple[tuple[TensorType, ...], bytes] = (), b"[]"
         self._lock = threading.Lock()
 
     def new_route(self, signature: Hashable, request: Request, weights: Weights) -> Route:
@@ -78,7 +80,8 @@ class Router:
         subgraph = self.compiler.subgraph
         dimensions = Dimensions(request, len(subgraph.inputs), subgraph.updated_ports().values())
         # Without a history, each signature is a family of its own.
-        key = dimensions.family, self.compiler.options.deterministic and dimensions.point(request)
+        point = self.compiler.options.deterministic and dimensions.point(request)
+        key = dimensions.family, self._name_of(request.types[len(subgraph.inputs) :]), point
         with self._lock:
             if key not in self._families:
                 self._make_room()
@@ -111,6 +114,14 @@ class Router:
             entry.is_refused = True
         else:
             self.routes.forget()
+
+    def _name_of(self, weights: tuple[TensorType, ...]) -> bytes:
+        """Hashing hundreds of types takes longer than a small call. Comparing the same objects is quick."""
+        latest, name = self._latest_weights
+        if weights != latest:
+            name = repr([(x.dtype.num, x.shape) for x in weights]).encode()
+        self._latest_weights = weights, name
+        return name
 
     def _tighten(self, entry: Entry, weights: Weights) -> None:
         try:
