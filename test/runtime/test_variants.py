@@ -123,3 +123,12 @@ def test_an_interrupt_at_any_call_in_the_runtime_leaves_it_working_for_other_thr
     while is_survived(moments):
         moments += 1
     assert moments > 50
+
+
+def test_the_programs_of_a_cluster_share_what_they_assume():
+    executable, weights = layers(2)
+    for rows in 1, 2, 4:
+        check_call(executable, weights, X[:rows])
+    entries = [entry for family in executable.router.families() for entry in family.entries()]
+    held = [x for entry in entries for x in entry._variants._assumptions.values()]
+    assert len(held) > len(set(map(id, held))) == len({x.key for x in held})

@@ -1,5 +1,6 @@
 """The programs of one signature, which differ in what they assume of the weights."""
 
+import weakref
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
@@ -11,6 +12,9 @@ T = TypeVar("T")
 
 MOST_VARIANTS = 3
 """Weights that suit none of these get the plain form throughout, so that training cannot compile for ever."""
+
+_by_key: weakref.WeakValueDictionary[bytes, Assumption] = weakref.WeakValueDictionary()
+"""Each holds a graph, and a range's hundreds of programs assume the same."""
 
 
 class Variants(Generic[T]):
@@ -54,7 +58,7 @@ class Variants(Generic[T]):
 
     def _noted(self, assumption: Assumption) -> Recipe:
         recipe = self._recipes.setdefault(assumption.key, Recipe(assumption.sources))
-        self._assumptions[recipe] = assumption
+        self._assumptions[recipe] = _by_key.setdefault(assumption.key, assumption)
         return recipe
 
     def _broken(self, weights: Weights) -> frozenset[bytes]:

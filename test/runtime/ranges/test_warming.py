@@ -9,6 +9,7 @@ import tfbridge
 from test.support.bridge import counted, warnings_in
 from test.support.clusters import bundle, perceptron
 from test.support.numbers import assert_close, f32
+from tfbridge.backends import background
 from tfbridge.errors import InputError, ShapeError
 from tfbridge.ir.types import F32
 from tfbridge.runtime.compiler import Compiler
@@ -143,3 +144,20 @@ def test_other_processes_plan_most_programs(monkeypatch, caplog):
         for rows in range(1, 300, 13):
             assert_close(model(x := f32[rows, 24].draw(0)), reference(x))
     assert len(bounds_used(model)) == 9
+
+
+def test_a_program_that_loads_in_the_background_lets_calls_in_between(open_gpu, few_corners, monkeypatch):
+    open_gpu()
+    perceptron(width=16, depth=2)[0].warm([(1, 24), 16])
+    monkeypatch.setattr("tfbridge.backends.gpu.backend.LOADING_TURN_SECONDS", 0)
+    monkeypatch.setattr(background, "is_unhurried", background.is_current)
+    turn, first_loaded_in = [0], {}
+
+    def note(call):
+        first_loaded_in.setdefault(call, (background.is_current(), turn[0]))
+
+    device = open_gpu(refuses=note).device
+    monkeypatch.setattr(device, "_make_current", lambda: turn.insert(0, len(turn)))
+    perceptron(width=16, depth=2)[0].warm()
+    turns = [number for in_background, number in first_loaded_in.values() if in_background]
+    assert len(turns) > 3 and len(set(turns)) == len(turns)

@@ -1,15 +1,18 @@
 """The GPU backend, over either kind of device."""
 
+import collections
+import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from tfbridge.backends import background
 from tfbridge.backends.base import Program, Settings, Store
 from tfbridge.backends.gpu.candidates.offers import default_launch
 from tfbridge.backends.gpu.codegen.source import Numbers
 from tfbridge.backends.gpu.devices import dlpack
-from tfbridge.backends.gpu.devices.base import Device, Loan
+from tfbridge.backends.gpu.devices.base import Device, Launcher, Loan
 from tfbridge.backends.gpu.execution.arrays import DeviceArray
 from tfbridge.backends.gpu.execution.outlined import OutlinedProgram
 from tfbridge.backends.gpu.execution.program import GpuProgram
@@ -27,6 +30,8 @@ from tfbridge.backends.gpu.tuning.sites import Site
 from tfbridge.backends.gpu.tuning.tuner import Tuner
 from tfbridge.errors import InputError
 from tfbridge.ir import Array, Constant, Graph, TensorType
+
+LOADING_TURN_SECONDS = 0.003
 
 
 @dataclass(frozen=True)
@@ -96,6 +101,7 @@ class GpuBackend:
     def load(self, plan: GpuPlan, settings: Settings) -> Program:
         self.device.require_usable()
         self.device.prepare(plan.calls)
+        _kept_loaded = self._loaded_in_turns(plan.calls) if background.is_unhurried() else []
         programs = [
             GpuProgram(
                 self.device, x, {at: self._constant(op, settings) for at, op in x.constants.items()}, settings
@@ -105,6 +111,20 @@ class GpuBackend:
         if plan.outline:
             return OutlinedProgram(plan.outline, programs)
         return StreamedProgram(programs[0], *plan.parts) if plan.parts else programs[0]
+
+    def _loaded_in_turns(self, calls: Iterable[Call]) -> list[Launcher]:
+        """The libraries take tens of milliseconds over a model's plans, and no call should wait for all."""
+        waiting, launchers = collections.deque(dict.fromkeys(calls)), []
+        while waiting:
+            with self.device:
+                end = time.monotonic() + LOADING_TURN_SECONDS
+                launchers.append(self.device.launcher(waiting.popleft()))
+                while waiting and time.monotonic() < end:
+                    launchers.append(self.device.launcher(waiting.popleft()))
+            time.sleep(
+                background.SWITCH_SECONDS
+            )  # Else this thread has the lock again before a caller wakes.
+        return launchers
 
     def _drafted(self, graph: Graph, settings: Settings, site: Site) -> _Drafted:
         schedule = lower(graph, self.device.target, settings.ends_in_verdict)
