@@ -16,6 +16,7 @@ from concurrent.futures import as_completed
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 
@@ -32,6 +33,7 @@ from tools.models.recipes import LENGTH, Size
 REQUESTS = 500
 SAMPLE = 8
 """The requests are put in order of size and cut into so many shares. Each gives its middle one."""
+ROUNDS = 4
 SETTLING = 50
 """From an empty cache, the waits of so many requests are not counted."""
 BATCHES = 1, 64
@@ -123,20 +125,31 @@ class Server:
             found["error"] = error = stored.measure_error(self._job.directory, self._job.name, self._model)
             if not error <= limit(recipe.precision, recipe.stock_errors):
                 found["failure"] = f"its results are {error:.3g} from TensorFlow's"
-        return found | {"ranged": self._time_sample()}
+        return found
 
     def build_exact(self) -> dict[str, Any]:
-        executable, weights = self._model._executable, self._model._weights
+        with mock.patch("tfbridge.runtime.executable.resume"):  # It has none of the warmed programs.
+            self._exact = self._load()
+            self._exact(self._sample[-1])  # Only data shows how much room the counts need.
+        executable, weights = self._exact._executable, self._exact._weights
         with gpu.tuning_in_turns(self._turns):
             for x in self._sample:
-                self._model.warm(x.shape)  # It is tuned for this shape, and borrows from no other program.
+                self._exact.warm(x.shape)  # It is tuned for this shape, and borrows from no other program.
                 for visit in executable.visits([TensorType.of(x)], weights, True):
                     executable.compiled([x], weights, visit.request.streamed)
             tfbridge.wait_for_tuning()
         return {}
 
     def serve_exactly(self) -> dict[str, Any]:
-        return {"exact": self._time_sample()}
+        """The two take turns, since the time to lock a request's pages drifts over minutes."""
+        executable, ways = self._model._executable, {"host": self._sample}
+        if not self._job.small:
+            ways["resident"] = [executable.backend.upload(x, executable.settings) for x in self._sample]
+        found: dict[str, Any] = {"ranged": {}, "exact": {}}
+        for way, requests in ways.items():
+            rounds = [[self._timed(requests, x) for x in (self._model, self._exact)] for _ in range(ROUNDS)]
+            found["ranged"][way], found["exact"][way] = np.min(rounds, axis=0).tolist()
+        return found
 
     def settle(self) -> dict[str, Any]:
         self._model = self._load()
@@ -153,18 +166,12 @@ class Server:
     def _load(self) -> Bundle:
         return Bundle(self._contents, backend=self._backend)
 
-    def _time_sample(self) -> dict[str, list[float]]:
-        executable, ways = self._model._executable, {"host": self._sample}
-        if not self._job.small:
-            ways["resident"] = [executable.backend.upload(x, executable.settings) for x in self._sample]
-        return {way: np.min([self._timed(x) for _ in range(4)], axis=0).tolist() for way, x in ways.items()}
-
-    def _timed(self, requests: Sequence[Array]) -> list[float]:
+    def _timed(self, requests: Sequence[Array], model: Bundle | None = None) -> list[float]:
         """Milliseconds."""
         times = []
         for x in requests:
             start = time.perf_counter()
-            self._model(x)
+            (model or self._model)(x)
             if type(x) is not np.ndarray:
                 gpu.wait()
             times.append(round((time.perf_counter() - start) * 1e3, 3))
