@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,8 +28,9 @@ LARGEST_ACTIVATION = 12.0
 
 
 def export_resnet(directory: Path) -> None:
-    for name in "resnet50_f16", "resnet50":
-        _store(_built(name), directory / name)
+    _store(half := _built("resnet50_f16"), directory / "resnet50_f16")
+    # Batch norms are set from a sample of the last size, and the two must have the same weights.
+    _store(replace(_built("resnet50"), sizes=half.sizes), directory / "resnet50")
     contents, samples = (
         stored.load_contents(directory, "resnet50"),
         stored.draw_inputs(directory, "resnet50", 4),
