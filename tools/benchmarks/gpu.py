@@ -13,6 +13,7 @@ import tfbridge
 from tfbridge.backends.gpu.execution.program import GpuProgram
 from tfbridge.backends.gpu.tuning.tuner import Tuner
 from tfbridge.errors import BackendError
+from tfbridge.runtime.compiler import Compiler
 from tfbridge.runtime.options import Options
 from tfbridge.runtime.selection import open_backend
 from tools.benchmarks.sweep.turns import Turns
@@ -75,7 +76,10 @@ class FirstCall:
 
 @contextlib.contextmanager
 def first_call(alone: Callable[[], contextlib.AbstractContextManager[None]]) -> Iterator[FirstCall]:
-    """Watches a first call. It plans and compiles freely, but times and runs kernels only within `alone`."""
+    """Watches a first call. It plans and compiles freely, but times and runs kernels only within `alone`.
+
+    The call waits for tuning. So it would with `deterministic`, but that also sorts what scatters add.
+    """
     seen, timings = FirstCall(), {}
     real_tune, real_time, real_run = Tuner.tune, Tuner._time, GpuProgram.run
 
@@ -104,8 +108,16 @@ def first_call(alone: Callable[[], contextlib.AbstractContextManager[None]]) -> 
         with alone():
             return real_run(program, inputs, weights, *arguments, **options)
 
-    with mock.patch.multiple(Tuner, tune=tune, _time=time), mock.patch.object(GpuProgram, "run", run):
+    def plan(compiler: Any, request: Any, judge: Any, tuned: bool, plain: Any = Compiler._plan) -> Any:
+        return plain(compiler, request, judge, True)
+
+    with (
+        mock.patch.multiple(Tuner, tune=tune, _time=time),
+        mock.patch.object(GpuProgram, "run", run),
+        mock.patch.object(Compiler, "_plan", plan),
+    ):
         yield seen
+        tfbridge.wait_for_tuning()  # A stored plan may begin with a stopgap.
 
 
 @contextlib.contextmanager

@@ -43,7 +43,7 @@ class Trial:
         self._variables = stored.load_variables(directory, work.name)
         self._inputs = stored.draw_inputs(directory, work.name, *self._size)
         contents = stored.load_contents(directory, work.name, self._variables)
-        self._model = Bundle(contents, backend=gpu.backend().name, deterministic=True)
+        self._model = Bundle(contents, backend=gpu.backend().name)
         precision = "tf32" if self._recipe.precision == "float32" else self._recipe.precision
         self._limit = comparison.limit(precision, self._recipe.stock_errors)
         self._row = empty_row(work) | {"checked_against": [], "peer_failures": {}}

@@ -105,7 +105,7 @@ def _prepared(
 ) -> tuple[Contender, Row, np.ndarray]:
     backend, before = gpu.backend(), gpu.held_bytes()
     model, arrays = (
-        Bundle(form.load(directory), backend=backend.name, deterministic=True),
+        Bundle(form.load(directory), backend=backend.name),
         stored.draw_inputs(directory, form.stored_as, *size),
     )
     with gpu.first_call(alone):

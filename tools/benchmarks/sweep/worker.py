@@ -127,7 +127,6 @@ class Worker:
         model = tfbridge.load(
             exporting.bundle_path(self._job.directory, case),
             backend="CPU" if small else "GPU",
-            deterministic=True,
         )
         call = partial(model, *map(tensors.to_numpy if small else gpu.backend().adopt, inputs))
         with gpu.first_call(partial(self._turns.take, "tfbridge")) as first_call:

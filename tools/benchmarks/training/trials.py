@@ -88,7 +88,7 @@ class Ours(Trial):
         """The first step compiles."""
         small, (variables, probe) = self._job.small, self._draw_variables()
         contents = stored.load_contents(self._job.directory, self._name, variables)
-        self._bundle = Bundle(contents, backend="CPU" if small else gpu.backend().name, deterministic=True)
+        self._bundle = Bundle(contents, backend="CPU" if small else gpu.backend().name)
         if not small:
             self._inputs = [gpu.backend().upload(x, Settings()) for x in self._inputs]
             self._contender = timing.Contender(partial(self._bundle, *self._inputs), gpu.wait)
