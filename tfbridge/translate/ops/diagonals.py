@@ -179,7 +179,7 @@ _DIAG_DTYPES = COMPLEX | {F16, F32, F64, I32, I64}
 def diag(b: Builder, diagonal: Value) -> Value:
     require_min_rank("diagonal", diagonal, 1)
     size = diagonal.size
-    matrix = b.select(where_row(b, Fn.EQ, size, size), b.reshape(diagonal, [size]), 0)
+    matrix = b.select(where_row(b, Fn.EQ, size, size), b.reshape(diagonal, [size, 1]), 0)
     return b.reshape(matrix, diagonal.shape * 2)
 
 
