@@ -88,6 +88,15 @@ def test_a_solve_leaves_its_weights_as_they_are(backend, matrices):
 
 
 @on_both_devices
+@pytest.mark.parametrize(("lower", "adjoint"), [(True, False), (False, False), (True, True), (False, True)])
+def test_a_solve_for_one_vector(backend, lower, adjoint):
+    for dtype in F32, C64:
+        matrix = (Random(dtype, (1, 9, 9)).draw(0) / 8 + 2 * np.eye(9)).astype(dtype)
+        op = TriangularSolve(dtype, 1, 9, 1, lower=lower, adjoint=adjoint)
+        check_calls(backend, running(op), matrix, Random(dtype, (1, 9, 1)))
+
+
+@on_both_devices
 def test_householder(backend, matrices):
     wide = matrices[:, 1:]
     check_calls(backend, running(Householder(wide.dtype, *wide.shape)), wide)

@@ -28,8 +28,10 @@ from tfbridge.ir.index import Axis
 from tfbridge.ir.routines import as_pairs
 from tfbridge.ir.types import I32, I64
 
-ROWS_FOR_EACH_MATRIX = {Cholesky: 256, TriangularSolve: 256, LowerUpper: 64, Householder: 5}
+ROWS_FOR_EACH_MATRIX = {Cholesky: 256, TriangularSolve: 256, LowerUpper: 64}
 """A batched call gives each matrix little of the chip, so it loses if the matrices are few for their size."""
+REFLECTED_ELEMENTS_FOR_EACH_MATRIX = 2560
+"""Batched reflections slow down with the cube of the side, and a call for each matrix with the side."""
 MOST_BATCHED_JACOBI = 32
 
 
@@ -43,6 +45,8 @@ def _is_batched(routine: MatrixRoutine) -> bool:
     if isinstance(routine, Eigensystem):
         return True
     rows = math.cbrt(routine.rows * routine.columns * routine.diagonal)
+    if isinstance(routine, Householder):
+        return routine.batch > 1 and rows**2 <= REFLECTED_ELEMENTS_FOR_EACH_MATRIX * routine.batch
     return routine.batch > 1 and rows <= ROWS_FOR_EACH_MATRIX[type(routine)] * routine.batch
 
 

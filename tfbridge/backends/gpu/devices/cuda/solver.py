@@ -21,7 +21,7 @@ from tfbridge.ir import (
     TensorType,
     TriangularSolve,
 )
-from tfbridge.ir.types import C64, C128, F32, F64, I32, component
+from tfbridge.ir.types import C64, C128, COMPLEX, F32, F64, I32, component
 
 LETTERS = {F32: "s", F64: "d", C64: "c", C128: "z"}
 DATA_TYPES = {F32: 0, F64: 1, C64: 4, C128: 5}
@@ -131,15 +131,15 @@ class _TriangularSolve(_Call):
     def prepare(self) -> None:
         routine = self.routine
         self._one = np.ones(1, routine.dtype)
-        self._leading = (
-            cublas.SideMode.RIGHT,
-            UPPER if routine.lower else LOWER,
-            cublas.Operation.C if routine.adjoint else cublas.Operation.N,
-            cublas.DiagType.UNIT if routine.unit_diagonal else cublas.DiagType.NON_UNIT,
-            self.columns,
-            self.rows,
-            self._one.ctypes.data,
-        )
+        half = UPPER if routine.lower else LOWER
+        diagonal = cublas.DiagType.UNIT if routine.unit_diagonal else cublas.DiagType.NON_UNIT
+        turn = cublas.Operation.C if routine.adjoint else cublas.Operation.N
+        sizes = self.columns, self.rows
+        self._leading = cublas.SideMode.RIGHT, half, turn, diagonal, *sizes, self._one.ctypes.data
+        # The call for a vector has the matrix on its left, and cannot conjugate it without turning it.
+        is_vector = self.columns == 1 and not (routine.adjoint and routine.dtype in COMPLEX)
+        turn = cublas.Operation.N if routine.adjoint else cublas.Operation.T
+        self._for_vector = (half, turn, diagonal, self.rows) if is_vector else ()
 
     def start(self, *addresses: int) -> None:
         if self.batched:
@@ -147,7 +147,10 @@ class _TriangularSolve(_Call):
             self.blas("trsm_batched")(*self._leading, matrices, self.rows, sides, self.columns, self.batch)
             return
         for matrix, sides in self.each(addresses, self.types[:2]):
-            self.blas("trsm")(*self._leading, matrix, self.rows, sides, self.columns)
+            if self._for_vector:
+                self.blas("trsv")(*self._for_vector, matrix, self.rows, sides, 1)
+            else:
+                self.blas("trsm")(*self._leading, matrix, self.rows, sides, self.columns)
 
 
 class _Householder(_Call):
