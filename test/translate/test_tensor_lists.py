@@ -163,10 +163,22 @@ def _summed(x, y, indices):
     return tf.raw_ops.AddN(inputs=[first, second])
 
 
-@pytest.mark.parametrize("mix", [_scattered, _summed])
-def test_elements_of_two_ranks_at_fed_positions_are_refused_by_name(mix):
+@pytest.mark.parametrize(
+    "mix, deed", [(_scattered, "stack a list's elements"), (_summed, "hold a sum of lists")]
+)
+def test_elements_of_two_ranks_at_fed_positions_are_refused_by_name(mix, deed):
     def first(x, y, indices):
         return raw.TensorListGetItem(mix(x, y, indices), 0, UNKNOWN, FLOAT)
 
-    with pytest.raises(UnsupportedError, match="cannot stack a list's elements: it holds tensors of rank"):
+    with pytest.raises(UnsupportedError, match=f"cannot {deed}: it holds tensors of rank"):
         check(first, f32[3, 2], f32[1, 2, 2], np.int32([1]))
+
+
+def test_a_sum_of_optional_values_of_two_ranks_is_refused_by_name():
+    def total(x, y):
+        unranked = (tf.raw_ops.PlaceholderWithDefault(input=z, shape=None) for z in (x, y))
+        both = tf.raw_ops.AddN(inputs=[tf.raw_ops.OptionalFromValue(components=[z]) for z in unranked])
+        return tf.raw_ops.OptionalGetValue(optional=both, output_types=[FLOAT], output_shapes=[None])
+
+    with pytest.raises(UnsupportedError, match="cannot hold a sum of optional values: it holds tensors of"):
+        check(total, f32[2], f32[1, 2], reference=lambda x, y: x)

@@ -3,10 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
+from tfbridge.errors import UnsupportedError
 from tfbridge.ir import DynamicSlice, DynamicUpdate, Fn, Value
 from tfbridge.translate.control import forms
-from tfbridge.translate.control.forms import Fixed, Form, Packed, Record, Rows, Varying
-from tfbridge.translate.control.lists import ItemList, TensorList, joined, merged
+from tfbridge.translate.control.forms import Fixed, Form, Packed, Record, Rows, Unlike, Varying
+from tfbridge.translate.control.lists import ItemList, TensorList, merged
 from tfbridge.translate.control.optionals import OptionalValue
 from tfbridge.translate.driver import Translation
 from tfbridge.translate.mismatch import Mismatch
@@ -45,7 +46,11 @@ def plus(b: Translation, x: Any, y: Any) -> Any:
 
 def _added(b: Translation, x: Any, y: Any) -> Any:
     first, second = forms.pack(b, x), forms.pack(b, y)
-    form = _with_varying_data(joined(b, first.form, second.form))
+    try:
+        form = _with_varying_data(forms.join(b, first.form, second.form))
+    except Unlike as reason:
+        things = "optional values" if isinstance(x, OptionalValue) else "lists"
+        raise UnsupportedError(f"'{b.origins[-1]}' cannot hold a sum of {things}: {reason}.") from None
     pairs = zip(forms.conform(b, first, form), forms.conform(b, second, form), _are_data(form))
     sums = [_sum(b, x, y) if is_data else _larger(b, x, y) for x, y, is_data in pairs]
     return forms.unpack(b, Packed(form, sums))
