@@ -101,14 +101,17 @@ class Changing(Protocol):
     def latest(self) -> Weight: ...
 
 
+def signature_of(weights: Iterable[Array | TensorType]) -> bytes:
+    return hashlib.sha256(repr([(x.dtype.num, x.shape) for x in weights]).encode()).digest()
+
+
 class Weights:
     """All the weights of a call. While a caller passes the same object, a call looks at none of them."""
 
     def __init__(self, each: Iterable[Changing] = ()) -> None:
         self.each = tuple(weight.latest() for weight in each)
         self.follow_variables = any(weight.follows_variable for weight in self.each)
-        types = [(weight.stored.dtype.num, weight.stored.shape) for weight in self.each]
-        self.signature = hashlib.sha256(repr(types).encode()).digest()
+        self.signature = signature_of(weight.stored for weight in self.each)
         self.bound: weakref.WeakKeyDictionary[Any, WeightSet] = weakref.WeakKeyDictionary()
         """What each program takes in their place."""
         self.variants: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()

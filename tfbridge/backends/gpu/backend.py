@@ -118,12 +118,12 @@ class GpuBackend:
         while waiting:
             with self.device:
                 end = time.monotonic() + LOADING_TURN_SECONDS
-                launchers.append(self.device.launcher(waiting.popleft()))
-                while waiting and time.monotonic() < end:
+                while waiting:
                     launchers.append(self.device.launcher(waiting.popleft()))
-            time.sleep(
-                background.SWITCH_SECONDS
-            )  # Else this thread has the lock again before a caller wakes.
+                    if time.monotonic() >= end:
+                        break
+            # Else this thread has the lock again before a caller wakes.
+            time.sleep(background.SWITCH_SECONDS)
         return launchers
 
     def _drafted(self, graph: Graph, settings: Settings, site: Site) -> _Drafted:

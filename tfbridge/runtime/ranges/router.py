@@ -17,7 +17,7 @@ from tfbridge.runtime.ranges.dimensions import Dimensions
 from tfbridge.runtime.ranges.family import Family
 from tfbridge.runtime.ranges.route import Route
 from tfbridge.runtime.ranges.tightening import savings
-from tfbridge.runtime.weights import Weights
+from tfbridge.runtime.weights import Weights, signature_of
 from tfbridge.translate import NeedsExact
 
 MOST_ROUTES = 4096
@@ -47,7 +47,7 @@ class Router:
         self._programs, self._churn = Programs(lambda: routes.forget()), Churn(names)
         self._families: dict[Hashable, Family] = {}
         self._tightening: list[Entry] = []
-        self._latest_weights: tuple[tuple[TensorType, ...], bytes] = (), b"[]"
+        self._latest_weights: tuple[tuple[TensorType, ...], bytes] = (), signature_of(())
         self._lock = threading.Lock()
 
     def new_route(self, signature: Hashable, request: Request, weights: Weights) -> Route:
@@ -81,7 +81,7 @@ class Router:
         dimensions = Dimensions(request, len(subgraph.inputs), subgraph.updated_ports().values())
         # Without a history, each signature is a family of its own.
         point = self.compiler.options.deterministic and dimensions.point(request)
-        key = dimensions.family, self._name_of(request.types[len(subgraph.inputs) :]), point
+        key = dimensions.family, self._signature_of(request.types[len(subgraph.inputs) :]), point
         with self._lock:
             if key not in self._families:
                 self._make_room()
@@ -115,13 +115,13 @@ class Router:
         else:
             self.routes.forget()
 
-    def _name_of(self, weights: tuple[TensorType, ...]) -> bytes:
+    def _signature_of(self, weights: tuple[TensorType, ...]) -> bytes:
         """Hashing hundreds of types takes longer than a small call. Comparing the same objects is quick."""
-        latest, name = self._latest_weights
+        latest, signature = self._latest_weights
         if weights != latest:
-            name = repr([(x.dtype.num, x.shape) for x in weights]).encode()
-        self._latest_weights = weights, name
-        return name
+            signature = signature_of(weights)
+        self._latest_weights = weights, signature
+        return signature
 
     def _tighten(self, entry: Entry, weights: Weights) -> None:
         try:
