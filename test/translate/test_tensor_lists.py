@@ -176,9 +176,9 @@ def test_elements_of_two_ranks_at_fed_positions_are_refused_by_name(mix, deed):
 
 def test_a_sum_of_optional_values_of_two_ranks_is_refused_by_name():
     def total(x, y):
-        unranked = (tf.raw_ops.PlaceholderWithDefault(input=z, shape=None) for z in (x, y))
+        unranked = map(tf.squeeze, (x, y))
         both = tf.raw_ops.AddN(inputs=[tf.raw_ops.OptionalFromValue(components=[z]) for z in unranked])
         return tf.raw_ops.OptionalGetValue(optional=both, output_types=[FLOAT], output_shapes=[None])
 
     with pytest.raises(UnsupportedError, match="cannot hold a sum of optional values: it holds tensors of"):
-        check(total, f32[2], f32[1, 2], reference=lambda x, y: x)
+        check(total, f32[2], f32[3, 2], dynamic=True, reference=lambda x, y: x)
