@@ -9,6 +9,7 @@ from tfbridge.passes.loops.batching import batch_turns
 from tfbridge.passes.loops.tidying import tidy_loops
 from tfbridge.passes.optimizations.assumptions import Judge, trust_weights
 from tfbridge.passes.optimizations.bodies import optimize_bodies
+from tfbridge.passes.optimizations.cells import convolve_cells
 from tfbridge.passes.optimizations.convolutions import (
     fold_padding,
     lower_pointwise_convolutions,
@@ -51,6 +52,7 @@ def pipeline(compute_dtype: DType | None, judge: Judge = trust_weights) -> list[
         _given(fold_scales, compute_dtype, judge),
         join_products,
         join_packed_products,
+        convolve_cells,
         # After joining: each of these has its own activation, which a joined product could not fuse.
         lower_pointwise_convolutions,
         split_products,
