@@ -6,6 +6,11 @@ import pytest
 from test.support.kernels import build, on_both_devices
 from test.support.numbers import Random, assert_close, draw
 from tfbridge.backends.base import Settings, WeightSet, arranged
+from tfbridge.backends.gpu.candidates.offers import candidates
+from tfbridge.backends.gpu.codegen.source import Numbers
+from tfbridge.backends.gpu.kernel_ir.calls import Generated
+from tfbridge.backends.gpu.lowering.pipeline import lower
+from tfbridge.backends.gpu.target import H100
 from tfbridge.ir import (
     Cholesky,
     Combine,
@@ -100,6 +105,30 @@ def test_a_solve_for_one_vector(backend, lower, adjoint):
 def test_householder(backend, matrices):
     wide = matrices[:, 1:]
     check_calls(backend, running(Householder(wide.dtype, *wide.shape)), wide)
+
+
+@on_both_devices
+@pytest.mark.parametrize("dtype", [F32, F64], ids=str)
+@pytest.mark.parametrize("shape", [(3, 20, 20), (2, 5, 600), (2, 70, 17), (1, 1, 33)], ids=str)
+def test_small_real_matrices_are_reflected_without_a_library(backend, dtype, shape):
+    op = Householder(dtype, *shape)
+    x = Random(dtype, shape).draw(0)
+    (kernel,) = lower(build(running(op), x)[0]).kernels[:1]
+    steps = candidates(kernel, False, H100)["library"](Numbers())
+    assert all(isinstance(step.call, Generated) for step in steps)
+    check_calls(backend, running(op), x)
+
+
+@on_both_devices
+@pytest.mark.parametrize("scale", [1e30, 1e-30, 0])
+def test_reflections_neither_overflow_nor_divide_by_zero(backend, scale):
+    x = Random(F32, (2, 6, 24)).draw(0)
+    x[0, 0, 1:] = x[1, 2] = 0
+
+    def judged(packed, scales):
+        return np.tril(packed) / (scale or 1), np.triu(packed, 1), scales
+
+    check_calls(backend, running(Householder(F32, *x.shape)), x * F32.type(scale), judged=judged)
 
 
 @on_both_devices

@@ -8,6 +8,7 @@ import math
 from tfbridge.backends.gpu.candidates.loops import loop_offer
 from tfbridge.backends.gpu.candidates.steps import Candidate, Step
 from tfbridge.backends.gpu.codegen.batches import write_addresses, write_row_order
+from tfbridge.backends.gpu.codegen.reflections import write_reflections
 from tfbridge.backends.gpu.codegen.source import Numbers
 from tfbridge.backends.gpu.kernel_ir.calls import Algebra, Launch, Pointer, Transform
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Store, make_kernel, position
@@ -26,13 +27,14 @@ from tfbridge.ir import (
 )
 from tfbridge.ir.index import Axis
 from tfbridge.ir.routines import as_pairs
-from tfbridge.ir.types import I32, I64
+from tfbridge.ir.types import COMPLEX, I32, I64
 
-ROWS_FOR_EACH_MATRIX = {Cholesky: 256, TriangularSolve: 256, LowerUpper: 64}
+ROWS_FOR_EACH_MATRIX = {Cholesky: 256, TriangularSolve: 256, LowerUpper: 64, Householder: 5}
 """A batched call gives each matrix little of the chip, so it loses if the matrices are few for their size."""
-REFLECTED_ELEMENTS_FOR_EACH_MATRIX = 2560
-"""Batched reflections slow down with the cube of the side, and a call for each matrix with the side."""
 MOST_BATCHED_JACOBI = 32
+REFLECTED_LENGTHS = range(17, 1025)
+"""The lengths of the columns for which the libraries have no quick batched QR."""
+REFLECTED_ELEMENTS_FOR_EACH_MATRIX = 2**15
 
 
 def routine_candidate(kernel: Kernel, target: Target) -> Candidate:
@@ -45,9 +47,12 @@ def _is_batched(routine: MatrixRoutine) -> bool:
     if isinstance(routine, Eigensystem):
         return True
     rows = math.cbrt(routine.rows * routine.columns * routine.diagonal)
-    if isinstance(routine, Householder):
-        return routine.batch > 1 and rows**2 <= REFLECTED_ELEMENTS_FOR_EACH_MATRIX * routine.batch
     return routine.batch > 1 and rows <= ROWS_FOR_EACH_MATRIX[type(routine)] * routine.batch
+
+
+def _is_reflected_in_blocks(routine: Householder) -> bool:
+    is_enough = routine.rows * routine.columns <= REFLECTED_ELEMENTS_FOR_EACH_MATRIX * routine.batch
+    return routine.dtype not in COMPLEX and routine.columns in REFLECTED_LENGTHS and is_enough
 
 
 def _temporary(type: TensorType) -> Pointer:
@@ -86,6 +91,8 @@ class _Steps:
                 self.steps.append(write_row_order(pivots, *parts[1:]))
             case TriangularSolve():
                 call(self._readable(0), self._spoilable(1, parts[0]), tabled=(*routine.operand_types,))
+            case Householder() if _is_reflected_in_blocks(routine):
+                self.steps.append(write_reflections(routine, self._spoilable(0, parts[0]), parts[1]))
             case Householder():
                 call(self._spoilable(0, parts[0]), parts[1], tabled=(*routine.part_types,))
             case Eigensystem():
