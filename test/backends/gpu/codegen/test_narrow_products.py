@@ -1,5 +1,7 @@
 """Products of int8 and float8, and those with packed weights, under every candidate."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -11,7 +13,7 @@ from tfbridge.backends.gpu.codegen.source import Numbers
 from tfbridge.backends.gpu.kernel_ir.calls import Launch
 from tfbridge.backends.gpu.lowering.pipeline import lower
 from tfbridge.backends.gpu.target import A100, H100
-from tfbridge.ir import Convolution, Fn, Geometry, PackedProduct
+from tfbridge.ir import Combine, Convolution, Fn, Geometry, PackedProduct
 from tfbridge.ir.types import BF16, E4M3, E5M2, F16, F32, I8, I16, I32
 
 RNG = np.random.default_rng(0)
@@ -140,6 +142,49 @@ def packed(bits, spec, rows, columns, blocks, width, groups):
 def test_packed_weights(backend, case):
     tolerance = {BF16: 1e-2, F16: 2e-3}.get(np.dtype(case[1].dtype))
     check_graph(backend, *packed(*case), kernels=["product"], tolerance=tolerance)
+
+
+def gated(b, x, count):
+    width = x.shape[1] // count
+    parts = [b.slice_axis(x, 1, range(at * width, (at + 1) * width)) for at in range(count)]
+    return functools.reduce(lambda so_far, part: b.mul(b.apply(Fn.TANH, so_far), part), parts)
+
+
+@on_both_devices
+@pytest.mark.parametrize(("count", "width"), [(2, 16), (3, 20), (4, 17)])
+def test_one_row_with_packed_weights_takes_in_its_gate(backend, count, width):
+    graph, arrays = packed(4, f32, 1, count * width, 3, 16, 3)
+
+    def layer(b, *operands):
+        return gated(b, b.mul(b.emit(PackedProduct(4), *operands), 1 / 256), count)
+
+    check(backend, layer, *arrays, weights=len(graph.weights), kernels=["reduced product"])
+
+
+@on_both_devices
+@pytest.mark.parametrize("dtype", [I8, E4M3], ids=str)
+@pytest.mark.parametrize(
+    ("rows", "kernels"), [(1, ["reduced product", "reduction"]), (2, ["product", "reduction"])]
+)
+def test_one_row_of_eight_bits_takes_in_a_gate_whose_maximum_is_needed(backend, dtype, rows, kernels):
+    def layer(b, x, w, scales):
+        y = gated(b, b.mul(b.cast(dot(b, x, w), F32), scales), 2)
+        return b.div(y, b.reduce(Combine.MAX, b.apply(Fn.ABS, y), (1,), True))
+
+    x, w = (
+        integers(I8, *shape, low=-8, high=8).astype(F32).astype(dtype) for shape in [(rows, 80), (80, 48)]
+    )
+    check(backend, layer, x, w, np.linspace(0.001, 0.01, 48, dtype=F32), weights=2, kernels=kernels)
+
+
+@on_both_devices
+def test_slices_that_meet_only_after_a_reduction_stay_apart(backend):
+    def layer(b, x, w):
+        y = b.cast(dot(b, x, w), F32)
+        left, right = (b.slice_axis(y, 1, range(at, at + 16)) for at in (0, 16))
+        return b.sub(left, b.reduce(Combine.MAX, right, (1,), True))
+
+    check(backend, layer, integers(I8, 1, 48), integers(I8, 48, 32), kernels=["product", "reduction"])
 
 
 @pytest.mark.parametrize("target", [A100, H100], ids=["without_float8", "with_float8"])

@@ -7,11 +7,10 @@ A weight is copied once, and only the copy stays on the GPU.
 import math
 from collections.abc import Sequence
 
-from tfbridge.backends.gpu.candidates.loops import loop_offer
+from tfbridge.backends.gpu.candidates.narrow_rows import FEW_ROWS, row_offer
 from tfbridge.backends.gpu.candidates.steps import LIBRARY_ALGORITHMS, Candidate, Offer, composed, written
 from tfbridge.backends.gpu.codegen.copied_products import copied_tilings, write_copied_product
 from tfbridge.backends.gpu.codegen.matrices import innermost, roles
-from tfbridge.backends.gpu.codegen.narrow_rows import RowTiling, write_narrow_rows
 from tfbridge.backends.gpu.codegen.products import (
     LEAST_EIGHT_BIT_DEPTH,
     LEAST_SIDE,
@@ -19,7 +18,7 @@ from tfbridge.backends.gpu.codegen.products import (
     write_product,
 )
 from tfbridge.backends.gpu.codegen.tiling import power_of_two
-from tfbridge.backends.gpu.kernel_ir.calls import ALIGNMENT
+from tfbridge.backends.gpu.fusion.sliced_products import is_sliced
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind, Store, make_kernel, position, volume
 from tfbridge.backends.gpu.kernel_ir.scalars import (
     Buffer,
@@ -34,11 +33,8 @@ from tfbridge.backends.gpu.kernel_ir.scalars import (
 from tfbridge.backends.gpu.libraries.float8_gemm import fits_float8_gemm, float8_gemm_steps
 from tfbridge.backends.gpu.target import Target
 from tfbridge.ir import Combine, Fn, TensorType
-from tfbridge.ir.index import Axis
 from tfbridge.ir.types import E4M3, I8
 
-FEW_ROWS = 4
-"""Up to here, plain arithmetic keeps up with the memory that the weights come from."""
 TILINGS = [
     ProductTiling(128, 64, 128, 4, 3),
     ProductTiling(128, 128, 128, 4, 3),
@@ -49,18 +45,21 @@ TILINGS = [
     ProductTiling(16, 32, 512, 4, 4),
 ]
 MOST_TILINGS = 5
-ROW_SHAPES = [(4, 1), (8, 1), (4, 2), (2, 2), (8, 2)]
-"""The columns of a block, and a thread's loads for each."""
-MOST_ROW_WARPS = 8
 
 
 def eight_bit_offer(kernel: Kernel, tf32: bool, target: Target) -> Offer:
     copies, kernel = _along_depth(kernel)
+    return {name: _after(copies, candidate) for name, candidate in _offer(kernel, tf32, target).items()}
+
+
+def _offer(kernel: Kernel, tf32: bool, target: Target) -> Offer:
     found = roles(kernel)
     offer: Offer = {}
     few, many = sorted((found.rows, found.columns), key=volume)
-    if volume(few) <= FEW_ROWS and kernel.kind is Kind.PRODUCT and not found.batch:
-        offer |= row_offer(_as_sum(kernel), (few, many, (), found.depth), 1, target)
+    if volume(few) <= FEW_ROWS and kernel.kind is not Kind.CONVOLUTION and not found.batch:
+        offer |= row_offer(kernel, _as_sum(kernel), (few, many, (), found.depth), 1, target)
+    if is_sliced(kernel):
+        return offer
     if volume(few) > 1 or not offer:
         for name, tile in _tilings(kernel, target).items():
             offer[f"dot {name}"] = written(write_product, kernel, tile, tf32)
@@ -71,7 +70,7 @@ def eight_bit_offer(kernel: Kernel, tf32: bool, target: Target) -> Offer:
     if native_float8 and fits_float8_gemm(kernel):
         for number in range(LIBRARY_ALGORITHMS):
             offer[f"cuBLASLt {number}"] = composed(float8_gemm_steps, kernel, number)
-    return {name: _after(copies, candidate) for name, candidate in offer.items()}
+    return offer
 
 
 def _after(copies: Sequence[Kernel], candidate: Candidate) -> Candidate:
@@ -80,12 +79,13 @@ def _after(copies: Sequence[Kernel], candidate: Candidate) -> Candidate:
 
 def _along_depth(kernel: Kernel) -> tuple[list[Kernel], Kernel]:
     found, (contraction,) = roles(kernel), kernel.every(Contraction)
-    copies = []
+    slices = tuple(axis for axis in kernel.reduced if axis not in found.depth)
+    order, copies = found.batch + slices + found.rows + found.columns + found.depth, []
 
     def laid_out(x: Scalar) -> Scalar:
         if not isinstance(x, Load) or x.guard or innermost(x) in found.depth:
             return x
-        axes = [axis for axis in found.batch + found.rows + found.columns + found.depth if axis in x.axes]
+        axes = [axis for axis in order if axis in x.axes]
         if volume(axes) > x.buffer.type.size:  # The windows of an image overlap.
             return x
         store = Store(Buffer(TensorType(x.dtype, (volume(axes),))), position(axes), x)
@@ -97,11 +97,10 @@ def _along_depth(kernel: Kernel) -> tuple[list[Kernel], Kernel]:
     return copies, kernel.swapped(lambda scalar: changed if scalar is contraction else scalar)
 
 
-def _as_sum(kernel: Kernel) -> Kernel:
-    """As `without_contractions`, over the very same axes."""
+def _as_sum(kernel: Kernel) -> Reduction:
     (each,) = kernel.every(Contraction)
     terms = apply(Fn.MUL, cast(each.x, each.dtype), cast(each.y, each.dtype))
-    return kernel.swapped(lambda x: Reduction(each.dtype, Combine.SUM, terms, each.over) if x is each else x)
+    return Reduction(each.dtype, Combine.SUM, terms, each.over)
 
 
 def _tilings(kernel: Kernel, target: Target) -> dict[str, ProductTiling]:
@@ -120,22 +119,3 @@ def _tilings(kernel: Kernel, target: Target) -> dict[str, ProductTiling]:
     enough = target.filling_blocks // 3
     kept = [t for t in names if batch * -(-rows // t.rows) * -(-columns // t.columns) >= enough]
     return {names[tiling]: tiling for tiling in kept[:MOST_TILINGS] or list(names)[-3:]}
-
-
-def row_offer(summing: Kernel, groups: Sequence[Sequence[Axis]], itemsize: int, target: Target) -> Offer:
-    """For groups of a few rows, the columns, and the outer and inner depth, of weights with this size."""
-    rows, columns, outer, inner = map(volume, groups)
-    outer, inner, a_warp = power_of_two(outer), power_of_two(inner), 32 * ALIGNMENT // itemsize
-    shapes = [(count, loads) for count, loads in ROW_SHAPES if columns % count == 0 and count * rows <= 16]
-    filling = [(count, loads) for count, loads in shapes if columns // count >= target.filling_blocks // 2]
-    if outer * inner == 1 or not shapes:
-        return loop_offer(summing, target, contract=True)
-    offer = {}
-    for count, loads in filling or shapes[:1]:
-        warps = min(max(outer * inner // (loads * a_warp), 1), MOST_ROW_WARPS)
-        width = min(inner, loads * warps * a_warp)
-        tiling = RowTiling(
-            tuple(map(tuple, groups)), count, min(outer, loads * warps * a_warp // width), width, warps
-        )
-        offer[f"rows {count}/{loads}"] = written(write_narrow_rows, summing, tiling)
-    return offer

@@ -25,6 +25,7 @@ from tfbridge.backends.gpu.fusion.reduced_products import apart
 from tfbridge.backends.gpu.fusion.sliced_products import is_sliced
 from tfbridge.backends.gpu.kernel_ir.calls import Launch
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind
+from tfbridge.backends.gpu.kernel_ir.narrow import is_narrow
 from tfbridge.backends.gpu.kernel_ir.scalars import Contraction
 from tfbridge.backends.gpu.target import Target
 
@@ -45,6 +46,8 @@ def candidates(kernel: Kernel, tf32: bool, target: Target) -> Offer:
             offer, last = thin_offer(kernel, tf32, target), dots
         case Kind.PRODUCT | Kind.CONVOLUTION:
             offer, last = product_offer(kernel, tf32, target), dots if suits_tensor_cores(kernel) else loops
+        case Kind.REDUCED_PRODUCT if is_narrow(kernel):
+            offer, last = product_offer(kernel, tf32, target), dots
         case Kind.REDUCED_PRODUCT if is_sliced(kernel):
             offer, last = thin_offer(kernel, tf32, target), dots
             if not streams_weight(kernel, target):

@@ -2,14 +2,22 @@
 
 import functools
 
-from tfbridge.backends.gpu.candidates.eight_bits import FEW_ROWS, row_offer
+from tfbridge.backends.gpu.candidates.narrow_rows import FEW_ROWS, row_offer
 from tfbridge.backends.gpu.candidates.steps import Offer, composed, written
 from tfbridge.backends.gpu.codegen.packed_products import write_packed_product
 from tfbridge.backends.gpu.codegen.products import LEAST_SIDE, ProductTiling
 from tfbridge.backends.gpu.codegen.tiling import power_of_two
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, volume
 from tfbridge.backends.gpu.kernel_ir.narrow import Packing
-from tfbridge.backends.gpu.kernel_ir.scalars import Contraction, Reduction, apply, arguments_of, cast, uncast
+from tfbridge.backends.gpu.kernel_ir.scalars import (
+    Contraction,
+    Reduction,
+    Scalar,
+    apply,
+    arguments_of,
+    cast,
+    uncast,
+)
 from tfbridge.backends.gpu.libraries.gemm import gemm_steps
 from tfbridge.backends.gpu.target import Target
 from tfbridge.ir import Combine, Fn
@@ -26,7 +34,7 @@ def packed_weights_offer(kernel: Kernel, packing: Packing, tf32: bool, target: T
     offer: Offer = {}
     if rows <= FEW_ROWS:
         groups = packing.rows, packing.columns, packing.blocks, packing.word
-        offer |= row_offer(_as_sum_of_words(kernel, packing), groups, I32.itemsize, target)
+        offer |= row_offer(kernel, _as_sum_of_words(kernel, packing), groups, I32.itemsize, target)
     if rows > 1:
         for tile in _tilings(packing, target):
             offer[f"fields {tile}"] = written(write_packed_product, kernel, packing, tile, tf32)
@@ -49,7 +57,7 @@ def _tilings(packing: Packing, target: Target) -> list[ProductTiling]:
     return list(dict.fromkeys(filling or found[-2:]))[:3]
 
 
-def _as_sum_of_words(kernel: Kernel, packing: Packing) -> Kernel:
+def _as_sum_of_words(kernel: Kernel, packing: Packing) -> Scalar:
     """A lane takes all the fields of its word, and applies their scale once."""
     (contraction,) = kernel.every(Contraction)
     weight = uncast(contraction.y)
@@ -58,7 +66,5 @@ def _as_sum_of_words(kernel: Kernel, packing: Packing) -> Kernel:
     terms = (field.scalar(term) for field in packing.each_field())
     total = functools.reduce(functools.partial(apply, Fn.ADD), terms)
     total = functools.reduce(functools.partial(apply, Fn.MUL), scales, total)
-    depth = (*packing.blocks, *packing.word)
-    if depth:
-        total = Reduction(F32, Combine.SUM, total, frozenset(depth))
-    return Kernel(kernel.rows, depth, kernel.swapped(lambda x: total if x is contraction else x).stores)
+    depth = frozenset((*packing.blocks, *packing.word))
+    return Reduction(F32, Combine.SUM, total, depth) if depth else total

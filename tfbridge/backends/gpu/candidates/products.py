@@ -21,6 +21,7 @@ from tfbridge.backends.gpu.codegen.copied_products import copied_tilings, write_
 from tfbridge.backends.gpu.codegen.matrices import roles
 from tfbridge.backends.gpu.codegen.products import ProductTiling, product_tilings, write_product
 from tfbridge.backends.gpu.codegen.source import Numbers
+from tfbridge.backends.gpu.fusion.sliced_products import is_sliced
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind, position, volume
 from tfbridge.backends.gpu.kernel_ir.narrow import packing_of
 from tfbridge.backends.gpu.libraries.convolve import convolve_steps, convolved, fits_cudnn
@@ -49,7 +50,7 @@ def product_offer(kernel: Kernel, tf32: bool, target: Target) -> Offer:
     found = roles(kernel)
     if packing := packing_of(kernel):
         return packed_weights_offer(kernel, packing, tf32, target)
-    if found.x.dtype in EIGHT_BITS and suits_tensor_cores(kernel):
+    if found.x.dtype in EIGHT_BITS and (suits_tensor_cores(kernel) or is_sliced(kernel)):
         return eight_bit_offer(kernel, tf32, target)
     tf32 &= found.x.dtype == F32
     offer = thin_offer(kernel, tf32, target) if kernel.kind is Kind.PRODUCT else {}

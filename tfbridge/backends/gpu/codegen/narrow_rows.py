@@ -6,7 +6,7 @@ layout, nothing passes through shared memory before the sums, and every load is 
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tfbridge.backends.gpu.codegen.source import Dim, Numbers, Source
 from tfbridge.backends.gpu.codegen.tile import Tile
@@ -29,49 +29,52 @@ class RowTiling:
 
 
 def write_narrow_rows(kernel: Kernel, tiling: RowTiling, numbers: Numbers) -> Launch:
-    """The kernel has one sum, along its depth."""
+    """The kernel has a sum along its depth, or one for each slice of its columns."""
     kernel, (row, column, *depth_axes) = kernel.regrouped(tiling.groups)
     share, within = Axis(column.extent // tiling.columns), Axis(tiling.columns)
     depth = list(map(Dim, depth_axes, (tiling.outer, tiling.inner)))
     sides = [Dim(row, power_of_two(row.extent)), Dim(within, tiling.columns)]
     split = Change({column: position([share, within])})
-    stores, total = (
-        [store.rebuilt(split) for store in kernel.stores],
-        split.scalar(kernel.every(Reduction)[0]),
-    )
-    assert isinstance(total, Reduction)
+    stores = [store.rebuilt(split) for store in kernel.stores]
+    totals = replace(kernel, stores=tuple(stores)).every(Reduction)
+    dtype = totals[0].dtype
 
     source = Source(kernel, numbers)
     blocks = source.open_grid([Dim(share, 1)])
     source.open_whole(sides)
     result, tile = Tile(source, sides), Tile(source, depth)
-    for scalar in postorder((x for store in stores for x in store.children), lambda x: x is total):
-        if isinstance(scalar, Load) and total not in postorder([scalar]):
+    for scalar in postorder((x for store in stores for x in store.children), lambda x: x in totals):
+        if isinstance(scalar, Load) and set(totals).isdisjoint(postorder([scalar])):
             result.value(scalar)
 
-    places = list(itertools.product(range(row.extent), range(within.extent)))
-    sums = [source.variable(tile.full(0, total.dtype)) for _ in places]
+    points = itertools.product(range(row.extent), range(within.extent))
+    places = [Change({row: Index({}, r), within: Index({}, c)}) for r, c in points]
+    sums = [[source.variable(tile.full(0, dtype)) for _ in places] for _ in totals]
     with source.loop(depth):
-        terms = [Change({row: Index({}, r), within: Index({}, c)}).scalar(total.operand) for r, c in places]
+        terms = [place.scalar(total.operand) for total in totals for place in places]
         for scalar in postorder(terms):
             if isinstance(scalar, Load):
                 tile.value(scalar)
-        for name, term in zip(sums, terms):
+        for name, term in zip(itertools.chain(*sums), terms):
             value = tile.value(term)
             if mask := tile.mask(depth_axes):
-                value = f"tl.where({mask}, {value}, {tile.value(literal(0, total.dtype))})"
+                value = f"tl.where({mask}, {value}, {tile.value(literal(0, dtype))})"
             source.line(f"{name} = {name} + {value}")
 
-    sums += sums[:1] * (sides[0].block * tiling.columns - len(sums))
-    stacked = source.variable(_stacked(sums))
+    stacked = source.variable(_stacked([_stacked(each) for each in sums]))
     for axis in reversed(range(len(tile.shape))):
         stacked = source.variable(f"rows.sum_along({stacked}, {axis})")
-    result.define(total, source.variable(f"tl.reshape({stacked}, {result.shape})"))
+    for number, total in enumerate(totals):
+        part = stacked
+        for bit in range((len(totals) - 1).bit_length()):
+            part = source.let(f"{source.let(f'tl.split({part})')}[{number >> bit & 1}]")
+        result.define(total, source.variable(f"tl.reshape({part}, {result.shape})"))
     for store in stores:
         result.store(store)
     return source.finish(blocks, tiling.warps, contract=True)
 
 
 def _stacked(names: Sequence[str]) -> str:
-    """Along new last axes of two, which stay in each thread's registers."""
+    """Along new last axes of two, which stay in each thread's registers. The first fills any gap."""
+    names = [*names, *[names[0]] * (power_of_two(len(names)) - len(names))]
     return names[0] if len(names) == 1 else f"tl.join({_stacked(names[::2])}, {_stacked(names[1::2])})"

@@ -8,7 +8,8 @@ from collections.abc import Collection
 
 from tfbridge.backends.gpu.fusion.join import Refused, handed_over, join, require
 from tfbridge.backends.gpu.fusion.kernel_graph import KernelGraph
-from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind, position, volume
+from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind, Store, make_kernel, position, volume
+from tfbridge.backends.gpu.kernel_ir.narrow import is_narrow
 from tfbridge.backends.gpu.kernel_ir.scalars import (
     Bound,
     Buffer,
@@ -21,8 +22,11 @@ from tfbridge.backends.gpu.kernel_ir.scalars import (
     apply,
     inside,
     literal,
+    load,
+    postorder,
+    replacing,
 )
-from tfbridge.ir import Combine, Fn
+from tfbridge.ir import Combine, Fn, TensorType
 from tfbridge.ir.index import Axis, Index
 from tfbridge.ir.types import F32, HALVES
 
@@ -46,9 +50,10 @@ def _sliced(product: Kernel, consumer: Kernel) -> Kernel:
     if (columns := next(spans, None)) is None or columns.extent % count:
         raise Refused("the slices are not along one axis")
     weight, other = contraction.operands[:: 1 if columns in contraction.x.axes else -1]
-    plain = all(isinstance(x, Load) and x.dtype in HALVES | {F32} for x in (weight, other))
+    narrow = is_narrow(product)
+    plain = narrow or all(isinstance(x, Load) and x.dtype in HALVES | {F32} for x in (weight, other))
     require(plain and (weight.axes & other.axes) <= contraction.over, "it is not a product of two matrices")
-    require(volume(other.axes - contraction.over) <= MOST_ROWS, "it has many rows")
+    require(volume(other.axes - contraction.over) <= (1 if narrow else MOST_ROWS), "it has many rows")
     require(min(columns.extent // count, volume(contraction.over)) >= LEAST_SIDE, "it is tiny")
 
     number = Axis(count)
@@ -61,6 +66,22 @@ def _sliced(product: Kernel, consumer: Kernel) -> Kernel:
         stores.append(split.stores[0].rebuilt(change))
     rows = tuple(axis for axis in split.rows if axis is not number)
     return Kernel(rows, (number, *split.reduced), tuple(stores), product.origins)
+
+
+def _before_reducing(kernel: Kernel, buffer: Buffer) -> tuple[Kernel, Kernel]:
+    """The pointwise work that combines all that a reduction reads of the buffer, and the rest of it."""
+    loads = {x for x in kernel.loads if x.buffer is buffer}
+    combined = next((x for x in kernel.scalars if loads.issubset(postorder([x]))), None)
+    if combined is None or combined.axes != set(kernel.axes):
+        raise Refused("the slices do not meet")
+    store = Store(Buffer(TensorType(combined.dtype, (volume(kernel.axes),))), position(kernel.axes), combined)
+    first = make_kernel(kernel.axes, (), [store], kernel.origins)
+    change = replacing({combined: load(store.buffer, store.offset)})
+    rest = Kernel(
+        kernel.rows, kernel.reduced, tuple(x.rebuilt(change) for x in kernel.stores), kernel.origins
+    )
+    require(first.kind is Kind.POINTWISE and buffer not in rest.reads, "the slices meet too late")
+    return first, rest
 
 
 def slice_number(pick: Reduction) -> int:
@@ -83,14 +104,24 @@ def fuse_sliced_products(kernels: KernelGraph, outputs: set[Buffer], new_state: 
         for consumer in kernels.consumers(product):
             kernel = consumer.kernel
             writes = kernel.patched or any(buffer in new_state for buffer in kernel.writes)
-            if kernel.kind is not Kind.POINTWISE or writes or product.kernel.writes[0] not in kernel.reads:
+            # Quantising the result needs its maximum, and one block would do all the work before that.
+            reduces = kernel.kind is Kind.REDUCTION and is_narrow(product.kernel.like)
+            result, rest = product.kernel.writes[0], None
+            if not (kernel.kind is Kind.POINTWISE or reduces) or writes or result not in kernel.reads:
                 continue
             try:
+                if reduces:
+                    kernel, rest = _before_reducing(kernel, result)
                 sliced = _sliced(product.kernel, kernel)
                 require(not kernels.has_detour(product, consumer), "another kernel must run between the two")
-                kernels.merge(join(sliced, kernel), product, consumer)
+                joined = join(sliced, kernel)
             except Refused:
                 continue  # The reason for which they were first kept apart stands.
+            if rest:
+                kernels.merge(joined, product)
+                kernels.merge(rest, consumer)
+            else:
+                kernels.merge(joined, product, consumer)
             fused = True
             break
     if fused:

@@ -51,7 +51,8 @@ def packing_of(kernel: Kernel) -> Packing | None:
     (contraction,) = kernel.every(Contraction)
     if not (words := _words(contraction)):
         return None
-    depth = sorted((a for a in kernel.reduced if a in words.axes), key=lambda a: -words.offset.stride(a))
+    summed = (axis for axis in kernel.reduced if axis in contraction.over & words.axes)
+    depth = sorted(summed, key=lambda axis: -words.offset.stride(axis))
     return Packing(
         rows=[axis for axis in kernel.rows if axis not in words.axes],
         columns=[axis for axis in kernel.rows if axis in words.axes],
