@@ -144,6 +144,17 @@ def test_packed_weights(backend, case):
     check_graph(backend, *packed(*case), kernels=["product"], tolerance=tolerance)
 
 
+@on_both_devices
+@pytest.mark.parametrize("dtype", [I8, E4M3], ids=str)
+def test_one_row_prefetches_its_weights(backend, dtype):
+    x, w = (integers(I8, *shape, low=-8, high=8).astype(F32).astype(dtype) for shape in [(1, 512), (512, 40)])
+    (kernel,) = check(backend, dot, x, w, weights=1, tolerance=0).kernels
+    for target in A100, H100:
+        *_, launch = next(iter(candidates(kernel, False, target).values()))(Numbers())
+        (binary,) = compile_all([launch.call.code], target.architecture, as_ptx=True).values()
+        assert (b"prefetch.L2" in binary.image) == (target is H100)
+
+
 def gated(b, x, count):
     width = x.shape[1] // count
     parts = [b.slice_axis(x, 1, range(at * width, (at + 1) * width)) for at in range(count)]

@@ -48,6 +48,7 @@ def build(code: Code, architecture: int, as_ptx: bool) -> Binary:
         "philox": philox,
         "network": network,
         "thirds": thirds,
+        "prefetch": chip.prefetch if relative(architecture).has_tma else chip.no_prefetch,
     }
     kernel = define(code, await_previous=wait, to_tf32=chip.to_tf32, **names)
     with own_settings():

@@ -12,9 +12,10 @@ from tfbridge.backends.gpu.codegen.source import Dim, Numbers, Source
 from tfbridge.backends.gpu.codegen.tile import Tile
 from tfbridge.backends.gpu.codegen.tiling import power_of_two
 from tfbridge.backends.gpu.kernel_ir.calls import Launch
-from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, position
+from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, bytes_touched, position
 from tfbridge.backends.gpu.kernel_ir.scalars import Change, Load, Reduction, literal, postorder
 from tfbridge.ir.index import Axis, Index
+from tfbridge.ir.types import EIGHT_BITS
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ def write_narrow_rows(kernel: Kernel, tiling: RowTiling, numbers: Numbers) -> La
     dtype = totals[0].dtype
 
     source = Source(kernel, numbers)
+    if (weights := max(kernel.loads, key=bytes_touched)).dtype in EIGHT_BITS:
+        source.prefetch(weights.buffer)  # Packed weights gain nothing: their arithmetic takes the time.
     blocks = source.open_grid([Dim(share, 1)])
     source.open_whole(sides)
     result, tile = Tile(source, sides), Tile(source, depth)

@@ -9,11 +9,13 @@ from tfbridge.backends.gpu.codegen.eight_bits import any_pointer_type
 from tfbridge.backends.gpu.kernel_ir.calls import ALIGNMENT, Generated, Launch, Pointer
 from tfbridge.backends.gpu.kernel_ir.code import Argument, Code
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel
-from tfbridge.backends.gpu.kernel_ir.scalars import axes_of
+from tfbridge.backends.gpu.kernel_ir.scalars import Buffer, axes_of
 from tfbridge.ir.index import Axis, Index
 
 INDEX_LIMIT = 2**31 - 2**20
 """Below this, 32-bit indices have room for the masked-off end of a tile."""
+PREFETCHED_BYTES, MOST_PREFETCHING_BLOCKS = 8192, 512
+"""More would hold up the loads of the kernel that is still running."""
 
 
 @dataclass
@@ -59,6 +61,7 @@ class Source:
         """Names that hold in the current scope."""
         self._numbers = numbers
         self._lines: list[str] = []
+        self._early_lines: list[str] = []
         self._depth = 1
         self._pointers: dict[Pointer, str] = {}
         self._variables: dict[_Variable, str] = {}
@@ -69,6 +72,16 @@ class Source:
 
     def line(self, text: str) -> None:
         self._lines.append("    " * self._depth + text)
+
+    def prefetch(self, buffer: Buffer) -> None:
+        """The first blocks ask for the buffer's start while the kernel before this one still runs."""
+        if blocks := min(buffer.type.nbytes // PREFETCHED_BYTES, MOST_PREFETCHING_BLOCKS):
+            step = PREFETCHED_BYTES // buffer.type.dtype.itemsize
+            start = f"{self.pointer(Pointer(buffer))} + tl.program_id(0) * {step}"
+            self._early_lines += [
+                f"    if tl.program_id(0) < {self.number(blocks)}:",
+                f"        prefetch({start}, {PREFETCHED_BYTES})",
+            ]
 
     def go_on_if(self, condition: str) -> None:
         """All that follows runs only under the condition."""
@@ -175,7 +188,8 @@ class Source:
             ),
             *(Argument(name, number_type, variable.aligned) for variable, name in self._variables.items()),
         )
-        code = Code(kernel_text(arguments, self._lines), arguments, warps, stages, contract, resident_blocks)
+        text = kernel_text(arguments, self._lines, self._early_lines)
+        code = Code(text, arguments, warps, stages, contract, resident_blocks)
         numbers = tuple(variable.value for variable in self._variables)
         return Launch(Generated(code, blocks, numbers), tuple(self._pointers))
 
@@ -210,10 +224,9 @@ class Source:
             self.coordinates[dim.axis] = self.let(" + ".join(terms) or f"tl.full([], 0, {self.index_type})")
 
 
-def kernel_text(arguments: Sequence[Argument], lines: Sequence[str]) -> str:
-    return "\n".join(
-        [f"def kernel({', '.join(a.name for a in arguments)}):", "    await_previous()", *lines, ""]
-    )
+def kernel_text(arguments: Sequence[Argument], lines: Sequence[str], early_lines: Sequence[str] = ()) -> str:
+    head = f"def kernel({', '.join(a.name for a in arguments)}):"
+    return "\n".join([head, *early_lines, "    await_previous()", *lines, ""])
 
 
 def _tile_count(dims: Sequence[Dim]) -> int:

@@ -37,6 +37,9 @@ MANY_ROUNDS_SIZES = [Size(256, 1), Size(512, 1)]
 LONG_ROW_SIZES = [*ROW_SIZES, Size(8192, 8), Size(16384, 16)]
 LOOPED_SIZES = [Size(2048, 4), Size(4096, 8)]
 SMALLEST_SIZE = Size(512, 4)
+LONE_SIZE = Size(128, 4)
+"""An element for each thread, where few elements take much work each, as in a token's rotary positions."""
+MOST_LONE_ELEMENTS, LEAST_LONE_SCALARS = 8192, 24
 SERIAL_LINE = 64
 SORTED_BY_A_THREAD = [16, 32]
 
@@ -71,7 +74,9 @@ class _Tiler:
         kernel = self._kernel
         if not kernel.reduced:
             count = 1 if len(kernel.axes) == 1 else 2 if len(self._leads) == 1 else None
-            yield from ((str(size), self.tiling(size, True)) for size in POINTWISE_SIZES[:count])
+            lone = volume(kernel.axes) <= MOST_LONE_ELEMENTS and len(kernel.scalars) >= LEAST_LONE_SCALARS
+            sizes = [LONE_SIZE] if lone else POINTWISE_SIZES[:count]
+            yield from ((str(size), self.tiling(size, True)) for size in sizes)
             return
         row = self._padded_row()
         across_rows = bool(self._leads) and self._is_rows(self._leads[0])

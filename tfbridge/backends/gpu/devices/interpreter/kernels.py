@@ -79,7 +79,7 @@ PRELUDE = {
 
 class InterpretedKernel:
     def __init__(self, code: Code) -> None:
-        names = {"tl": tl, "libdevice": LIBDEVICE, "range": _range, **PRELUDE}
+        names = {"tl": tl, "libdevice": LIBDEVICE, "range": _range, "prefetch": lambda *_: None, **PRELUDE}
         self._function = define(code, await_previous=lambda: None, to_tf32=lambda x: x, **names)
         self._types = [argument.type_on(has_float8=False) for argument in code.arguments]
         self._aligned = [argument.aligned for argument in code.arguments]
