@@ -45,6 +45,10 @@ def path(tmp_path_factory):
     return path
 
 
+def test_a_bundle_runs_a_call_that_would_not_pay(path):
+    assert_close(tfbridge.load(path, offload="profitable")(X, BIAS), EXPECTED)
+
+
 @pytest.fixture(scope="module")
 def model(path):
     return tfbridge.load(path, backend="CPU")

@@ -192,7 +192,8 @@ def test_a_range_that_memory_cannot_hold_gives_way_to_a_tighter_one():
 
 
 def test_each_call_of_a_range_must_pay_for_its_own_trip():
-    model, reference = perceptron(width=512, depth=2, backend="CPU", offload="profitable")
+    model, reference = perceptron(width=512, depth=2, backend="CPU")
+    model._executable = Executable(model._executable.subgraph, Options("CPU", "profitable"), False)
     with counted(cluster_compiles=2):
         for rows in 900, 1000, 800:
             assert_close(model(x := f32[rows, 512].draw(0)), reference(x))

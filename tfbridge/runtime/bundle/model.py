@@ -35,7 +35,8 @@ class Bundle:
     """
 
     def __init__(self, contents: Contents, **options: Any) -> None:
-        parsed = Options.parse(options, precision=contents.precision)
+        # There is no TensorFlow to take the calls that would not pay.
+        parsed = replace(Options.parse(options, precision=contents.precision), offload="all")
         self.input_names = contents.input_names
         self._ports = contents.subgraph.inputs
         self._structure = contents.structure
