@@ -1,6 +1,7 @@
 """The options that every way in takes."""
 
 import difflib
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -45,9 +46,9 @@ class Options:
         )
 
     @classmethod
-    def parse(cls, given: dict[str, Any], **defaults: Any) -> "Options":
-        """Validate a caller's keyword arguments."""
-        names = [field.name for field in fields(cls)]
+    def parse(cls, given: dict[str, Any], own: Sequence[str] = (), /, **defaults: Any) -> "Options":
+        """Validate a caller's keyword arguments, from which it has taken those that are its `own`."""
+        names = [*(field.name for field in fields(cls)), *own]
         for name in given.keys() - names:
             guess = "".join(
                 f" Did you mean {close!r}?" for close in difflib.get_close_matches(name, names, 1)

@@ -46,6 +46,8 @@ def test_bad_options_are_refused_and_change_nothing(monkeypatch):
 
     with pytest.raises(TypeError, match="Did you mean 'backend'"):
         tfbridge.enable(backnd="CPU")
+    with pytest.raises(TypeError, match="Did you mean 'resident'"):
+        tfbridge.enable(residnt=True)
     with pytest.raises(ValueError, match="offload"):
         tfbridge.enable(offload="some")
     monkeypatch.setattr("tfbridge.bridge.api.plugin.open_backend", no_gpu)

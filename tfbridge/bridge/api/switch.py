@@ -52,7 +52,7 @@ def _switch_on(given: dict[str, Any], configured: dict[str, Any]) -> None:
         raise ValueError(f"The option resident must be True or False, not {resident!r}.")
     takes_all = given.get("strict") or resident or state.has_device
     defaults = {"offload": "all" if takes_all else "profitable"} | configured
-    switch_to(Options.parse(options, **defaults), resident)
+    switch_to(Options.parse(options, ["resident"], **defaults), resident)
     state.given, state.configured = given, configured
 
 
