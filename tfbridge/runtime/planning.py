@@ -25,7 +25,7 @@ from tfbridge.ir import (
     all_nodes,
     format_graph,
 )
-from tfbridge.ir.types import F32
+from tfbridge.ir.types import C64, F32
 from tfbridge.runtime.executable import LEAST_STREAMED_BYTES
 from tfbridge.runtime.options import Options
 from tfbridge.runtime.preparation import prepare, settings_for
@@ -91,7 +91,7 @@ def _bytes_unfused(graph: Graph) -> int:
 def _describe_precision(graph: Graph, tf32: bool) -> str:
     def describe(node: Node) -> str:
         dtype = node.inputs[0].dtype
-        name = "TF32" if dtype == F32 and tf32 else dtype.name
+        name = {F32: "TF32", C64: "complex TF32"}.get(dtype, dtype.name) if tf32 else dtype.name
         return f"{name} with {node.op.bits}-bit weights" if isinstance(node.op, PackedProduct) else name
 
     kinds = BatchMatMulTranspose | Convolving | PackedProduct

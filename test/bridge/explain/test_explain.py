@@ -26,6 +26,12 @@ def test_a_report_lists_kernels_with_their_nodes(x):
     assert tfbridge.stats() == before
 
 
+@pytest.mark.parametrize(("precision", "name"), [("tf32", "complex TF32"), ("float32", "complex64")])
+def test_complex_products_say_whether_they_are_in_tf32(precision, name):
+    report = tfbridge.explain(lambda z: z @ z, X.astype("complex64"), precision=precision)
+    assert f"Precision: products in {name}" in str(report)
+
+
 def test_a_fallback_has_its_reason_and_its_bytes():
     report = tfbridge.explain(lambda x: foreign(x @ x) @ x, X)
     (fallback,) = report.fallbacks
