@@ -114,7 +114,7 @@ def test_small_real_matrices_are_reflected_without_a_library(backend, dtype, sha
     op = Householder(dtype, *shape)
     x = Random(dtype, shape).draw(0)
     (kernel,) = lower(build(running(op), x)[0]).kernels[:1]
-    steps = candidates(kernel, False, H100)["library"](Numbers())
+    steps = candidates(kernel, False, H100)["routine"](Numbers())
     assert all(isinstance(step.call, Generated) for step in steps)
     check_calls(backend, running(op), x)
 

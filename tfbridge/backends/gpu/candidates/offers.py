@@ -1,7 +1,7 @@
 """Every way to run a kernel, by name.
 
 The first is the default, and needs no library. The last is slow, but is one kernel that fits every chip.
-A routine is the exception: only its library can run it.
+A routine is the exception: it has one candidate, which is mostly a library's.
 """
 
 from dataclasses import replace
@@ -66,7 +66,7 @@ def candidates(kernel: Kernel, tf32: bool, target: Target) -> Offer:
             last = written(write_suppression, kernel, SMALLEST_TILE)
         case Kind.ROUTINE:
             last = routine_candidate(kernel, target)
-            offer = {"library": last}
+            offer = {"routine": last}
         case _:
             offer, last = loop_offer(kernel, target), loops
     return offer | {LAST_RESORT: last}

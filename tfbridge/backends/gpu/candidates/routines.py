@@ -1,4 +1,4 @@
-"""Runs a routine with cuFFT, cuSOLVER or cuBLAS.
+"""Runs a routine with cuFFT, cuSOLVER or cuBLAS, or small QR decompositions with a generated kernel.
 
 The work that leads to an operand is done by the copy that the library needs of it, if it needs one.
 """

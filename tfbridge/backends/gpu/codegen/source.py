@@ -16,6 +16,7 @@ INDEX_LIMIT = 2**31 - 2**20
 """Below this, 32-bit indices have room for the masked-off end of a tile."""
 PREFETCHED_BYTES, MOST_PREFETCHING_BLOCKS = 8192, 512
 """More would hold up the loads of the kernel that is still running."""
+_AWAIT = "    await_previous()"
 
 
 @dataclass
@@ -226,7 +227,13 @@ class Source:
 
 def kernel_text(arguments: Sequence[Argument], lines: Sequence[str], early_lines: Sequence[str] = ()) -> str:
     head = f"def kernel({', '.join(a.name for a in arguments)}):"
-    return "\n".join([head, *early_lines, "    await_previous()", *lines, ""])
+    return "\n".join([head, *early_lines, _AWAIT, *lines, ""])
+
+
+def awaiting_lines(text: str) -> list[str]:
+    """The lines of a kernel's text that wait for the kernel before it. The early ones are only hints."""
+    lines = text.splitlines()
+    return lines[lines.index(_AWAIT) + 1 :]
 
 
 def _tile_count(dims: Sequence[Dim]) -> int:

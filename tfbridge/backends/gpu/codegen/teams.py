@@ -3,12 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from tfbridge.backends.gpu.codegen.source import kernel_text
+from tfbridge.backends.gpu.codegen.source import awaiting_lines, kernel_text
 from tfbridge.backends.gpu.kernel_ir.calls import Generated, Launch, Pointer
 from tfbridge.backends.gpu.kernel_ir.code import Argument, Code
 
 _NAMES = re.compile(r"\b(?:[vpn]|step)\d+\b")
-_PROLOGUE_LINES = 2
 
 
 def write_team(members: Sequence[Launch]) -> Launch:
@@ -45,7 +44,7 @@ def write_team(members: Sequence[Launch]) -> Launch:
                 body += [f"{name} = {own}" for name, own in names]
             start += call.blocks
         number(f"end{at}", start)
-        for line in code.text.splitlines()[_PROLOGUE_LINES:]:
+        for line in awaiting_lines(code.text):
             renamed = _NAMES.sub(rf"\g<0>_{at}", line.removeprefix("    "))
             body.append(renamed.replace("tl.program_id(0)", f"(block - start_{at})"))
         lines += [f"    {line}" for line in body]
