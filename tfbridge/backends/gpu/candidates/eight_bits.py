@@ -18,7 +18,6 @@ from tfbridge.backends.gpu.codegen.products import (
     write_product,
 )
 from tfbridge.backends.gpu.codegen.tiling import power_of_two
-from tfbridge.backends.gpu.fusion.sliced_products import is_sliced
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind, Store, make_kernel, position, volume
 from tfbridge.backends.gpu.kernel_ir.scalars import (
     Buffer,
@@ -49,18 +48,25 @@ MOST_TILINGS = 5
 
 def eight_bit_offer(kernel: Kernel, tf32: bool, target: Target) -> Offer:
     copies, kernel = _along_depth(kernel)
-    return {name: _after(copies, candidate) for name, candidate in _offer(kernel, tf32, target).items()}
+    return _after(copies, _offer(kernel, tf32, target))
+
+
+def eight_bit_row_offer(kernel: Kernel, target: Target) -> Offer:
+    copies, kernel = _along_depth(kernel)
+    return _after(copies, _row_offer(kernel, target))
+
+
+def _row_offer(kernel: Kernel, target: Target) -> Offer:
+    found = roles(kernel)
+    few, many = sorted((found.rows, found.columns), key=volume)
+    if volume(few) > FEW_ROWS or kernel.kind is Kind.CONVOLUTION or found.batch:
+        return {}
+    return row_offer(kernel, _as_sum(kernel), (few, many, (), found.depth), 1, target)
 
 
 def _offer(kernel: Kernel, tf32: bool, target: Target) -> Offer:
-    found = roles(kernel)
-    offer: Offer = {}
-    few, many = sorted((found.rows, found.columns), key=volume)
-    if volume(few) <= FEW_ROWS and kernel.kind is not Kind.CONVOLUTION and not found.batch:
-        offer |= row_offer(kernel, _as_sum(kernel), (few, many, (), found.depth), 1, target)
-    if is_sliced(kernel):
-        return offer
-    if volume(few) > 1 or not offer:
+    found, offer = roles(kernel), _row_offer(kernel, target)
+    if min(volume(found.rows), volume(found.columns)) > 1 or not offer:
         for name, tile in _tilings(kernel, target).items():
             offer[f"dot {name}"] = written(write_product, kernel, tile, tf32)
     native_float8 = found.x.dtype == E4M3 and tf32 and "float8" in target.formats
@@ -73,8 +79,11 @@ def _offer(kernel: Kernel, tf32: bool, target: Target) -> Offer:
     return offer
 
 
-def _after(copies: Sequence[Kernel], candidate: Candidate) -> Candidate:
-    return lambda numbers: [*copies, *candidate(numbers)]
+def _after(copies: Sequence[Kernel], offer: Offer) -> Offer:
+    def later(candidate: Candidate) -> Candidate:
+        return lambda numbers: [*copies, *candidate(numbers)]
+
+    return {name: later(candidate) for name, candidate in offer.items()}
 
 
 def _along_depth(kernel: Kernel) -> tuple[list[Kernel], Kernel]:

@@ -1,6 +1,7 @@
 """The candidates in plain arithmetic of a product of a few rows with narrow weights."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tfbridge.backends.gpu.candidates.loops import loop_offer
 from tfbridge.backends.gpu.candidates.steps import Offer, written
@@ -54,5 +55,4 @@ def _with_sums(kernel: Kernel, total: Scalar, depth: tuple[Axis, ...]) -> Kernel
         pick: Change(dict.fromkeys(pick.over, Index({}, slice_number(pick)))).scalar(total)
         for pick in kernel.every(Reduction)
     }
-    change = replacing(sums or {kernel.every(Contraction)[0]: total})
-    return Kernel(kernel.rows, depth, tuple(store.rebuilt(change) for store in kernel.stores), kernel.origins)
+    return replace(kernel.rebuilt(replacing(sums or {kernel.every(Contraction)[0]: total})), reduced=depth)

@@ -9,7 +9,12 @@ from functools import partial
 
 from tfbridge.backends.gpu.candidates.attention import attention_offer
 from tfbridge.backends.gpu.candidates.loops import loop_offer
-from tfbridge.backends.gpu.candidates.products import dot_offer, product_offer, suits_tensor_cores
+from tfbridge.backends.gpu.candidates.products import (
+    dot_offer,
+    product_offer,
+    sliced_narrow_offer,
+    suits_tensor_cores,
+)
 from tfbridge.backends.gpu.candidates.routines import routine_candidate
 from tfbridge.backends.gpu.candidates.steps import Offer, composed, written
 from tfbridge.backends.gpu.candidates.thin import streams_weight, thin_offer
@@ -47,7 +52,7 @@ def candidates(kernel: Kernel, tf32: bool, target: Target) -> Offer:
         case Kind.PRODUCT | Kind.CONVOLUTION:
             offer, last = product_offer(kernel, tf32, target), dots if suits_tensor_cores(kernel) else loops
         case Kind.REDUCED_PRODUCT if is_narrow(kernel):
-            offer, last = product_offer(kernel, tf32, target), dots
+            offer, last = sliced_narrow_offer(kernel, target), dots
         case Kind.REDUCED_PRODUCT if is_sliced(kernel):
             offer, last = thin_offer(kernel, tf32, target), dots
             if not streams_weight(kernel, target):

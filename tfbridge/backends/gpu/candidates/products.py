@@ -3,7 +3,7 @@
 import functools
 import itertools
 
-from tfbridge.backends.gpu.candidates.eight_bits import eight_bit_offer
+from tfbridge.backends.gpu.candidates.eight_bits import eight_bit_offer, eight_bit_row_offer
 from tfbridge.backends.gpu.candidates.loops import loop_offer
 from tfbridge.backends.gpu.candidates.packed import packable, packed_steps
 from tfbridge.backends.gpu.candidates.packed_weights import packed_weights_offer
@@ -21,7 +21,6 @@ from tfbridge.backends.gpu.codegen.copied_products import copied_tilings, write_
 from tfbridge.backends.gpu.codegen.matrices import roles
 from tfbridge.backends.gpu.codegen.products import ProductTiling, product_tilings, write_product
 from tfbridge.backends.gpu.codegen.source import Numbers
-from tfbridge.backends.gpu.fusion.sliced_products import is_sliced
 from tfbridge.backends.gpu.kernel_ir.kernel import Kernel, Kind, position, volume
 from tfbridge.backends.gpu.kernel_ir.narrow import packing_of
 from tfbridge.backends.gpu.libraries.convolve import convolve_steps, convolved, fits_cudnn
@@ -50,7 +49,7 @@ def product_offer(kernel: Kernel, tf32: bool, target: Target) -> Offer:
     found = roles(kernel)
     if packing := packing_of(kernel):
         return packed_weights_offer(kernel, packing, tf32, target)
-    if found.x.dtype in EIGHT_BITS and (suits_tensor_cores(kernel) or is_sliced(kernel)):
+    if found.x.dtype in EIGHT_BITS and suits_tensor_cores(kernel):
         return eight_bit_offer(kernel, tf32, target)
     tf32 &= found.x.dtype == F32
     offer = thin_offer(kernel, tf32, target) if kernel.kind is Kind.PRODUCT else {}
@@ -64,6 +63,13 @@ def product_offer(kernel: Kernel, tf32: bool, target: Target) -> Offer:
                 dots[f"packed {name}"] = functools.partial(packed_steps, kernel, tiling)
         offer |= dots | _deep_offer(kernel, tf32, target) | _copied_offer(kernel, target)
     return offer | _library_offer(kernel, tf32)
+
+
+def sliced_narrow_offer(kernel: Kernel, target: Target) -> Offer:
+    """Such a product has one row."""
+    if packing := packing_of(kernel):
+        return packed_weights_offer(kernel, packing, False, target)
+    return eight_bit_row_offer(kernel, target)
 
 
 def _copied_offer(kernel: Kernel, target: Target) -> Offer:

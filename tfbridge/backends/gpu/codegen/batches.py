@@ -2,10 +2,8 @@
 
 from collections.abc import Mapping
 
-from tfbridge.backends.gpu.codegen.functions import pointer_type
-from tfbridge.backends.gpu.codegen.source import kernel_text
-from tfbridge.backends.gpu.kernel_ir.calls import Generated, Launch, Pointer
-from tfbridge.backends.gpu.kernel_ir.code import Argument, Code
+from tfbridge.backends.gpu.codegen.source import fixed_launch
+from tfbridge.backends.gpu.kernel_ir.calls import Launch, Pointer
 
 BLOCK = 128
 
@@ -13,13 +11,8 @@ BLOCK = 128
 def _launch(lines: list[str], pointers: Mapping[str, Pointer], count: int, **numbers: int) -> Launch:
     """Runs the lines for each `at` below `count`."""
     numbers["count"] = count
-    arguments = (
-        *(Argument(name, pointer_type(p.buffer.type.dtype), False) for name, p in pointers.items()),
-        *(Argument(name, "i64", False) for name in numbers),
-    )
     start = [f"at = tl.program_id(0).to(tl.int64) * {BLOCK} + tl.arange(0, {BLOCK})", "inside = at < count"]
-    code = Code(kernel_text(arguments, [f"    {line}" for line in start + lines]), arguments, BLOCK // 32)
-    return Launch(Generated(code, -(-count // BLOCK), tuple(numbers.values())), tuple(pointers.values()))
+    return fixed_launch(start + lines, pointers, numbers, "i64", blocks=-(-count // BLOCK), warps=BLOCK // 32)
 
 
 def write_addresses(first: Pointer, step_bytes: int, table: Pointer) -> Launch:

@@ -6,7 +6,7 @@ layout, nothing passes through shared memory before the sums, and every load is 
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from tfbridge.backends.gpu.codegen.source import Dim, Numbers, Source
 from tfbridge.backends.gpu.codegen.tile import Tile
@@ -35,9 +35,8 @@ def write_narrow_rows(kernel: Kernel, tiling: RowTiling, numbers: Numbers) -> La
     share, within = Axis(column.extent // tiling.columns), Axis(tiling.columns)
     depth = list(map(Dim, depth_axes, (tiling.outer, tiling.inner)))
     sides = [Dim(row, power_of_two(row.extent)), Dim(within, tiling.columns)]
-    split = Change({column: position([share, within])})
-    stores = [store.rebuilt(split) for store in kernel.stores]
-    totals = replace(kernel, stores=tuple(stores)).every(Reduction)
+    shared = kernel.substituted({column: position([share, within])})
+    stores, totals = shared.stores, shared.every(Reduction)
     dtype = totals[0].dtype
 
     source = Source(kernel, numbers)
@@ -68,9 +67,7 @@ def write_narrow_rows(kernel: Kernel, tiling: RowTiling, numbers: Numbers) -> La
     for axis in reversed(range(len(tile.shape))):
         stacked = source.variable(f"rows.sum_along({stacked}, {axis})")
     for number, total in enumerate(totals):
-        part = stacked
-        for bit in range((len(totals) - 1).bit_length()):
-            part = source.let(f"{source.let(f'tl.split({part})')}[{number >> bit & 1}]")
+        part = source.picked(stacked, number, len(totals))
         result.define(total, source.variable(f"tl.reshape({part}, {result.shape})"))
     for store in stores:
         result.store(store)

@@ -3,11 +3,9 @@
 The routine has its matrix transposed, so the column that a step reflects is a row here.
 """
 
-from tfbridge.backends.gpu.codegen.functions import pointer_type
-from tfbridge.backends.gpu.codegen.source import kernel_text
+from tfbridge.backends.gpu.codegen.source import fixed_launch
 from tfbridge.backends.gpu.codegen.tiling import power_of_two
-from tfbridge.backends.gpu.kernel_ir.calls import Generated, Launch, Pointer
-from tfbridge.backends.gpu.kernel_ir.code import Argument, Code
+from tfbridge.backends.gpu.kernel_ir.calls import Launch, Pointer
 from tfbridge.ir import Householder
 from tfbridge.ir.types import F32
 
@@ -51,10 +49,6 @@ def write_reflections(routine: Householder, matrices: Pointer, scales: Pointer) 
     divide = "tl.div_rn" if routine.dtype == F32 else "tl.fdiv"
     lines = _STEPS.format(width=width, height=height, divide=divide).strip().splitlines()
     numbers = {"count": routine.rows, "length": routine.columns, "diagonal": routine.diagonal}
-    arguments = (
-        *(Argument(name, pointer_type(routine.dtype), False) for name in ("matrices", "scales")),
-        *(Argument(name, "i32", False) for name in numbers),
-    )
+    pointers = {"matrices": matrices, "scales": scales}
     warps = min(max(height * row_bytes // BYTES_A_WARP, 1), MOST_WARPS)
-    code = Code(kernel_text(arguments, [f"    {line}" for line in lines]), arguments, warps, contract=True)
-    return Launch(Generated(code, routine.batch, tuple(numbers.values())), (matrices, scales))
+    return fixed_launch(lines, pointers, numbers, "i32", blocks=routine.batch, warps=warps, contract=True)

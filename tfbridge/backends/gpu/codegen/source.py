@@ -1,7 +1,7 @@
 """The text of one kernel as it is being written, with the arguments that it has asked for."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -102,6 +102,12 @@ class Source:
         if text not in self.memo:
             self.memo[text] = self.variable(text)
         return self.memo[text]
+
+    def picked(self, stacked: str, number: int, count: int) -> str:
+        """One of `count` tensors that lie along last axes of two. The last is the number's lowest bit."""
+        for bit in range((count - 1).bit_length()):
+            stacked = self.let(f"{self.let(f'tl.split({stacked})')}[{number >> bit & 1}]")
+        return stacked
 
     def number(self, value: int) -> str:
         return str(value) if self._is_literal(value) else self.argument(value)
@@ -228,6 +234,27 @@ class Source:
 def kernel_text(arguments: Sequence[Argument], lines: Sequence[str], early_lines: Sequence[str] = ()) -> str:
     head = f"def kernel({', '.join(a.name for a in arguments)}):"
     return "\n".join([head, *early_lines, _AWAIT, *lines, ""])
+
+
+def fixed_launch(
+    lines: Sequence[str],
+    pointers: Mapping[str, Pointer],
+    numbers: Mapping[str, int],
+    number_type: str,
+    *,
+    blocks: int,
+    warps: int,
+    contract: bool = False,
+) -> Launch:
+    """Of lines that come from no kernel's expressions, and name their own pointers and numbers."""
+    arguments = (
+        *(Argument(name, any_pointer_type(p.buffer.type.dtype), False) for name, p in pointers.items()),
+        *(Argument(name, number_type, False) for name in numbers),
+    )
+    code = Code(
+        kernel_text(arguments, [f"    {line}" for line in lines]), arguments, warps, contract=contract
+    )
+    return Launch(Generated(code, blocks, tuple(numbers.values())), tuple(pointers.values()))
 
 
 def awaiting_lines(text: str) -> list[str]:

@@ -158,10 +158,8 @@ class _Writer:
         others = [n for n in range(len(self._result.dims)) if n != at]
         bits = range(self._slices.block.bit_length() - 1)
         shape = [*(self._result.shape[n] for n in others), *(2 for _ in bits)]
-        part = let(f"tl.reshape(tl.permute({whole}, {[*others, at]}), {shape})")
-        for bit in bits:
-            part = let(f"{let(f'tl.split({part})')}[{number >> bit & 1}]")
-        return let(f"tl.expand_dims({part}, {at})")
+        stacked = let(f"tl.reshape(tl.permute({whole}, {[*others, at]}), {shape})")
+        return let(f"tl.expand_dims({self.source.picked(stacked, number, self._slices.block)}, {at})")
 
 
 def write_thin(kernel: Kernel, tiling: ThinTiling, tf32: bool, packed: bool, numbers: Numbers) -> Launch:

@@ -3,8 +3,6 @@
 A bilinear layer and a maximum over similarities are of this kind.
 """
 
-from dataclasses import replace
-
 from tfbridge.backends.gpu.fusion.inlining import inlined, producers_of_kind, require_private
 from tfbridge.backends.gpu.fusion.join import Refused, require
 from tfbridge.backends.gpu.fusion.kernel_graph import KernelGraph
@@ -52,8 +50,8 @@ def _deepened(product: Kernel, reduction: Kernel) -> Kernel | None:
         or not total.over <= each.x.axes & each.y.axes
     ):
         return None
-    change = replacing({total: Contraction(each.dtype, each.x, each.y, each.over | total.over, None)})
-    return replace(kernel, stores=tuple(store.rebuilt(change) for store in kernel.stores)).simplified()
+    deeper = Contraction(each.dtype, each.x, each.y, each.over | total.over, None)
+    return kernel.rebuilt(replacing({total: deeper})).simplified()
 
 
 def _fused(product: Kernel, reduction: Kernel, target: Target) -> Kernel:

@@ -76,10 +76,7 @@ def _before_reducing(kernel: Kernel, buffer: Buffer) -> tuple[Kernel, Kernel]:
         raise Refused("the slices do not meet")
     store = Store(Buffer(TensorType(combined.dtype, (volume(kernel.axes),))), position(kernel.axes), combined)
     first = make_kernel(kernel.axes, (), [store], kernel.origins)
-    change = replacing({combined: load(store.buffer, store.offset)})
-    rest = Kernel(
-        kernel.rows, kernel.reduced, tuple(x.rebuilt(change) for x in kernel.stores), kernel.origins
-    )
+    rest = kernel.rebuilt(replacing({combined: load(store.buffer, store.offset)}))
     require(first.kind is Kind.POINTWISE and buffer not in rest.reads, "the slices meet too late")
     return first, rest
 

@@ -4,7 +4,7 @@ import enum
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
@@ -211,9 +211,12 @@ class Kernel:
         stores = tuple(store.rebuilt(change) for store in self.stores)
         return Kernel(new(self.rows), new(self.reduced), stores, self.origins)
 
+    def rebuilt(self, change: Change) -> "Kernel":
+        """Other expressions over the same axes."""
+        return Kernel(self.rows, self.reduced, tuple(x.rebuilt(change) for x in self.stores), self.origins)
+
     def swapped(self, swap: Callable[[Scalar], Scalar]) -> "Kernel":
-        change = Change(swap=swap)
-        return replace(self, stores=tuple(store.rebuilt(change) for store in self.stores))
+        return self.rebuilt(Change(swap=swap))
 
     def without_contractions(self) -> "Kernel":
         """With sums of multiplications instead, for dtypes and sizes that the tensor cores do not suit."""

@@ -69,8 +69,7 @@ def float8_gemm_steps(kernel: Kernel, algorithm: int) -> list[Kernel | Launch]:
 
     x, y = map(stand_in, contraction.operands)
     change = replacing({half: cast(Contraction(contraction.dtype, x, y, contraction.over, None), half.dtype)})
-    in_halves = replace(kernel, stores=tuple(store.rebuilt(change) for store in kernel.stores))
-    launch, *afterwards = gemm_steps(in_halves, False, True, algorithm)
+    launch, *afterwards = gemm_steps(kernel.rebuilt(change), False, True, algorithm)
     assert isinstance(launch, Launch) and isinstance(launch.call, Gemm)
     call = replace(launch.call, operands=contraction.x.dtype, stored_scale=isinstance(scale, Load))
     pointers = [Pointer(real.get(p.buffer, p.buffer), p.offset) for p in launch.pointers]

@@ -138,8 +138,8 @@ class _TriangularSolve(_Call):
         self._leading = cublas.SideMode.RIGHT, half, turn, diagonal, *sizes, self._one.ctypes.data
         # The call for a vector has the matrix on its left, and cannot conjugate it without turning it.
         is_vector = self.columns == 1 and not (routine.adjoint and routine.dtype in COMPLEX)
-        turn = cublas.Operation.N if routine.adjoint else cublas.Operation.T
-        self._for_vector = (half, turn, diagonal, self.rows) if is_vector else ()
+        vector_turn = cublas.Operation.N if routine.adjoint else cublas.Operation.T
+        self._for_vector = (half, vector_turn, diagonal, self.rows) if is_vector else ()
 
     def start(self, *addresses: int) -> None:
         if self.batched:
