@@ -34,6 +34,12 @@ def test_a_program_runs_on_the_bridge_and_keeps_its_arguments_output_and_exit_co
     assert "1 MatrixSquareRoot tfbridge has no translator" in summary
 
 
+@pytest.mark.parametrize(("flags", "runs"), [(["--strict"], 1), (["--strict", "--offload", "profitable"], 0)])
+def test_strict_offloads_small_calls_too(flags, runs):
+    Path("main.py").write_text("import tensorflow as tf\ntf.function(lambda x: x @ x)(tf.eye(2))")
+    assert f"Cluster runs {runs} " in " ".join(process("run", *flags, "main.py").err.split())
+
+
 def test_a_programs_error_is_its_own():
     Path("main.py").write_text("open('absent')")
     traceback, brace, summary = process("run", "--json", "main.py", code=1).err.partition("{")

@@ -109,7 +109,8 @@ def execute(arguments: Sequence[str], values: flags.FlagValues) -> NoReturn:
     script, options = arguments[0], read_options(values)
     if values.resident is not None:
         options["resident"] = values.resident
-    if values["offload"].using_default_value and options.get("resident", resident_by_environment()):
+    takes_all = values.strict or options.get("resident", resident_by_environment())
+    if takes_all and values["offload"].using_default_value:
         options["offload"] = "all"
     if not os.path.isfile(script):
         raise CommandError(f"{script} is not a file. Name a Python script, without `python` before it.")
