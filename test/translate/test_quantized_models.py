@@ -93,6 +93,42 @@ def test_weights_stay_narrow_inside_a_loop(mode, bits, planned):
     check(repeated, f32[1, 384], np.int32(1))
 
 
+def quantized_copies(prepared):
+    return len({x.inputs[0] for x in prepared.main.nodes if isinstance(x.op, BatchMatMulTranspose)})
+
+
+def test_float8_layers_that_learned_one_scale_share_their_input_until_a_scale_changes(planned):
+    layers = [quantized(keras.layers.Dense(n), (70, 8), "float8") for n in (5, 4, 3)]
+    model = keras.Model(given := keras.Input([8]), keras.ops.hstack([layer(given) for layer in layers]))
+    model.compile("sgd", "mse", jit_compile=False)
+    model.fit(*draw([f32[70, 8], f32[70, 12]]), verbose=0)
+    assert 0 < layers[0].inputs_scale.numpy() < 0.1
+
+    def heads(x):
+        return [layer(x) for layer in layers]
+
+    bridged, (x,) = tfbridge.function(heads, backend="CPU", strict=True), draw([f32[70, 8]])
+    for copies in 1, 2:
+        assert quantized_copies(planned(heads, x)) == copies
+        check(heads, x)
+        for actual, expected in zip(bridged(x), heads(x), strict=True):
+            np.testing.assert_allclose(actual, expected, atol=1e-5)
+        layers[2].inputs_scale.assign(0.001)
+
+
+@pytest.mark.parametrize(("divisors", "copies"), [((0.0, 0.0), 1), ((0.0, -0.0), 2)])
+def test_only_scales_with_the_same_bits_are_equal(divisors, copies, planned):
+    kind, scales = tf.dtypes.experimental.float8_e4m3fn, [tf.Variable(np.array(x, "f")) for x in divisors]
+    kernels = [tf.cast(weight(4, 3), kind) for _ in scales]
+
+    def layers(x):
+        codes = [tf.cast(tf.clip_by_value(x / scale, -2, 2), kind) for scale in scales]
+        return [tf.cast(each, tf.float32) @ tf.cast(w, tf.float32) for each, w in zip(codes, kernels)]
+
+    assert quantized_copies(planned(layers, f32[70, 4])) == copies
+    check(layers, f32[70, 4])
+
+
 def test_the_gradients_of_a_float8_layer():
     layer = quantized(keras.layers.Dense(5), (3, 8), "float8")
 
@@ -174,6 +210,18 @@ def test_fake_quant_convolutions_need_one_premise(planned):
     assert set(products(prepared)) == {"int8"}
     assert premises(prepared) == 1
     check(network, f32[2, 6, 6, 3])
+
+
+@pytest.mark.parametrize(("highs", "copies"), [((3.0, 3.0), 1), ((3.0, 2.0), 2)])
+def test_fake_quant_with_equal_ranges_is_done_once(highs, copies, planned):
+    limits, kernels = [(tf.Variable(-1.0), tf.Variable(high)) for high in highs], [weight(4, 3), weight(4, 2)]
+
+    def layers(x):
+        return [raw.FakeQuantWithMinMaxVars(x, *each) @ fake(w, -2, 2) for each, w in zip(limits, kernels)]
+
+    prepared = planned(layers, f32[70, 4])
+    assert products(prepared) == ["int8"] * 2 and quantized_copies(prepared) == copies
+    check(layers, f32[70, 4])
 
 
 PAIRS = {

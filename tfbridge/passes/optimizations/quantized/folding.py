@@ -32,6 +32,7 @@ from tfbridge.passes.optimizations.quantized.eight_bits import multiply_codes
 from tfbridge.passes.optimizations.quantized.levels import narrow_levels
 from tfbridge.passes.optimizations.quantized.operands import BYTES, Quantized, read_quantized
 from tfbridge.passes.optimizations.quantized.packing import field_bits, multiply_packed
+from tfbridge.passes.optimizations.quantized.sharing import share_quantizers
 
 DEEPEST_IN_FLOAT32 = 2**24 // (128 * 16)
 """float32 sums so many products of int8 and four bits exactly."""
@@ -43,7 +44,7 @@ def fold_quantization(
     """It comes first: other passes would fold quantised constants into floats, and move them out of loops."""
     if not any(map(_dequantizes, all_nodes(graph))):
         return graph
-    graph = narrow_levels(fold_padding(graph), judge)
+    graph = share_quantizers(narrow_levels(fold_padding(graph), judge), judge)
     context = Context(graph, judge)
 
     def build(b: Builder, node: Node, copies: Copies) -> Value | None:
