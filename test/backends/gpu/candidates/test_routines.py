@@ -109,7 +109,7 @@ def test_householder(backend, matrices):
 
 @on_both_devices
 @pytest.mark.parametrize("dtype", [F32, F64], ids=str)
-@pytest.mark.parametrize("shape", [(3, 20, 20), (2, 5, 600), (2, 70, 17), (1, 1, 33)], ids=str)
+@pytest.mark.parametrize("shape", [(3, 26, 26), (2, 5, 600), (2, 70, 25), (1, 1, 33)], ids=str)
 def test_small_real_matrices_are_reflected_without_a_library(backend, dtype, shape):
     op = Householder(dtype, *shape)
     x = Random(dtype, shape).draw(0)
@@ -122,7 +122,7 @@ def test_small_real_matrices_are_reflected_without_a_library(backend, dtype, sha
 @on_both_devices
 @pytest.mark.parametrize("scale", [1e30, 1e-30, 0])
 def test_reflections_neither_overflow_nor_divide_by_zero(backend, scale):
-    x = Random(F32, (2, 6, 24)).draw(0)
+    x = Random(F32, (2, 6, 28)).draw(0)
     x[0, 0, 1:] = x[1, 2] = 0
 
     def judged(packed, scales):

@@ -32,9 +32,10 @@ from tfbridge.ir.types import COMPLEX, I32, I64
 ROWS_FOR_EACH_MATRIX = {Cholesky: 256, TriangularSolve: 256, LowerUpper: 64, Householder: 5}
 """A batched call gives each matrix little of the chip, so it loses if the matrices are few for their size."""
 MOST_BATCHED_JACOBI = 32
-REFLECTED_LENGTHS = range(17, 1025)
+REFLECTED_LENGTHS = range(25, 1025)
 """The lengths of the columns for which the libraries have no quick batched QR."""
-REFLECTED_ELEMENTS_FOR_EACH_MATRIX = 2**15
+REFLECTED_SIDE_FOR_EACH_MATRIX = 48
+"""A block for each matrix ties with cuSOLVER at 2 matrices of side 128, 6 of 256, and 10 of 512."""
 
 
 def routine_candidate(kernel: Kernel, target: Target) -> Candidate:
@@ -51,7 +52,7 @@ def _is_batched(routine: MatrixRoutine) -> bool:
 
 
 def _is_reflected_in_blocks(routine: Householder) -> bool:
-    is_enough = routine.rows * routine.columns <= REFLECTED_ELEMENTS_FOR_EACH_MATRIX * routine.batch
+    is_enough = routine.rows * routine.columns <= (REFLECTED_SIDE_FOR_EACH_MATRIX * routine.batch) ** 2
     return routine.dtype not in COMPLEX and routine.columns in REFLECTED_LENGTHS and is_enough
 
 
