@@ -88,9 +88,9 @@ def _exported(fn, specs, tf32):
 
 
 def _replay(recording):
-    if RUN.record:
-        recording.save(RUN.record / _next_file_name())
     results = [recording.replay(backend) for backend in RUN.backends]
+    if RUN.record:  # Only now, since a test may expect the bridge to refuse it.
+        recording.save(RUN.record / _next_file_name())
     return results[0]
 
 
