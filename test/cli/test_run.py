@@ -40,6 +40,16 @@ def test_strict_offloads_small_calls_too(flags, runs):
     assert f"Cluster runs {runs} " in " ".join(process("run", *flags, "main.py").err.split())
 
 
+@pytest.mark.parametrize(("flags", "runs"), [([], 1), (["--offload", "profitable"], 0)])
+def test_update_config_offloads_small_calls_as_it_does_after_enable(flags, runs):
+    Path("main.py").write_text(
+        "import tensorflow as tf, tfbridge\n"
+        "tfbridge.update_config(tf.compat.v1.ConfigProto())\n"
+        "tf.function(lambda x: x @ x)(tf.eye(2))"
+    )
+    assert f"Cluster runs {runs} " in " ".join(process("run", *flags, "main.py").err.split())
+
+
 def test_a_programs_error_is_its_own():
     Path("main.py").write_text("open('absent')")
     traceback, brace, summary = process("run", "--json", "main.py", code=1).err.partition("{")

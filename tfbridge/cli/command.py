@@ -74,7 +74,7 @@ def one_line(error: BaseException, most: int = 400) -> str:
     return text.rstrip(".") + "." if len(text) <= most else text[:most] + "..."
 
 
-def define_options(values: flags.FlagValues, *names: str, offload: str = "all") -> None:
+def define_options(values: flags.FlagValues, *names: str, offload: str | None = "all") -> None:
     """Flags for the named options of the bridge, or for all of them."""
     definitions: dict[str, tuple[Any, ...]] = {
         "backend": (flags.DEFINE_string, None, f"One of {', '.join(BACKENDS)}. Default: GPU if it works."),

@@ -5,6 +5,8 @@ Usage: tfbridge run [FLAGS] SCRIPT [ARGUMENTS ...]
 The bridge is enabled when the program imports TensorFlow. What follows SCRIPT belongs to the program,
 and so do standard output and the exit code. The summary goes to standard error.
 
+--offload is profitable by default, unless --strict, --resident or the program's `update_config` asks for all.
+
 Examples:
   tfbridge run predict.py --batch 64
   tfbridge run --resident train.py
@@ -33,7 +35,6 @@ from tfbridge.cli.stock import has_tensorflow
 from tfbridge.cli.terminal import format_bytes, plural, say, table
 from tfbridge.errors import BackendError
 from tfbridge.runtime.executable import Executable, call_listeners
-from tfbridge.runtime.resident.homes import resident_by_environment
 
 MOST_REASONS = 10
 
@@ -99,7 +100,7 @@ class Summary(Result):
 
 def define_flags(values: flags.FlagValues) -> None:
     values.set_gnu_getopt(False)
-    define_options(values, offload="profitable")
+    define_options(values, offload=None)
     flags.DEFINE_bool("resident", None, "Keep variables and results on the GPU, as training needs.", values)
 
 
@@ -109,9 +110,6 @@ def execute(arguments: Sequence[str], values: flags.FlagValues) -> NoReturn:
     script, options = arguments[0], read_options(values)
     if values.resident is not None:
         options["resident"] = values.resident
-    takes_all = values.strict or options.get("resident", resident_by_environment())
-    if takes_all and values["offload"].using_default_value:
-        options["offload"] = "all"
     if not os.path.isfile(script):
         raise CommandError(f"{script} is not a file. Name a Python script, without `python` before it.")
     if not has_tensorflow():
