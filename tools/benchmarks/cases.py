@@ -8,6 +8,8 @@ from typing import Any
 BYTES_PER_MICROSECOND = 3.0e6
 OPERATIONS_PER_MICROSECOND = {"float16": 798e6, "float32": 400e6}
 """What an H100 reaches. Float32 products run in TF32."""
+FASTER_MEMORIES = {"NVIDIA H200": 4.3e6}
+"""The bytes that a copy reads and writes in a microsecond, on cards that compute as an H100 does."""
 
 Shape = tuple[int, ...]
 
@@ -20,10 +22,10 @@ class Case:
     function: Callable[..., Any]
     multiplications: int = 0
 
-    def floor(self, bytes_moved: int) -> float:
+    def floor(self, bytes_moved: int, bytes_per_microsecond: float) -> float:
         """The microseconds that memory or the tensor cores need at least."""
         arithmetic = 2 * self.multiplications / OPERATIONS_PER_MICROSECOND[self.dtype]
-        return max(bytes_moved / BYTES_PER_MICROSECOND, arithmetic)
+        return max(bytes_moved / bytes_per_microsecond, arithmetic)
 
     @property
     def tolerance(self) -> float:

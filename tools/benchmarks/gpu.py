@@ -1,6 +1,7 @@
 """The GPU as the benchmarks see it."""
 
 import contextlib
+import functools
 import gc
 import importlib.metadata
 import subprocess
@@ -16,6 +17,7 @@ from tfbridge.errors import BackendError
 from tfbridge.runtime.compiler import Compiler
 from tfbridge.runtime.options import Options
 from tfbridge.runtime.selection import open_backend
+from tools.benchmarks.cases import BYTES_PER_MICROSECOND, FASTER_MEMORIES
 from tools.benchmarks.sweep.turns import Turns
 
 PACKAGES = ("triton", "nvidia-cublas", "nvidia-cudnn-cu13", "jaxlib", "torch")
@@ -136,6 +138,12 @@ def hardware() -> dict[str, str]:
     query = ["nvidia-smi", "--id=0", "--query-gpu=name,driver_version", "--format=csv,noheader"]
     name, driver = subprocess.check_output(query, text=True).strip().split(", ")
     return {"gpu": name, "driver": driver}
+
+
+@functools.cache
+def bytes_per_microsecond(small: bool = False) -> float:
+    """What floors are reckoned with: an H100's rate, unless this card's is known. `small` has no card."""
+    return FASTER_MEMORIES.get("" if small else hardware()["gpu"], BYTES_PER_MICROSECOND)
 
 
 def versions() -> dict[str, str]:

@@ -73,7 +73,7 @@ def run_case(directory: Path, name: str, peers: Collection[str]) -> dict[str, An
     expected = case.function(dialects.torch_dialect(), *(x.double() for x in inputs))
     error = float(torch.linalg.vector_norm(result - expected) / torch.linalg.vector_norm(expected))
     row = {"test": name, "group": case.group, "batch": None, "error": error, "microseconds": {}}
-    row["floor"] = round(case.floor(sum(x.nbytes for x in [*inputs, result])), 1)
+    row["floor"] = round(case.floor(sum(x.nbytes for x in [*inputs, result]), gpu.bytes_per_microsecond()), 1)
     if result.shape != expected.shape or not error <= case.tolerance:
         return row | {"failure": f"the error is {error:.2g}, above {case.tolerance}"}
     del result, expected

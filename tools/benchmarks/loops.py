@@ -18,7 +18,6 @@ import numpy as np
 import tfbridge
 from tfbridge.backends.base import Settings
 from tfbridge.backends.gpu.execution.profiling import profile
-from tfbridge.backends.gpu.target import H100
 from tfbridge.cli.calls import recorded_calls
 from tfbridge.runtime.bundle import Bundle
 from tools.benchmarks import gpu
@@ -107,7 +106,7 @@ def _generation(name: str, batch: int, job: Job) -> Row:
         errors.append(_distance(logits, their_logits) if np.array_equal(tokens, their_tokens) else np.inf)
     read = sum(x.nbytes for x in [*ours.variables, *ours.inputs])
     row = ours.raced(peers, errors, BFLOAT16_LIMIT, turns=tokens.shape[1])
-    return {"floor": round(read / H100.bytes_per_microsecond, 1)} | row
+    return {"floor": round(read / gpu.bytes_per_microsecond(job.small), 1)} | row
 
 
 def _cudnn(x: np.ndarray, variables: Sequence[np.ndarray]) -> Contender:

@@ -12,7 +12,6 @@ import torch
 
 import tfbridge
 from tools.benchmarks import gpu
-from tools.benchmarks.cases import BYTES_PER_MICROSECOND
 from tools.benchmarks.sweep import exporting, tensors
 from tools.benchmarks.sweep.case import OPERATIONS_PER_MICROSECOND, Case
 from tools.benchmarks.sweep.drawing import draw_cases
@@ -40,12 +39,12 @@ def _optional(row: Row, part: str) -> Iterator[None]:
         row["absent"][part] = _message(error)
 
 
-def _floor(case: Case, arrays: list[Any]) -> float:
+def _floor(case: Case, arrays: list[Any], bytes_per_microsecond: float) -> float:
     """Too high for a gather that leaves much of its table unread."""
     arithmetic = (
         case.multiplications and 2 * case.multiplications / OPERATIONS_PER_MICROSECOND[case.inputs[0].dtype]
     )
-    return round(max(sum(x.nbytes for x in arrays) / BYTES_PER_MICROSECOND, arithmetic), 1)
+    return round(max(sum(x.nbytes for x in arrays) / bytes_per_microsecond, arithmetic), 1)
 
 
 class Worker:
@@ -53,6 +52,7 @@ class Worker:
         self._job, self._device = job, "cpu" if job.small else "cuda"
         self._cases = {case.label: case for case in draw_cases(job.seed, job.small)}
         self._turns = Turns(lock_path, self._wait)
+        self._memory_rate = gpu.bytes_per_microsecond(job.small)
         warnings.simplefilter("ignore", UserWarning)  # PyTorch's reasons for passing over a kernel.
         torch.set_num_threads(1)
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = True
@@ -166,7 +166,7 @@ class Worker:
             try:
                 contender.wait(result := contender.call())
                 actual = tensors.results_of(result)
-                row.setdefault("floor", _floor(case, [*inputs, *actual]))
+                row.setdefault("floor", _floor(case, [*inputs, *actual], self._memory_rate))
                 error = row["errors"][name] = tensors.error(actual[:count], wanted[:count])
                 if error > limit:
                     raise ValueError(f"the error is {error:.2g}, above {limit:.2g}")
