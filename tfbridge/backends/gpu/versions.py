@@ -10,6 +10,7 @@ TOOLCHAIN = (
     "backends/gpu/codegen/building.py",
     "backends/gpu/codegen/prelude",
     "backends/gpu/kernel_ir/code.py",
+    "backends/gpu/native/packed_shorts.py",
     "backends/gpu/native/triton_compiler.py",
 )
 GENERATORS = "backends/gpu", "ir"

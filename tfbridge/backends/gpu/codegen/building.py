@@ -4,12 +4,14 @@ import itertools
 import linecache
 import weakref
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import triton.language as tl
 from triton.language.extra import libdevice
 
 from tfbridge.backends.gpu.codegen.prelude import (
+    ada_eights,
     chip,
     eights,
     emulated_eights,
@@ -21,7 +23,7 @@ from tfbridge.backends.gpu.codegen.prelude import (
 )
 from tfbridge.backends.gpu.kernel_ir.code import Binary, Code
 from tfbridge.backends.gpu.native.triton_compiler import compile_function, own_settings
-from tfbridge.backends.gpu.target import relative
+from tfbridge.backends.gpu.target import L4, Target, relative
 
 _serials = itertools.count()
 
@@ -37,13 +39,19 @@ def define(code: Code, **names: Any) -> Callable[..., None]:
     return scope["kernel"]
 
 
+def _eights_for(target: Target) -> ModuleType:
+    if "float8" not in target.formats:
+        return emulated_eights
+    return ada_eights if target.architecture == L4.architecture else eights
+
+
 def build(code: Code, architecture: int, as_ptx: bool) -> Binary:
     wait = chip.await_previous if relative(architecture).overlaps_launches else chip.nothing
     names = {
         "tl": tl,
         "libdevice": libdevice,
         "rows": rows,
-        "eights": eights if "float8" in relative(architecture).formats else emulated_eights,
+        "eights": _eights_for(relative(architecture)),
         "halves": halves,
         "philox": philox,
         "network": network,
