@@ -60,6 +60,22 @@ def test_crop(method, crop):
     check(gradients, f32[5, crop[0], crop[1], 2], BOXES, OWNERS)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_crop_of_many_boxes_that_overlap(dtype):
+    count = 100
+    whole_image = np.float32([[0, 0, 1, 1]])
+
+    def gradient(grads, dtype=dtype):
+        boxes = np.repeat(whole_image, grads.shape[0], 0)
+        return raw.CropAndResizeGradImage(grads, boxes, [0] * len(boxes), [1, 3, 3, 2], T=dtype)
+
+    def box_by_box(grads):
+        """Given all at once, TensorFlow's threads lose some of each other's additions."""
+        return sum(gradient(grads[i : i + 1], "float64") for i in range(count)).numpy().astype(dtype)
+
+    check(gradient, f32[count, 8, 8, 2], reference=box_by_box)
+
+
 def test_crop_of_no_boxes():
     check(
         lambda *x: raw.CropAndResizeGradImage(*x, [2, 5, 6, 2], T="float32"),
